@@ -1,0 +1,90 @@
+"""Answers as JSON that is valid against a schema. The model is told its mistakes."""
+
+import json
+import re
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from babi_common.agent.context import Context
+from babi_common.errors import BabiError, InputError
+from babi_common.userfiles import read_text
+
+if TYPE_CHECKING:
+    from jsonschema.protocols import Validator
+
+MAX_CORRECTIONS = 3
+MAX_SCHEMA_BYTES = 2**20
+MAX_MISTAKES_TOLD = 10
+
+
+class InvalidAnswerError(BabiError):
+    code = "invalid_output"
+
+
+def load_schema(path: Path) -> dict[str, Any]:
+    text = read_text(path, MAX_SCHEMA_BYTES)
+    try:
+        schema: dict[str, Any] = json.loads(text)
+        check_schema(schema)
+    except (ValueError, RecursionError, InputError) as error:
+        raise InputError(f"{path}: {error}") from None
+    return schema
+
+
+def check_schema(schema: Any) -> None:
+    """Raises `InputError` unless this is a JSON Schema that needs no other document."""
+    import jsonschema
+    import referencing.jsonschema
+
+    if not isinstance(schema, dict):
+        raise InputError("a JSON Schema must be an object")
+    try:
+        type(_validator(schema)).check_schema(schema)
+        root = referencing.jsonschema.DRAFT202012.create_resource(schema)
+        pending = [(root, referencing.Registry().resolver_with_root(root))]
+        while pending:
+            resource, resolver = pending.pop()
+            if isinstance(resource.contents, dict) and "$ref" in resource.contents:
+                resolver.lookup(resource.contents["$ref"])
+            pending += [(sub, resolver.in_subresource(sub)) for sub in resource.subresources()]
+    except jsonschema.SchemaError as error:
+        raise InputError(f"not a JSON Schema, at {error.json_path}: {error.message}") from None
+    except referencing.exceptions.Unresolvable as error:
+        raise InputError(f"the $ref {error.ref!r} is not inside this schema") from None
+    except RecursionError:
+        raise InputError("the schema is nested too deeply") from None
+
+
+def _validator(schema: dict[str, Any]) -> "Validator":
+    import jsonschema
+    import referencing
+
+    kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
+    # With an empty registry, a `$ref` to a URL is never fetched.
+    return kind(schema, registry=referencing.Registry(), format_checker=kind.FORMAT_CHECKER)
+
+
+def parse_answer(text: str, schema: dict[str, Any]) -> Any:
+    """The answer's JSON value. Raises `InvalidAnswerError` with what is wrong with it."""
+    fenced = re.search(r"^```(?:json)?[ \t]*\n(.*)^```", text, re.DOTALL | re.MULTILINE | re.I)
+    try:
+        value = msgspec.json.decode(fenced[1] if fenced else text)
+        found = list(islice(_validator(schema).iter_errors(value), MAX_MISTAKES_TOLD))
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InvalidAnswerError(f"The answer is not JSON: {error}") from None
+    if found:
+        mistakes = "".join(f"\n- {error.json_path}: {error.message[:300]}" for error in found)
+        raise InvalidAnswerError(f"The answer does not fit the schema:{mistakes}")
+    return value
+
+
+async def equip(context: Context) -> str:
+    if (schema := context.role.output_schema) is None:
+        return ""
+    return (
+        "# Answer format\n\nYour final answer is read by a program. It must be one JSON value and "
+        f"nothing else, valid against this JSON Schema:\n{json.dumps(schema, ensure_ascii=False)}"
+    )

@@ -1,0 +1,26 @@
+"""Asks the model to summarise the turns that no longer fit its context."""
+
+from openai import AsyncOpenAI
+
+from babi_common.agent.context import Context
+from babi_common.events import Notice
+from babi_common.provider.deltas import stream_deltas
+from babi_common.provider.exchange import current_exchange
+
+INSTRUCTIONS = """\
+Summarise this earlier part of a coding session for the agent that will carry on without it.
+Keep the user's requests and constraints, decisions, files read and changed, results, errors, and \
+what is left to do. Keep names, paths and figures exact. Write at most 500 words."""
+
+
+async def summarize(client: AsyncOpenAI, context: Context, earlier: str, conversation: str) -> str:
+    context.emit(Notice("Summarising older messages to fit the context."))
+    text = f"The summary so far:\n{earlier}\n\nWhat followed:\n{conversation}"
+    messages = [
+        {"role": "system", "content": INSTRUCTIONS},
+        {"role": "user", "content": text if earlier else conversation},
+    ]
+    pieces = [delta.content async for delta in stream_deltas(client, {"messages": messages})]
+    if ending := current_exchange.get().ending:
+        context.add_usage(ending.usage)
+    return "".join(pieces).strip() or earlier

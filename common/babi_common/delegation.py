@@ -1,0 +1,7 @@
+"""Delegation."""
+
+from babi_common.agent.context import Context
+
+
+async def equip(context: Context) -> str:
+    return ""

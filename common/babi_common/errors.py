@@ -1,0 +1,51 @@
+"""Failures that reach the user as a sentence, never as a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class BabiError(Exception):
+    """A failure with a stable code and a message that names the cause."""
+
+    code = "error"
+
+    def __init__(self, message: str, *, code: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.code = code or self.code
+
+
+class InputError(BabiError):
+    """A wrong call or a bad input file: exit status 2, or HTTP 400."""
+
+    code = "bad_input"
+
+
+class NotFoundError(InputError):
+    code = "not_found"
+
+
+class SessionBusyError(BabiError):
+    code = "session_busy"
+
+
+class StorageError(BabiError):
+    code = "storage"
+
+
+class ToolError(BabiError):
+    """Raised by a tool. The message goes back to the model and the turn goes on."""
+
+    code = "tool"
+
+
+class DeniedError(ToolError):
+    """The user, the policy or a hook refused a tool call."""
+
+    code = "denied"
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence to add to an error about a misspelt name, or nothing."""
+    close = difflib.get_close_matches(word.lower(), list(choices), n=1)
+    return f" Did you mean `{close[0]}`?" if close else ""

@@ -1,0 +1,146 @@
+"""What a turn tells its watchers: the same objects on the bus, on `--json` and over HTTP."""
+
+from typing import Any, Literal
+
+import msgspec
+
+ToolState = Literal["success", "error", "interrupted", "denied"]
+
+
+class Usage(msgspec.Struct, frozen=True):
+    """Cached tokens are part of the input, and reasoning tokens part of the output."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+        )
+
+
+class Todo(msgspec.Struct, frozen=True):
+    content: str
+    status: Literal["pending", "in_progress", "completed"] = "pending"
+
+
+class Event(msgspec.Struct, tag_field="type"):
+    """The base of every event. A feature adds a kind by subclassing it with a new tag."""
+
+    def to_json(self) -> bytes:
+        return msgspec.json.encode(self)
+
+
+class TurnStart(Event, tag="turn_start"):
+    session_id: str
+    backend: str
+    model: str
+    provider: str
+    prompt: str
+
+
+class Token(Event, tag="token"):
+    text: str
+
+
+class Reasoning(Event, tag="reasoning"):
+    text: str
+
+
+class Step(Event, tag="step"):
+    """A model call has ended and its reply is stored: no later `retry` voids its tokens."""
+
+    number: int
+    model: str
+    finish_reason: str
+    usage: Usage
+    seconds: float
+
+
+class ToolCall(Event, tag="tool_call"):
+    id: str
+    name: str
+    arguments: dict[str, Any]
+
+
+class ToolResult(Event, tag="tool_result"):
+    id: str
+    name: str
+    state: ToolState
+    output: str
+    seconds: float = 0.0
+    display: dict[str, Any] = {}
+    """For people, not the model: `path`, `diff`, `image` or `repositories`."""
+
+
+class ApprovalRequest(Event, tag="approval_request"):
+    id: str
+    kind: Literal["tool", "plan", "step"]
+    name: str
+    reason: str
+    detail: str
+    """Exactly what will run, or the plan to approve."""
+
+
+class Answer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    decision: Literal["once", "always", "no"]
+    reason: str = ""
+    edited: str | None = None
+    """The plan as the user rewrote it."""
+
+
+class ApprovalAnswer(Event, tag="approval_answer"):
+    id: str
+    answer: Answer
+
+
+class Todos(Event, tag="todos"):
+    todos: list[Todo]
+
+
+class Retry(Event, tag="retry"):
+    """The reply in progress is void: drop its tokens."""
+
+    reason: str
+    model: str = ""
+    wait_seconds: float = 0.0
+
+
+class Notice(Event, tag="notice"):
+    """Something the user should know that does not end the turn."""
+
+    message: str
+
+
+class WorkerEvent(Event, tag="worker"):
+    """An event of an agent that this turn delegated to."""
+
+    agent: str
+    session_id: str
+    event: Event
+
+
+class Done(Event, tag="done"):
+    text: str
+    steps: int
+    usage: Usage
+    session_id: str = ""
+    model: str = ""
+    output: Any = None
+    """The answer as parsed JSON, when the turn had an output schema."""
+
+
+class Error(Event, tag="error"):
+    code: str
+    message: str
+    steps: int = 0
+    usage: Usage = Usage()
+    session_id: str = ""
+
+
+Outcome = Done | Error

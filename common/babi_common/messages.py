@@ -1,0 +1,55 @@
+"""The transcript's framework-neutral messages."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from babi_common.events import ToolState, Usage
+
+INVALID_ARGUMENTS = "_invalid_arguments"
+"""Holds arguments that were cut off or not JSON, since providers refuse those in a history."""
+
+
+class Call(msgspec.Struct, frozen=True):
+    id: str
+    name: str
+    arguments: str
+    """Always the text of a JSON object."""
+
+    def to_openai(self) -> dict[str, Any]:
+        function = {"name": self.name, "arguments": self.arguments}
+        return {"id": self.id, "type": "function", "function": function}
+
+
+class Echo(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a provider sent with a reply and wants back with it. Frameworks drop these."""
+
+    reasoning_field: str = ""
+    message_fields: dict[str, Any] = {}
+    call_fields: dict[str, dict[str, Any]] = {}
+
+
+# Compared and hashed by identity, so that backends can cache their conversions of it.
+class Message(msgspec.Struct, eq=False, omit_defaults=True):
+    role: Literal["user", "assistant", "tool"]
+    content: str = ""
+
+    reasoning: str = ""
+    calls: tuple[Call, ...] = ()
+    echo: Echo | None = None
+    model: str = ""
+    backend: str = ""
+    usage: Usage | None = None
+
+    call_id: str = ""
+    tool_name: str = ""
+    state: ToolState | None = None
+    display: dict[str, Any] | None = None
+
+    def to_openai(self) -> dict[str, Any]:
+        if self.role == "tool":
+            return {"role": "tool", "tool_call_id": self.call_id, "content": self.content}
+        if self.calls:
+            calls = [call.to_openai() for call in self.calls]
+            return {"role": "assistant", "content": self.content or None, "tool_calls": calls}
+        return {"role": self.role, "content": self.content}

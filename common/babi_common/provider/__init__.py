@@ -1,0 +1,1 @@
+"""The shared client, and the repair of what providers send."""

@@ -1,0 +1,163 @@
+"""Sorts a provider's errors into those worth retrying and those the user must act on."""
+
+import re
+import time
+from collections.abc import Mapping
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import msgspec
+
+from babi_common.errors import BabiError
+from babi_common.provider.endpoint import Endpoint
+
+MAX_QUOTED = 500
+
+
+class ProviderError(BabiError):
+    """Asking again cannot help."""
+
+    code = "provider"
+
+
+class PassingError(ProviderError):
+    """The same request may succeed later."""
+
+    def __init__(
+        self, message: str, *, code: str | None = None, retry_after: float | None = None
+    ) -> None:
+        super().__init__(message, code=code)
+        self.retry_after = retry_after
+
+
+class ContextOverflowError(ProviderError):
+    code = "context_overflow"
+
+
+class AnswerCutError(ProviderError):
+    code = "length"
+
+
+def _any_of(*signs: str) -> re.Pattern[str]:
+    return re.compile("|".join(signs), re.IGNORECASE)
+
+
+_OVERFLOW = _any_of(
+    r"context[_ ](length|window|size|limit)",  # OpenAI, vLLM, DeepSeek, llama.cpp, LM Studio
+    r"range of input length",  # DashScope
+    r"(prompt|input|request|messages?) (is |was |are )?too (long|large)",  # Anthropic, Bedrock
+    r"request_too_large|payload too large|entity too large",
+    r"input token count.*exceeds",  # Gemini
+    r"maximum (prompt|model|input) length",  # xAI, vLLM
+    r"reduce the length of the (messages|input|prompt)",  # Groq, Cerebras
+    r"exceeded model token limit|too large for model|too many (input )?tokens",  # Kimi, Mistral
+    r"(prompt|input) (token count|length|tokens).*exceed|prompt exceeds max",  # Copilot, GLM
+    r"`inputs` tokens \+ `max_new_tokens`",  # Text Generation Inference
+)
+_THROTTLE = _any_of(r"throttl", r"rate[_ ]?limit", r"per min", r"too many requests")
+_BILLING = _any_of(
+    r"arrearage|billoverdue|commoditynotpurchased|freetieronly|free allocated quota",
+    r"insufficient[_ ](balance|credits?|funds)|credit balance|billing_hard_limit",
+)
+_FILTER = _any_of(r"data_?inspection_?failed|content[_ ](filter|policy|management|exists risk)")
+_BAD_KEY = _any_of(r"(invalid|incorrect)[_ ]?(x-)?api[_ -]?key|api key not valid|authentication")
+_NO_MODEL = _any_of(
+    r"model_?not_?found|(unknown|invalid|no such|not a valid) model",
+    r"model.{0,100}(not found|not exist)",
+)
+_NO_TOOLS = _any_of(
+    r"(does not|doesn't) support (tools|function|tool)|support tool use",
+    r"(tools?|function)( calling| use)? (is |are )?not supported",
+    r"enable-auto-tool-choice|requires --jinja",
+)
+
+
+def content_filtered(detail: str) -> ProviderError:
+    return ProviderError(
+        f"The provider's content filter stopped this ({detail}). Rephrase the request, or start "
+        "a new session if the cause is earlier in this one.",
+        code="content_filter",
+    )
+
+
+def from_response(
+    status: int, headers: Mapping[str, str], body: bytes, endpoint: Endpoint, model: str
+) -> ProviderError:
+    text = body.decode(errors="replace")
+    try:
+        error = msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError):
+        error = re.sub(r"<[^<>]*>", " ", text)  # A proxy's HTML page.
+    failure = classify(status, error, endpoint, model)
+    if isinstance(failure, PassingError):
+        failure.retry_after = retry_after(headers)
+    return failure
+
+
+def classify(status: int | None, error: Any, endpoint: Endpoint, model: str) -> ProviderError:
+    """`status` is None for an error inside a stream, which may carry a status of its own."""
+    fields = _innermost(error)
+    if status is None:
+        numbers = (str(fields.get(key)) for key in ("code", "status", "status_code"))
+        status = next((int(n) for n in numbers if re.fullmatch(r"[45]\d\d", n)), None)
+    signs = str(error)[:10_000]
+    message = str(fields.get("message") or fields.get("detail") or error)
+    if len(endpoint.key) >= 8:
+        message = message.replace(endpoint.key, "[key]")
+    quote = " ".join(message.split())[:MAX_QUOTED]
+    said = f"{endpoint.host} said{f' (HTTP {status})' if status else ''}: {quote}"
+
+    # DashScope uses OpenAI's billing words for a throttle, and adds a link to "token-limit".
+    is_dashscope = endpoint.provider == "dashscope" or re.search("aliyun|alibaba|Allocated", signs)
+    out_of_quota = "insufficient_quota" in signs and not is_dashscope
+    if status == 402 or out_of_quota or _BILLING.search(signs):
+        advice = "The account has no credit or quota left. Top it up, or use another provider."
+        return ProviderError(f"{advice} {said}", code="billing")
+    if _FILTER.search(signs):
+        return content_filtered(said)
+    if status == 429 or (status != 413 and _THROTTLE.search(signs)):
+        return PassingError(said, code="rate_limit")
+    if status == 413 or _OVERFLOW.search(signs):
+        return ContextOverflowError(said)
+    if _NO_TOOLS.search(signs) or "reasoning_effort" in signs:
+        advice = (
+            'Set reasoning_effort = "none" (BABI_REASONING_EFFORT), or pick another with --model.'
+            if "reasoning_effort" in signs
+            else "Turn tool calling on in the server, or pick another with --model."
+        )
+        problem = f"{model} cannot use tools over chat completions with these settings."
+        return ProviderError(f"{problem} {advice} {said}", code="tools_unsupported")
+    if status is not None and (status >= 500 or status in (408, 409, 425)):
+        return PassingError(said)
+    if status in (401, 403) or _BAD_KEY.search(signs):
+        advice = f"The provider refused the key. Check {endpoint.key_variable}"
+        if endpoint.provider == "dashscope":
+            advice += ", and that DASHSCOPE_BASE_URL names the key's region"
+        return ProviderError(f"{advice}. {said}", code="auth")
+    if status == 404 or _NO_MODEL.search(signs):
+        advice = f"The provider has no model {model!r} at this address. Check --model and"
+        return ProviderError(f"{advice} --base-url (it often ends in /v1). {said}", code="model")
+    if status is None and not re.search("invalid_?(request|parameter)", signs, re.IGNORECASE):
+        return PassingError(said)
+    if status is not None and status < 400:
+        return ProviderError(f"The base URL redirects; give the final one. {said}")
+    return ProviderError(f"The provider refused the request. {said}")
+
+
+def _innermost(error: Any) -> dict[str, Any]:
+    if isinstance(error, list) and error:  # Gemini wraps its error in a list.
+        return _innermost(error[0])
+    if not isinstance(error, dict):
+        return {"message": error}
+    return error | _innermost(error["error"]) if error.get("error") else error
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """The seconds that `Retry-After` asks for, as a number or a date, if it makes sense."""
+    for name, scale in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        if re.fullmatch(r"\d+(\.\d+)?", value := headers.get(name, "").strip()):
+            return float(value) * scale
+    try:
+        return max(0.0, parsedate_to_datetime(value).timestamp() - time.time())
+    except (ValueError, OverflowError):
+        return None

@@ -1,0 +1,103 @@
+"""Turns a response body, however it is framed and split, into its JSON chunks."""
+
+import json
+from typing import Any
+
+import msgspec
+
+from babi_common.provider.failures import PassingError
+
+Chunk = dict[str, Any]
+
+DONE: Chunk = {}
+"""Stands for `[DONE]`. Compare by identity."""
+
+_BOM = b"\xef\xbb\xbf"
+_decode = msgspec.json.Decoder().decode
+
+
+def _parse(data: bytes) -> Any:
+    """The JSON value, or None if this is not one (yet)."""
+    try:
+        try:
+            return _decode(data)
+        except ValueError:
+            # Slower, but takes half a surrogate pair, a raw control character or a bad byte.
+            return json.loads(data.decode(errors="replace"), strict=False)
+    except (ValueError, RecursionError):
+        return None
+
+
+class ChunkReader:
+    """Reads server-sent events, JSON lines, or one plain JSON document."""
+
+    def __init__(self) -> None:
+        self._line: list[bytes] = []
+        self._data: list[bytes] = []  # A JSON value that spans lines.
+        self._is_error_event = False
+        self._ended_in_cr = False
+
+    def feed(self, received: bytes) -> list[Chunk]:
+        if self._ended_in_cr:
+            received = received.removeprefix(b"\n")
+        self._ended_in_cr = received.endswith(b"\r")
+        lines = received.splitlines()
+        unfinished = lines.pop() if lines and not received.endswith((b"\n", b"\r")) else None
+        if lines and self._line:
+            lines[0] = b"".join([*self._line, lines[0]])
+            self._line.clear()
+        if unfinished:
+            self._line.append(unfinished)
+        chunks: list[Chunk] = []
+        for line in lines:
+            self._read_line(line, chunks)
+        return chunks
+
+    def finish(self) -> list[Chunk]:
+        """What an unclosed last event holds. If it is cut, the reply will not count as whole."""
+        chunks: list[Chunk] = []
+        self._read_line(b"".join(self._line), chunks)
+        self._add(_parse(b"\n".join(self._data)), chunks)
+        return chunks
+
+    def _read_line(self, line: bytes, chunks: list[Chunk]) -> None:
+        line = line.removeprefix(_BOM)
+        if line.startswith(b"data:"):
+            self._read_data(line[5:].strip(), chunks)
+        elif not line:
+            self._end_event(chunks)
+        elif line.startswith(b"event:"):
+            self._is_error_event = line[6:].strip() == b"error"
+        elif line.startswith(b"error:"):  # llama.cpp
+            chunks.append({"error": _parse(line[6:]) or line[6:].decode(errors="replace")})
+        elif not line.startswith((b":", b"id:", b"retry:")):
+            self._read_data(line.strip(), chunks)
+
+    def _read_data(self, data: bytes, chunks: list[Chunk]) -> None:
+        if data.startswith(b"{") and not self._data:
+            if not self._add(_parse(data), chunks):
+                self._data.append(data)
+        elif data == b"[DONE]":
+            self._end_event(chunks)
+            chunks.append(DONE)
+        elif self._data or data.startswith(b"[{") or data == b"[":
+            self._data.append(data)
+        elif data.startswith(b"data:"):  # A gateway wrapped the upstream line whole.
+            self._read_data(data[5:].strip(), chunks)
+        elif self._is_error_event and data:
+            chunks.append({"error": data.decode(errors="replace")})
+        # Anything else is a keep-alive.
+
+    def _end_event(self, chunks: list[Chunk]) -> None:
+        if self._data and not self._add(_parse(b"\n".join(self._data)), chunks):
+            # Skipping it would silently drop a piece of the reply.
+            raise PassingError("The provider sent a chunk that is not JSON.")
+        self._data.clear()
+        self._is_error_event = False
+
+    def _add(self, value: Any, chunks: list[Chunk]) -> bool:
+        if isinstance(value, dict):
+            chunks.append({"error": value} if self._is_error_event else value)
+        elif isinstance(value, list):
+            chunks += [item for item in value if isinstance(item, dict)]
+        return value is not None

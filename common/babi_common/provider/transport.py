@@ -1,0 +1,137 @@
+"""The one transport under the shared client: aiohttp below, wire repair above."""
+
+import asyncio
+import time
+import urllib.request
+from collections.abc import AsyncIterator
+from functools import lru_cache, partial
+from urllib.parse import urlsplit
+
+import aiohttp
+import httpx2
+
+from babi_common.provider import failures
+from babi_common.provider.exchange import Exchange, current_exchange
+from babi_common.provider.failures import PassingError, ProviderError
+from babi_common.provider.repair import ReplyRepair
+
+CONNECT_SECONDS = 15
+MAX_ERROR_BYTES = 2**16
+KEEP_ALIVE_PATIENCE = 5
+"""Keep-alives alone hold a stream open for this many idle timeouts."""
+USAGE_WAIT_SECONDS = 5.0
+"""After the finish reason, little but the usage can still come."""
+REUSE_WAIT_SECONDS = 0.05
+"""After `[DONE]`, the end of the body only lets the connection be used again."""
+
+
+@lru_cache(maxsize=256)
+def proxy_for(url: str) -> str | None:
+    """The proxy that the environment names. aiohttp would look it up in a thread, each call."""
+    parts = urlsplit(url)
+    host = parts.hostname or ""
+    if host in ("localhost", "::1") or host.startswith("127.") or urllib.request.proxy_bypass(host):
+        return None
+    return urllib.request.getproxies().get(parts.scheme)
+
+
+class RepairTransport(httpx2.AsyncBaseTransport):
+    """Sends to the current turn's endpoint with its key alone, whatever the SDK was told."""
+
+    def __init__(self) -> None:
+        self._http = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
+        )
+
+    async def aclose(self) -> None:
+        await self._http.close()
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        exchange = current_exchange.get()
+        exchange.ending = None
+        endpoint, idle = exchange.endpoint, exchange.settings.idle_timeout
+        url = endpoint.chat_url
+        try:
+            async with asyncio.timeout(idle):
+                response = await self._http.post(
+                    url,
+                    data=request.content,
+                    headers=endpoint.headers,
+                    proxy=proxy_for(url),
+                    allow_redirects=False,
+                )
+        except TimeoutError:
+            raise PassingError(f"{endpoint.host} sent nothing for {idle:g} s.") from None
+        except (aiohttp.ClientSSLError, ValueError) as error:
+            raise ProviderError(f"Cannot use {endpoint.host}: {error}") from None
+        except aiohttp.ClientError as error:
+            raise PassingError(f"Cannot reach {endpoint.host}: {error}", code="network") from None
+        if response.status >= 300:
+            body = await _error_body(response, idle)
+            raise failures.from_response(
+                response.status, response.headers, body, endpoint, exchange.model
+            )
+        headers = [(b"content-type", b"text/event-stream")]
+        return httpx2.Response(200, headers=headers, stream=_RepairedStream(response, exchange))
+
+
+async def _error_body(response: aiohttp.ClientResponse, seconds: float) -> bytes:
+    body = b""
+    try:
+        async with response, asyncio.timeout(seconds):
+            while len(body) < MAX_ERROR_BYTES and (more := await response.content.readany()):
+                body += more
+    except (TimeoutError, aiohttp.ClientError):
+        pass  # The status says enough.
+    return body[:MAX_ERROR_BYTES]
+
+
+class _RepairedStream(httpx2.AsyncByteStream):
+    def __init__(self, response: aiohttp.ClientResponse, exchange: Exchange) -> None:
+        self._response = response
+        self._exchange = exchange
+        self._started = False
+
+    async def aclose(self) -> None:
+        self._response.release()
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        if self._started:  # The SDK iterates again after `[DONE]`, to drain the body.
+            return
+        self._started = True
+        exchange, idle = self._exchange, self._exchange.settings.idle_timeout
+        classify = partial(
+            failures.classify, None, endpoint=exchange.endpoint, model=exchange.model
+        )
+        repair = ReplyRepair(exchange.used_call_ids, classify)
+        how_it_ended = "ended"
+        chunks_read, progressed = 0, time.monotonic()
+        try:
+            while received := await self._receive(repair, idle):
+                if forward := repair.feed(received):
+                    yield forward
+                if repair.chunks_read > chunks_read:
+                    chunks_read, progressed = repair.chunks_read, time.monotonic()
+                elif time.monotonic() - progressed > KEEP_ALIVE_PATIENCE * idle:
+                    raise TimeoutError
+        except TimeoutError:
+            how_it_ended = f"stalled for {idle:g} s"
+        except aiohttp.ClientError:
+            how_it_ended = "was cut off"
+        finally:
+            self._response.release()
+        closing, exchange.ending = repair.finish(how_it_ended)
+        yield closing
+
+    async def _receive(self, repair: ReplyRepair, seconds: float) -> bytes:
+        content = self._response.content
+        if (received := content.read_nowait()) or content.at_eof():
+            return received
+        if repair.saw_done:
+            seconds = REUSE_WAIT_SECONDS
+        elif repair.finish_reason:
+            seconds = min(seconds, USAGE_WAIT_SECONDS)
+        async with asyncio.timeout(seconds):
+            return await content.readany()

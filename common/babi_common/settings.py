@@ -1,0 +1,179 @@
+"""Settings: flags, then `BABI_*` variables, then `$BABI_HOME/config.toml`.
+
+Nothing is read from the workspace, since a cloned repository is not trusted.
+"""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from babi_common.errors import InputError, did_you_mean
+from babi_common.userfiles import read_text
+
+Positive = Annotated[int, Meta(gt=0)]
+
+
+class Keys(Struct, frozen=True):
+    """Secrets. They come from the environment alone, and never print."""
+
+    dashscope: str = ""
+    openai: str = ""
+    github: str = ""
+    tavily: str = ""
+
+    def __repr__(self) -> str:
+        return "Keys(...)"
+
+    def redact(self, text: str) -> str:
+        for key in msgspec.structs.astuple(self):
+            if len(key) >= 8:  # Shorter ones are placeholders for local servers, such as "none".
+                text = text.replace(key, "[key]")
+        return text
+
+
+KEY_VARIABLES = {
+    "dashscope": "DASHSCOPE_API_KEY",
+    "openai": "OPENAI_API_KEY",
+    "github": "GITHUB_TOKEN",
+    "tavily": "TAVILY_API_KEY",
+}
+
+
+class Rule(Struct, frozen=True, forbid_unknown_fields=True):
+    """`tool` and `pattern` are globs. The pattern is matched to the command, path or URL."""
+
+    action: Literal["allow", "ask", "deny"]
+    tool: str
+    pattern: str = "*"
+
+
+class McpServer(Struct, frozen=True, forbid_unknown_fields=True):
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    url: str | None = None
+    headers: dict[str, str] = {}
+    timeout: Annotated[float, Meta(gt=0)] = 60.0
+
+    def __post_init__(self) -> None:
+        if (self.command is None) == (self.url is None):
+            raise ValueError("an MCP server needs either `command` or `url`")
+
+
+class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    home: Path = field(default_factory=lambda: Path.home() / ".babi")
+    workspace: Path = field(default_factory=Path.cwd)
+    keys: Keys = Keys()
+
+    backend: str = "native"
+    model: str | None = None
+    fallback_model: str | None = None
+    base_url: str | None = None
+    dashscope_base_url: str = "https://dashscope.aliyuncs.com"
+
+    max_steps: Positive = 50
+    max_retries: Annotated[int, Meta(ge=0)] = 5
+    idle_timeout: Annotated[float, Meta(gt=0, le=86_400)] = 120.0
+    history: Literal["summary", "window", "full"] = "summary"
+    context_tokens: Annotated[int, Meta(ge=1000)] = 128_000
+
+    temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
+    max_tokens: Positive | None = None
+    thinking: bool | None = None
+    search: bool | None = None
+    reasoning_effort: str | None = None
+    parallel_tool_calls: bool | None = None
+    extra_body: dict[str, Any] = {}
+
+    sandbox: Literal["auto", "off"] = "auto"
+    permissions: tuple[Rule, ...] = ()
+    allowed_hosts: tuple[str, ...] = ()
+    user_skills: bool = True
+    max_delegation_depth: Annotated[int, Meta(ge=0)] = 2
+
+    github_api_url: str = "https://api.github.com"
+    tavily_api_url: str = "https://api.tavily.com"
+    search_model: str = "qwen3.7-plus"
+    image_model: str = "qwen-image-plus"
+
+    mcp_servers: dict[str, McpServer] = {}
+    tools: tuple[str, ...] = ()
+    hooks: tuple[str, ...] = ()
+
+    def replace(self, **changes: Any) -> "Settings":
+        """A copy with these changes. `None` leaves a setting as it is."""
+        given = {name: value for name, value in changes.items() if value is not None}
+        return msgspec.structs.replace(self, **given)
+
+
+_FIELDS = {info.name: info.type for info in msgspec.structs.fields(Settings)}
+_LISTS = {"allowed_hosts", "tools", "hooks"}
+_NOT_IN_CONFIG = {"home", "keys"}
+_NOT_IN_ENVIRONMENT = {"keys", "extra_body", "permissions", "mcp_servers"}
+_PROVIDER_VARIABLES = {"base_url": "OPENAI_BASE_URL", "dashscope_base_url": "DASHSCOPE_BASE_URL"}
+
+
+def load_settings(environ: Mapping[str, str] = os.environ, /, **flags: Any) -> Settings:
+    """The user's settings, with `flags` on top. A flag that is `None` counts as not given."""
+    home = _path(flags.get("home") or environ.get("BABI_HOME") or "~/.babi")
+    values: dict[str, Any] = {"home": home, "keys": _keys(environ)}
+    for name, variable in _PROVIDER_VARIABLES.items():
+        if environ.get(variable):
+            values[name] = environ[variable]
+    values |= _from_config(home / "config.toml")
+    values |= _from_environment(environ)
+    for name, value in flags.items():
+        if value is not None:
+            values[name] = _checked(name, value, f"--{name.replace('_', '-')}")
+    settings = Settings(**values)
+    if not settings.workspace.is_dir():
+        raise InputError(f"The workspace {settings.workspace} is not a folder.")
+    return settings
+
+
+def _keys(environ: Mapping[str, str]) -> Keys:
+    keys = {name: environ.get(variable, "").strip() for name, variable in KEY_VARIABLES.items()}
+    for name, key in keys.items():
+        if not (key.isascii() and key.isprintable()):
+            raise InputError(f"{KEY_VARIABLES[name]} holds a character that no key has.")
+    return Keys(**keys)
+
+
+def _from_config(path: Path) -> dict[str, Any]:
+    if not path.exists():
+        return {}
+    try:
+        config = tomllib.loads(read_text(path, 2**20))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path}: {error}") from None
+    if misplaced := _NOT_IN_CONFIG & config.keys():
+        raise InputError(f"{path}: `{misplaced.pop()}` is set in the environment, not here")
+    return {name: _checked(name, value, f"{path}: `{name}`") for name, value in config.items()}
+
+
+def _from_environment(environ: Mapping[str, str]) -> dict[str, Any]:
+    values = {}
+    for name in _FIELDS.keys() - _NOT_IN_ENVIRONMENT:
+        variable = f"BABI_{name.upper()}"
+        if text := environ.get(variable, "").strip():
+            value = [item.strip() for item in text.split(",")] if name in _LISTS else text
+            values[name] = _checked(name, value, variable)
+    return values
+
+
+def _checked(name: str, value: Any, source: str) -> Any:
+    if name not in _FIELDS:
+        raise InputError(f"{source} is not a setting.{did_you_mean(name, _FIELDS)}")
+    try:
+        return msgspec.convert(value, _FIELDS[name], strict=False, dec_hook=lambda _, v: _path(v))
+    except msgspec.ValidationError as error:
+        raise InputError(f"{source}: {error}") from None
+
+
+def _path(value: str | Path) -> Path:
+    return Path(value).expanduser().resolve()

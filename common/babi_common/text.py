@@ -1,0 +1,11 @@
+"""Keeps text from models, tools and files from acting on a terminal."""
+
+import re
+
+# C0 and C1 controls but tab and newline, and the marks that reorder what a reader sees.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """The text with each control character spelt out, such as `\\x1b`, so that none can hide."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))

@@ -1,0 +1,1 @@
+"""The tools, written once for every backend."""

@@ -1,0 +1,104 @@
+"""Reads a user's YAML file into typed structures, with errors that give the line."""
+
+import re
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import yaml
+
+from babi_common.errors import InputError
+from babi_common.userfiles import read_text
+
+T = TypeVar("T")
+
+MAX_NESTING = 100
+MAX_VALUES = 5_000_000
+"""Counted with aliases expanded, since a few lines of them can stand for billions."""
+
+
+class YamlFile:
+    """A parsed file that can point at any of its own values."""
+
+    def __init__(self, path: Path, text: str | None = None) -> None:
+        self.path = path
+        self._text = read_text(path) if text is None else text
+        try:
+            self._refuse_excess()
+            loader = yaml.CSafeLoader(self._text)
+            self._root = loader.get_single_node()
+            self._refuse_repeated_keys()
+            self.data: Any = loader.construct_document(self._root) if self._root else None
+        except yaml.MarkedYAMLError as error:
+            line = error.problem_mark.line + 1 if error.problem_mark else 1
+            cause = ", ".join(filter(None, [error.context, error.problem]))
+            raise InputError(f"{path}:{line}: {cause}") from None
+        except (yaml.YAMLError, ValueError) as error:
+            raise InputError(f"{path}: {error}") from None
+
+    def convert(self, kind: type[T], *place: str | int) -> T:
+        """The value at `place` (the whole file by default) as `kind`."""
+        value = self.data
+        for key in place:
+            value = value[key]
+        try:
+            return msgspec.convert(value, kind)
+        except msgspec.ValidationError as error:
+            cause, _, inner = str(error).partition(" - at `")
+            steps = re.findall(r"\.(\w+)|\[(\d+)\]", inner)
+            keys: list[str | int] = [name or int(index) for name, index in steps]
+            if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", cause):
+                raise self.error(f"unknown key `{unknown[1]}`", *place, *keys, unknown[1]) from None
+            raise self.error(cause, *place, *keys) from None
+
+    def error(self, cause: str, *place: str | int) -> InputError:
+        """An error such as `suite.yaml:12: tasks[1].checks: cause`."""
+        node, line = self._root, 0
+        for key in place:
+            if isinstance(node, yaml.MappingNode):
+                found = next((pair for pair in node.value if pair[0].value == str(key)), None)
+                if found is None:
+                    break
+                line, node = found[0].start_mark.line, found[1]
+            elif isinstance(node, yaml.SequenceNode) and key in range(len(node.value)):
+                node = node.value[key]
+                line = node.start_mark.line
+        where = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in place)
+        parts = [f"{self.path}:{line + 1}", where.removeprefix("."), cause]
+        return InputError(": ".join(filter(None, parts)))
+
+    def _refuse_excess(self) -> None:
+        """Works on the event stream, since building a deeply nested file overflows the stack."""
+        values = 0
+        sizes: dict[str | None, int] = {}
+        open_collections: list[tuple[str | None, int]] = []
+        for event in yaml.parse(self._text, yaml.CSafeLoader):
+            values += 1
+            if isinstance(event, yaml.CollectionStartEvent):
+                open_collections.append((event.anchor, values))
+                sizes[event.anchor] = MAX_VALUES  # An alias inside its own anchor never ends.
+            elif isinstance(event, yaml.CollectionEndEvent):
+                anchor, start = open_collections.pop()
+                sizes[anchor] = values - start
+            elif isinstance(event, yaml.AliasEvent):
+                values += sizes.get(event.anchor, 0)
+            if len(open_collections) > MAX_NESTING:
+                raise InputError(f"{self.path}: nested more than {MAX_NESTING} levels deep")
+            if values > MAX_VALUES:
+                raise InputError(f"{self.path}: holds more than {MAX_VALUES:,} values")
+
+    def _refuse_repeated_keys(self) -> None:
+        """YAML loaders keep the last of two equal keys, which would silently drop the first."""
+        nodes = [self._root]
+        while nodes:
+            node = nodes.pop()
+            if isinstance(node, yaml.SequenceNode):
+                nodes += node.value
+            elif isinstance(node, yaml.MappingNode):
+                seen = set()
+                for key, value in node.value:
+                    if str(key.value) in seen:
+                        line = key.start_mark.line + 1
+                        raise InputError(f"{self.path}:{line}: `{key.value}` is given twice")
+                    seen.add(str(key.value))
+                    nodes.append(value)
