@@ -1,0 +1,99 @@
+import ipaddress
+import os
+import socket
+
+import hypothesis
+import pytest
+
+from babi_common.agent import failover
+from babi_common.agent.backend import backend_names
+from babi_common.agent.runner import Runner
+from babi_common.settings import load_settings
+from tests.support.agent import Agent
+from tests.support.provider import Provider
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+OUTSIDE_SETTINGS = ("BABI_", "OPENAI_", "DASHSCOPE_", "GITHUB_TOKEN", "TAVILY_", "OTEL_", "LANGS")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--backend",
+        action="append",
+        help="Run the cross-backend cases on this backend alone: a name or a dotted path.",
+    )
+
+
+def pytest_generate_tests(metafunc):
+    if "backend" in metafunc.fixturenames:
+        metafunc.parametrize("backend", metafunc.config.getoption("backend") or backend_names())
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path_factory, monkeypatch):
+    """No test sees the user's keys, settings or skills, or reaches past loopback."""
+    for name in list(os.environ):
+        if name.startswith(OUTSIDE_SETTINGS) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    user_home = tmp_path_factory.mktemp("user")
+    monkeypatch.setenv("HOME", str(user_home))
+    monkeypatch.setenv("BABI_HOME", str(user_home / ".babi"))
+    monkeypatch.setattr(failover, "FIRST_WAIT_SECONDS", 0.001)
+
+    connect, look_up = socket.socket.connect, socket.getaddrinfo
+
+    def require_loopback(host):
+        if host not in (None, "localhost") and not _is_loopback(host):
+            pytest.fail(f"A test tried to reach {host}")
+
+    def guarded_connect(self, address):
+        if self.family != socket.AF_UNIX:
+            require_loopback(address[0])
+        return connect(self, address)
+
+    def guarded_look_up(host, *arguments, **options):
+        require_loopback(host)
+        return look_up(host, *arguments, **options)
+
+    monkeypatch.setattr(socket.socket, "connect", guarded_connect)
+    monkeypatch.setattr(socket, "getaddrinfo", guarded_look_up)
+
+
+def _is_loopback(host):
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    (tmp_path / "workspace").mkdir()
+    return (tmp_path / "workspace").resolve()
+
+
+@pytest.fixture
+async def provider():
+    async with Provider() as server:
+        yield server
+
+
+@pytest.fixture
+def settings(provider, workspace):
+    return load_settings(base_url=provider.url, model="test-model", workspace=workspace)
+
+
+@pytest.fixture
+async def agent(settings, backend):
+    """An agent on each backend in turn."""
+    async with Runner(settings.replace(backend=backend)) as runner:
+        yield Agent(runner)
+
+
+@pytest.fixture
+async def native_agent(settings):
+    """For behaviour that no backend has a part in."""
+    async with Runner(settings) as runner:
+        yield Agent(runner)
