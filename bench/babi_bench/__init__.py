@@ -1,0 +1,1 @@
+"""The harness: suites, the model server and meter, workers, statistics and reports."""

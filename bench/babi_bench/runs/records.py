@@ -1,0 +1,111 @@
+"""What a run folder holds. Times are in milliseconds, and None means not measured."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from babi_bench.faults.quirk import Verdict
+from babi_common.events import ToolState, Usage
+
+FORMAT = 1
+
+
+class Contestant(Struct, kw_only=True):
+    name: str
+    kind: Literal["backend", "stock", "command"]
+    backend: str
+    """A backend's name or dotted path, or a command line."""
+    model: str
+    requirements: list[str] = []
+    """Package versions to run under, in an environment of its own."""
+    versions: dict[str, str] = {}
+    """As its worker found them."""
+    startup_ms: float | None = None
+
+
+class Manifest(Struct, kw_only=True):
+    format: int = FORMAT
+    created: str
+    model_kind: Literal["scripted", "live", "replay"]
+    provider: str = ""
+    """The live provider's host."""
+    suites: list[str]
+    suite_digest: str
+    task_count: int
+    repeats: int
+    seed: int
+    jobs: int
+    contestants: list[Contestant]
+    settings: dict[str, Any] = {}
+    machine: dict[str, Any] = {}
+    layers: dict[str, Any] = {}
+    """What serves each layer in each backend, counted when the run began."""
+    stopped: str = ""
+    """Why the run ended early, if it did."""
+
+
+class CheckResult(Struct):
+    check: str
+    passed: bool
+    detail: str = ""
+
+
+class ToolUse(Struct):
+    name: str
+    arguments: dict[str, Any]
+    state: ToolState
+    output: str
+
+
+class FlowStep(Struct, kw_only=True):
+    name: str
+    state: str
+    latency_ms: float
+    model_calls: int
+    usage: Usage
+
+
+class Trial(Struct, kw_only=True):
+    """One task on one contestant, once. Small, so that a report can stream 100,000 of them."""
+
+    task: str
+    contestant: str
+    repeat: int
+    outcome: Literal["passed", "failed", "error"]
+    """An error is the provider's or the harness's, and counts apart from a failed task."""
+    reason: str = ""
+    model_calls: int = 0
+    tool_calls: int = 0
+    usage: dict[str, Usage] | None = None
+    """Metered, by the model that answered. None if the provider reported none."""
+    latency_ms: float | None = None
+    model_ms: float | None = None
+    tool_ms: float | None = None
+    overhead_ms: float | None = None
+    first_token_ms: float | None = None
+    cpu_ms: float | None = None
+    peak_memory_mb: float | None = None
+    verdict: Verdict | None = None
+    strayed: str = ""
+    """In a replay, where this trial left the recording."""
+    flow_steps: list[FlowStep] = []
+    host: str = ""
+    detail_offset: int = 0
+    """Where its `TrialDetail` begins in the details file."""
+
+
+class WireCall(Struct, kw_only=True):
+    """One request as the model server saw it, and what it answered."""
+
+    request: dict[str, Any]
+    status: int
+    response: str
+    """The raw body."""
+
+
+class TrialDetail(Struct, kw_only=True):
+    prompts: list[str]
+    answer: str
+    checks: list[CheckResult] = []
+    tools: list[ToolUse] = []
+    calls: list[WireCall] = []

@@ -1,0 +1,1 @@
+"""Suites: their tasks, the forms they come in, and their checks."""

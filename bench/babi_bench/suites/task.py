@@ -1,0 +1,37 @@
+"""A task, whichever form of suite it came from, and what its checks get to see."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from babi_bench.faults.quirk import Quirk
+from babi_bench.model.script import ScriptedReply
+from babi_bench.runs.records import ToolUse
+from babi_common.events import Usage
+
+
+class Task(Struct, frozen=True, kw_only=True):
+    """Plain data, so that it can be sent to a worker and hashed."""
+
+    name: str
+    prompts: tuple[str, ...]
+    """The turns of one session. For a workflow, its one input."""
+    flow: str | None = None
+    """The path of a workflow to run instead of plain turns."""
+    tags: tuple[str, ...] = ()
+    files: dict[str, str] = {}
+    workspace: str | None = None
+    """The path of a folder to copy."""
+    check_files: dict[str, str] = {}
+    checks: tuple[dict[str, Any], ...] = ()
+    script: tuple[ScriptedReply, ...] = ()
+    timeout: float | None = None
+    quirk: Quirk | None = None
+    """Set for a task of the fault suite, in place of a script and checks."""
+
+
+class Evidence(Struct, frozen=True, kw_only=True):
+    answer: str
+    tools: list[ToolUse]
+    model_calls: int
+    usage: Usage

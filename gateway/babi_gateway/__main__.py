@@ -1,0 +1,3 @@
+from babi_gateway.cli import main
+
+main(prog_name="babi")

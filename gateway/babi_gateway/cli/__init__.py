@@ -1,0 +1,65 @@
+"""The `babi` command. Each subcommand is the function of its name in the module of its name.
+
+Those modules import the heavy parts inside their functions, so that `--help` stays quick.
+"""
+
+import importlib
+import os
+import sys
+from typing import Any
+
+import click
+
+from babi_common.errors import BabiError, InputError
+from babi_common.text import printable
+
+COMMANDS = (
+    "run",
+    "chat",
+    "compare",
+    "bench",
+    "report",
+    "serve",
+    "flow",
+    "sessions",
+    "skills",
+    "memory",
+    "doctor",
+    "completion",
+)
+FAILED, WRONG_CALL, INTERRUPTED = 1, 2, 130
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(
+            importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name
+        )
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BabiError as error:
+            click.echo(f"Error: {printable(error.message)}", err=True)
+            ctx.exit(WRONG_CALL if isinstance(error, InputError) else FAILED)
+        except KeyboardInterrupt:
+            ctx.exit(INTERRUPTED)
+        except BrokenPipeError:  # Such as `| head`. Python would fail again on its last flush.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(FAILED)
+        except OSError as error:
+            place = f"{error.filename}: " if error.filename else ""
+            click.echo(printable(f"Error: {place}{error.strerror or error}"), err=True)
+            ctx.exit(FAILED)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="babi-harness", prog_name="babi")
+def main() -> None:
+    """One coding agent on three backends, and a harness that tells how they differ."""
