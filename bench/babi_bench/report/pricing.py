@@ -1,0 +1,92 @@
+"""What metered usage costs, from the user's own table or from genai-prices' bundled one."""
+
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from babi_common.events import Usage
+
+PerMillion = Annotated[float, Meta(ge=0, le=1e6)]
+
+
+class Price(Struct, forbid_unknown_fields=True):
+    """US dollars for a million tokens."""
+
+    input: PerMillion
+    output: PerMillion
+    cached: PerMillion | None = None
+    reasoning: PerMillion | None = None
+
+    def of(self, usage: Usage) -> float:
+        total = usage.input_tokens * self.input + usage.output_tokens * self.output
+        if self.cached is not None:
+            total += usage.cached_tokens * (self.cached - self.input)
+        if self.reasoning is not None:
+            total += usage.reasoning_tokens * (self.reasoning - self.output)
+        return total / 1e6
+
+
+class Prices:
+    def __init__(self, path: Path | None = None) -> None:
+        self._own = _read_table(path) if path else {}
+
+    def cost(
+        self,
+        model: str,
+        usage: Usage,
+        provider_host: str,
+        *,
+        calls: int = 1,
+        when: datetime | None = None,
+    ) -> float | None:
+        """US dollars, or None if the price is unknown. `usage` is the sum of `calls` requests."""
+        usage = _consistent(usage)
+        if price := self._own.get(model.casefold()):
+            return price.of(usage)
+        if not provider_host:
+            return None
+        import genai_prices
+
+        # Long prompts cost more a token, and many short requests are not one long one.
+        calls = max(calls, 1)
+        request = genai_prices.Usage(
+            input_tokens=usage.input_tokens / calls,
+            output_tokens=usage.output_tokens / calls,
+            cache_read_tokens=usage.cached_tokens / calls,
+            output_reasoning_tokens=usage.reasoning_tokens / calls,
+        )
+        # By host, never by the model's name alone: a reseller's price is not the provider's.
+        with suppress(LookupError):
+            priced = genai_prices.calc_price(
+                request,
+                model,
+                provider_api_url=f"https://{provider_host}/",
+                genai_request_timestamp=when,
+            )
+            if priced.model_price.input_mtok is not None:
+                return float(priced.total_price) * calls
+        return None
+
+
+def _consistent(usage: Usage) -> Usage:
+    """Providers' counts are not always: a part cannot exceed its whole."""
+    read, written = max(usage.input_tokens, 0), max(usage.output_tokens, 0)
+    cached = min(max(usage.cached_tokens, 0), read)
+    return Usage(read, written, cached, min(max(usage.reasoning_tokens, 0), written))
+
+
+def _read_table(path: Path) -> dict[str, Price]:
+    from babi_common.yamlfiles import YamlFile
+
+    file = YamlFile(path)
+    if not isinstance(file.data, dict) or not file.data:
+        raise file.error("expected lines such as `my-model: {input: 0.4, output: 1.6}`")
+    table: dict[str, Price] = {}
+    for model in file.data:
+        if (name := str(model).strip().casefold()) in table:
+            raise file.error("this model is given twice", str(model))
+        table[name] = file.convert(Price, model)
+    return table
