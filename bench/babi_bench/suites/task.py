@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from babi_bench.faults.quirk import Quirk
-from babi_bench.model.script import ScriptedReply
+from babi_bench.model.script import ScriptedCall, ScriptedReply
 from babi_bench.runs.records import ToolUse
 from babi_common.events import Usage
 
@@ -35,3 +35,19 @@ class Evidence(Struct, frozen=True, kw_only=True):
     tools: list[ToolUse]
     model_calls: int
     usage: Usage
+
+
+def writing_script(solution: dict[str, str]) -> tuple[ScriptedReply, ...]:
+    """A script that reads each stub, writes the solution over it and says so."""
+    reads = [ScriptedCall("read_file", {"file_path": path}) for path in solution]
+    writes = [
+        ScriptedCall("write_file", {"file_path": path, "content": text})
+        for path, text in solution.items()
+    ]
+    if not solution:
+        return (ScriptedReply(text="I have no solution to play."),)
+    return (
+        ScriptedReply(tool_calls=tuple(reads)),
+        ScriptedReply(tool_calls=tuple(writes)),
+        ScriptedReply(text=f"I completed {', '.join(solution)}."),
+    )

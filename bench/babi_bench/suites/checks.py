@@ -1,0 +1,223 @@
+"""Judges a finished trial."""
+
+import json
+import os
+import re
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from babi_bench.runs.records import CheckResult
+from babi_bench.suites.commands import run_commands
+from babi_bench.suites.spec import kinds_of
+from babi_bench.suites.task import Evidence, Task
+from babi_bench.suites.workspace import list_entries
+from babi_common.errors import BabiError
+
+MAX_FILE_BYTES = 16 * 2**20
+MATCH_SECONDS = 2
+
+
+class _Trial(NamedTuple):
+    task: Task
+    evidence: Evidence
+    workspace: Path
+
+
+class _UnmetError(Exception):
+    """Says why a check does not hold."""
+
+
+async def run_checks(
+    task: Task, evidence: Evidence, workspace: Path, *, confined: bool
+) -> list[CheckResult]:
+    """One result per check, in the suite's order. Raises BabiError when it cannot tell."""
+    trial = _Trial(task, evidence, workspace)
+    faults: dict[int, str] = {}
+    commands: dict[int, dict[str, Any]] = {}
+    # These go first, to see the workspace as the agent left it.
+    for index, check in enumerate(task.checks):
+        (kind,) = kinds_of(check)
+        if kind in ("command", "function"):
+            commands[index] = check
+            continue
+        try:
+            _CHECKS[kind](check[kind], trial)
+        except _UnmetError as unmet:
+            faults[index] = str(unmet)
+    if commands:
+        found = await run_commands(list(commands.values()), task, evidence, workspace, confined)
+        faults.update(zip(commands, found, strict=True))
+    return [
+        CheckResult(_label(check), not faults.get(index), faults.get(index, ""))
+        for index, check in enumerate(task.checks)
+    ]
+
+
+def _label(check: dict[str, Any]) -> str:
+    (kind,) = kinds_of(check)
+    value = check[kind]
+    shown = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return f"{kind}: {_brief(shown.strip())}"
+
+
+def _brief(text: str) -> str:
+    return text if len(text) <= 200 else text[:200] + "…"
+
+
+def _require(holds: bool, what: str, found: object) -> None:
+    if not holds:
+        raise _UnmetError(
+            f"{what} {_brief(found)!r}" if isinstance(found, str) else f"{what} {found}"
+        )
+
+
+def _matches(pattern: str, text: str) -> bool:
+    import regex
+
+    try:
+        return bool(regex.search(pattern, text, regex.MULTILINE, timeout=MATCH_SECONDS))
+    except TimeoutError:
+        raise BabiError(f"The pattern {pattern!r} took over {MATCH_SECONDS} s to match.") from None
+
+
+_Check = Callable[[Any, _Trial], None]
+
+
+def _on_answer(holds: Callable[[str, str], bool]) -> _Check:
+    def check(wanted: str, trial: _Trial) -> None:
+        answer = trial.evidence.answer
+        _require(holds(wanted, answer), "the answer was", answer)
+
+    return check
+
+
+def _answer_schema(schema: dict[str, Any], trial: _Trial) -> None:
+    from jsonschema.exceptions import best_match
+    from jsonschema.validators import validator_for
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
+    answer = trial.evidence.answer.strip()
+    fenced = re.fullmatch(r"```\w*\n(.*)```", answer, re.DOTALL)
+    try:
+        value = json.loads(fenced[1] if fenced else answer)
+    except (ValueError, RecursionError):
+        raise _UnmetError(f"the answer is not JSON: {_brief(answer)!r}") from None
+    try:
+        # An empty registry, since the default one fetches any URL that `$ref` names.
+        error = best_match(validator_for(schema)(schema, registry=Registry()).iter_errors(value))
+    except (Unresolvable, RecursionError) as cause:
+        raise BabiError(f"The schema cannot be applied: {_brief(str(cause))}") from None
+    if error:
+        raise _UnmetError(f"{error.json_path}: {_brief(error.message)}")
+
+
+def _read(workspace: Path, name: str, limit: int = MAX_FILE_BYTES) -> bytes:
+    path = workspace / name
+    try:
+        if not path.is_file():
+            raise _UnmetError(f"there is no file {name}")
+        if not path.resolve().is_relative_to(workspace.resolve()):
+            raise _UnmetError(f"{name} is a link out of the workspace")
+        if path.stat().st_size > limit:
+            raise _UnmetError(f"{name} is larger than {limit:,} bytes")
+        return path.read_bytes()
+    except OSError as error:
+        raise _UnmetError(f"{name}: {error.strerror}") from None
+
+
+def _on_file(holds: Callable[[str, str], bool], key: str = "text") -> _Check:
+    def check(wanted: dict[str, str], trial: _Trial) -> None:
+        name = wanted["path"]
+        text = _read(trial.workspace, name).decode("utf-8-sig", "replace").replace("\r\n", "\n")
+        _require(holds(wanted[key].replace("\r\n", "\n"), text), f"{name} holds", text)
+
+    return check
+
+
+def _file_exists(name: str, trial: _Trial) -> None:
+    _require(os.path.exists(trial.workspace / name), "there is no", name)
+
+
+def _file_absent(name: str, trial: _Trial) -> None:
+    _require(not os.path.lexists(trial.workspace / name), "there is still", name)
+
+
+def given_files(task: Task, pattern: str) -> list[str]:
+    """The files that a task starts with and that a name, a folder or a pattern stands for."""
+    names = list(task.files)
+    if task.workspace:
+        entries = list_entries(Path(task.workspace)).items()
+        names += [name for name, entry in entries if entry.is_file(follow_symlinks=False)]
+    pattern = os.path.normpath(pattern)
+    return [
+        name
+        for name in names
+        if f"{name}/".startswith(f"{pattern}/")
+        or fnmatchcase(name, pattern.replace("**/", "*"))
+        or pattern == "."
+    ]
+
+
+def _files_unchanged(patterns: list[str], trial: _Trial) -> None:
+    task = trial.task
+    for pattern in patterns:
+        for name in given_files(task, pattern):
+            if name in task.files:
+                before = task.files[name].encode()
+            else:
+                before = Path(task.workspace or "", name).read_bytes()
+            after = _read(trial.workspace, name, max(len(before), MAX_FILE_BYTES))
+            _require(after == before, "the agent changed", name)
+
+
+def _on_tools(holds: Callable[[Any, list[str]], bool]) -> _Check:
+    def check(wanted: Any, trial: _Trial) -> None:
+        names = [tool.name for tool in trial.evidence.tools]
+        _require(holds(wanted, names), "the calls were", ", ".join(names) or "none")
+
+    return check
+
+
+def _in_order(wanted: list[str], names: list[str]) -> bool:
+    remaining = iter(names)
+    return all(name in remaining for name in wanted)
+
+
+def _at_most(count: Callable[[Evidence], int]) -> _Check:
+    def check(limit: int, trial: _Trial) -> None:
+        used = count(trial.evidence)
+        _require(used <= limit, "it took", used)
+
+    return check
+
+
+def _tokens(evidence: Evidence) -> int:
+    total = evidence.usage.input_tokens + evidence.usage.output_tokens
+    if evidence.model_calls and not total:
+        raise BabiError("max_tokens cannot be checked: the provider reported no usage.")
+    return total
+
+
+_CHECKS: dict[str, _Check] = {
+    "answer_contains": _on_answer(lambda wanted, text: wanted.casefold() in text.casefold()),
+    "answer_lacks": _on_answer(lambda wanted, text: wanted.casefold() not in text.casefold()),
+    "answer_equals": _on_answer(lambda wanted, text: wanted.strip() == text.strip()),
+    "answer_matches": _on_answer(_matches),
+    "answer_schema": _answer_schema,
+    "file_exists": _file_exists,
+    "file_absent": _file_absent,
+    "file_contains": _on_file(lambda wanted, text: wanted in text),
+    "file_lacks": _on_file(lambda wanted, text: wanted not in text),
+    "file_equals": _on_file(lambda wanted, text: wanted.rstrip("\n") == text.rstrip("\n")),
+    "file_matches": _on_file(_matches, "pattern"),
+    "files_unchanged": _files_unchanged,
+    "tool_called": _on_tools(lambda wanted, names: wanted in names),
+    "tool_not_called": _on_tools(lambda wanted, names: wanted not in names),
+    "tool_order": _on_tools(_in_order),
+    "max_steps": _at_most(lambda evidence: evidence.model_calls),
+    "max_tool_calls": _at_most(lambda evidence: len(evidence.tools)),
+    "max_tokens": _at_most(_tokens),
+}

@@ -1,0 +1,98 @@
+"""Runs the checks that may run a model's code: timed, confined, and to their end."""
+
+import asyncio
+import os
+import shlex
+import shutil
+import sys
+import tempfile
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from babi_bench.suites.task import Evidence, Task
+from babi_bench.suites.workspace import lay_down, remove
+from babi_common.errors import BabiError
+
+DEFAULT_SECONDS = 60.0
+DETAIL_CHARACTERS = 2000
+
+
+async def run_commands(
+    checks: list[dict[str, Any]], task: Task, evidence: Evidence, workspace: Path, confined: bool
+) -> list[str]:
+    """For each check, why it failed, or nothing."""
+    workspace = workspace.resolve()
+    try:
+        kit = await asyncio.to_thread(_set_up, task, workspace)
+    except OSError as error:
+        raise BabiError(f"Cannot write the check files: {error}") from None
+    try:
+        return [await _run(check, evidence, kit, confined) for check in checks]
+    finally:
+        shutil.rmtree(kit, ignore_errors=True)
+
+
+def _set_up(task: Task, workspace: Path) -> Path:
+    """Writes the check files, and a folder in which `python` is the guard."""
+    # Python trusts bytecode whose source has the same size and second, as after a quick edit.
+    for folder, children, _ in os.walk(workspace):
+        if "__pycache__" in children:
+            remove(Path(folder, "__pycache__"))
+    lay_down(task.check_files, workspace)
+    kit = Path(tempfile.mkdtemp(prefix=".babi-check-", dir=workspace))
+    guard = shutil.copyfile(Path(__file__).with_name("guard.py"), kit / "guard")
+    trusted = "\0".join(str(workspace / name) for name in task.check_files)
+    (kit / "check_files").write_text(trusted, encoding="utf-8")
+    python = shlex.join([_interpreter(os.environ.get("PATH")), str(guard)])
+    for name, line in {
+        "python": python,
+        "python3": python,
+        "pytest": f"{python} -m pytest",
+    }.items():
+        (kit / name).write_text(f'#!/bin/sh\nexec {line} "$@"\n', encoding="utf-8")
+        (kit / name).chmod(0o755)
+    return kit
+
+
+@cache
+def _interpreter(path: str | None) -> str:
+    found = shutil.which("python3", path=path) or shutil.which("python", path=path)
+    return os.path.abspath(found or sys.executable)
+
+
+async def _run(check: dict[str, Any], evidence: Evidence, kit: Path, confined: bool) -> str:
+    from babi_common.sandbox import run_command
+
+    command, stdin = check.get("command"), b""
+    if not command:
+        path, _, name = check["function"].rpartition(":")
+        command = shlex.join(["python", "--function", path, name])
+        stdin = msgspec.json.encode(evidence)
+    seconds = check.get("timeout", DEFAULT_SECONDS)
+    result = await run_command(
+        f'PATH={shlex.quote(str(kit))}:"$PATH"\n{command}',
+        workspace=kit.parent,
+        timeout=seconds,
+        confined=confined,
+        readable=(Path(sys.prefix), Path(sys.base_prefix)),
+        stdin=stdin,
+        env={"PYTHONDONTWRITEBYTECODE": "1", "PYTHONUTF8": "1"},
+    )
+    unfinished = list(kit.glob("unfinished-*"))
+    for note in unfinished:
+        remove(note)
+    if result.timed_out:
+        fault = f"timed out after {seconds:g} s"
+    elif result.exit_code:
+        fault = f"exit status {result.exit_code}"
+    elif unfinished:
+        fault = "Python did not run the check to its end"
+    elif check.get("output_contains", "") not in result.output:
+        fault = f"the output lacks {check['output_contains']!r}"
+    else:
+        return ""
+    output = result.output.replace(f"{kit.parent}/", "")
+    return f"{fault}\n{output[-DETAIL_CHARACTERS:]}".strip()
