@@ -1,0 +1,134 @@
+"""One prompt on several backends at once, each in its own copy of the workspace."""
+
+from __future__ import annotations
+
+import asyncio
+import shutil
+import tempfile
+import time
+from collections.abc import AsyncGenerator, Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from babi_bench.compare.changes import FileChange, file_changes, snapshot
+from babi_bench.runs.scratch import remove_folder
+from babi_common.errors import InputError
+from babi_common.events import Event, Reasoning, Token, ToolCall, Usage
+from babi_common.settings import Settings
+
+if TYPE_CHECKING:
+    from babi_common.agent.runner import Runner
+
+KEPT_FROM_HOME = ("skills", "agents", "memory")
+
+
+class Comparison(Event, tag="comparison", kw_only=True):
+    """A backend's figures. It follows that backend's `done` or `error`."""
+
+    seconds: float
+    first_token_seconds: float | None
+    usage: Usage
+    steps: int
+    tool_calls: list[ToolCall]
+    changes: list[FileChange]
+
+
+async def compare(
+    runner: Runner, prompt: str, *, backends: Sequence[str], settings: Settings
+) -> AsyncGenerator[tuple[str, Event]]:
+    """Yield each backend's events as they happen. Closing the generator interrupts them all."""
+    from babi_common.agent.runner import Runner
+    from babi_common.provider.endpoint import resolve_endpoint
+
+    if not backends or len(set(backends)) < len(backends):
+        raise InputError("Name each backend to compare once.")
+    resolve_endpoint(settings)
+    scratch = Path(tempfile.mkdtemp(prefix="babi-compare-")).resolve()
+    try:
+        # A Runner of its own, so that these sessions are not stored with the user's.
+        throwaway = settings.replace(home=scratch / "home")
+        async with Runner(throwaway, tools=runner.tools, hooks=runner.hooks) as own:
+            for name in backends:
+                own.backend(name)  # Imported now, so that no turn is timed with an import.
+            copies = [
+                await asyncio.to_thread(
+                    _copy, settings.replace(backend=name), scratch / str(number)
+                )
+                for number, name in enumerate(backends)
+            ]
+            queue: asyncio.Queue[tuple[str, Event] | Exception] = asyncio.Queue()
+            turns = [
+                asyncio.create_task(_turn(own, prompt, copy, settings.workspace, queue.put_nowait))
+                for copy in copies
+            ]
+            try:
+                left = len(turns)
+                while left:
+                    item = await queue.get()
+                    if isinstance(item, Exception):
+                        raise item
+                    left -= isinstance(item[1], Comparison)
+                    yield item
+            finally:
+                for turn in turns:
+                    turn.cancel()
+                await asyncio.wait(turns)
+    finally:
+        await asyncio.to_thread(remove_folder, scratch)
+
+
+def _copy(settings: Settings, folder: Path) -> Settings:
+    """The settings for a turn in a copy of the workspace, with a copy of what it reads at home."""
+    from babi_bench.suites.workspace import copy_workspace
+
+    if folder.is_relative_to(settings.workspace):
+        raise InputError(f"The workspace {settings.workspace} holds the temporary folder.")
+    home, workspace = folder / "home", folder / "work" / settings.workspace.name
+    workspace.parent.mkdir(parents=True)
+    copy_workspace(settings.workspace, workspace)
+    if settings.home.is_relative_to(settings.workspace):  # No tool may read the database.
+        remove_folder(workspace / settings.home.relative_to(settings.workspace))
+    for name in KEPT_FROM_HOME:
+        if (settings.home / name).is_dir():
+            shutil.copytree(settings.home / name, home / name, ignore_dangling_symlinks=True)
+    return settings.replace(home=home, workspace=workspace)
+
+
+async def _turn(
+    runner: Runner,
+    prompt: str,
+    settings: Settings,
+    original: Path,
+    put: Callable[[tuple[str, Event] | Exception], None],
+) -> None:
+    name = settings.backend
+    first_token: float | None = None
+    calls: list[ToolCall] = []
+
+    def watch(_session_id: str, event: Event) -> None:
+        nonlocal first_token
+        if first_token is None and isinstance(event, Token | Reasoning | ToolCall):
+            first_token = time.perf_counter() - started
+        if isinstance(event, ToolCall):
+            calls.append(event)
+        put((name, event))
+
+    try:
+        before = await asyncio.to_thread(snapshot, settings.workspace)
+        started = time.perf_counter()
+        running = runner.start(prompt, settings=settings)
+        with runner.bus.listen(watch, running.session_id):
+            outcome = await running.outcome()
+        seconds = time.perf_counter() - started
+        changes = await asyncio.to_thread(file_changes, original, settings.workspace, before)
+        comparison = Comparison(
+            seconds=seconds,
+            first_token_seconds=first_token,
+            usage=outcome.usage,
+            steps=outcome.steps,
+            tool_calls=calls,
+            changes=changes,
+        )
+        put((name, comparison))
+    except Exception as error:
+        put(error)

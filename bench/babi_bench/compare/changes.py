@@ -1,0 +1,69 @@
+"""What a turn changed in its copy of a workspace."""
+
+import difflib
+import filecmp
+import os
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+Snapshot = dict[str, tuple[int, int, int]]
+
+MAX_DIFFED_BYTES = 256 * 2**10
+MAX_DIFFS = 200
+NOT_THE_AGENTS_WORK = {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
+
+
+class FileChange(Struct):
+    path: str
+    change: Literal["added", "modified", "deleted"]
+    diff: str
+    """Unified. Empty for a binary or very large file, and after the first `MAX_DIFFS` files."""
+
+
+def snapshot(workspace: Path) -> Snapshot:
+    """A mark for each file that any write changes. No file is read."""
+    marks = {}
+    for folder, folders, files in os.walk(workspace):
+        folders[:] = [name for name in folders if name not in NOT_THE_AGENTS_WORK]
+        prefix = folder[len(str(workspace)) + 1 :]
+        for name in files:
+            status = os.lstat(os.path.join(folder, name))
+            marks[os.path.join(prefix, name)] = (status.st_ino, status.st_size, status.st_ctime_ns)
+    return marks
+
+
+def file_changes(original: Path, copy: Path, before: Snapshot) -> list[FileChange]:
+    after = snapshot(copy)
+    changes: list[FileChange] = []
+    for path in sorted({path for path, _ in before.items() ^ after.items()}):
+        old = original / path if path in before else None
+        new = copy / path if path in after else None
+        if old and new and _is_plain(old) and _is_plain(new) and filecmp.cmp(old, new, False):
+            continue
+        shown = os.fsencode(path).decode(errors="replace")
+        diff = _diff(shown, old, new) if len(changes) < MAX_DIFFS else ""
+        changes.append(
+            FileChange(shown, "modified" if old and new else "added" if new else "deleted", diff)
+        )
+    return changes
+
+
+def _is_plain(path: Path) -> bool:
+    """A link is never followed: the model could aim one at any of the user's files."""
+    return path.is_file() and not path.is_symlink() and os.access(path, os.R_OK)
+
+
+def _diff(path: str, old: Path | None, new: Path | None) -> str:
+    sides = []
+    for file in (old, new):
+        if file and not (_is_plain(file) and file.stat().st_size <= MAX_DIFFED_BYTES):
+            return ""
+        if b"\0" in (content := file.read_bytes() if file else b""):
+            return ""
+        sides.append([line.decode(errors="replace") for line in content.splitlines(keepends=True)])
+    lines = difflib.unified_diff(sides[0], sides[1], f"a/{path}", f"b/{path}")
+    return "".join(
+        line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines
+    )
