@@ -15,12 +15,8 @@ from pydantic_ai.messages import (
     InstructionPart,
     ModelMessage,
     ModelResponse,
-    PartDeltaEvent,
-    PartStartEvent,
     TextPart,
-    TextPartDelta,
     ThinkingPart,
-    ThinkingPartDelta,
 )
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
@@ -30,6 +26,7 @@ from babi_common.agent.turn import Turn
 from babi_common.messages import Call, Message
 from babi_common.tools.definition import Tool
 from babi_pydanticai.model import chat_model, reply_parts, to_pydantic_ai
+from babi_pydanticai.tokens import show_tokens
 
 # The turn checks arguments and tells the model its mistakes. Only the step limit ends that.
 ANY_ARGUMENTS = SchemaValidator(core_schema.any_schema())
@@ -102,18 +99,8 @@ class TurnCapability(AbstractCapability[Deps]):
         return replace(response, parts=reply_parts(reply))
 
 
-async def show_tokens(ctx: RunContext[Deps], events: AsyncIterable[AgentStreamEvent]) -> None:
-    turn = ctx.deps.turn
-    async for event in events:
-        match event:
-            case PartDeltaEvent(delta=TextPartDelta(content_delta=text)) if text:
-                turn.show_text(text)
-            case PartDeltaEvent(delta=ThinkingPartDelta(content_delta=str(text))) if text:
-                turn.show_reasoning(text)
-            case PartStartEvent(part=TextPart(content=text)) if text:
-                turn.show_text(text)
-            case PartStartEvent(part=ThinkingPart(content=text)) if text:
-                turn.show_reasoning(text)
+async def show(ctx: RunContext[Deps], events: AsyncIterable[AgentStreamEvent]) -> None:
+    await show_tokens(events, ctx.deps.turn.show_text, ctx.deps.turn.show_reasoning)
 
 
 class PydanticAIBackend:
@@ -134,5 +121,5 @@ class PydanticAIBackend:
                 "Go on.",  # Never sent: the capability supplies the history.
                 deps=Deps(turn),
                 usage_limits=UsageLimits(request_limit=turn.steps_left),
-                event_stream_handler=show_tokens,
+                event_stream_handler=show,
             )

@@ -7,6 +7,8 @@ from itertools import count
 
 from aiohttp import web
 
+from babi_bench.faults.player import history_fault
+
 _ids = count(1)
 
 
@@ -108,22 +110,3 @@ async def _send(request, stream):
     if stream.then == "cut":
         request.transport.close()
     return response
-
-
-def history_fault(messages):
-    open_ids = []
-    for message in messages:
-        if message["role"] == "tool":
-            if message["tool_call_id"] not in open_ids:
-                return "a result without its call"
-            open_ids.remove(message["tool_call_id"])
-            continue
-        if open_ids:
-            break
-        for made in message.get("tool_calls") or []:
-            if not made["id"] or made["id"] in open_ids:
-                return "an empty or repeated call id"
-            if not isinstance(json.loads(made["function"]["arguments"]), dict):
-                return "arguments that are not an object"
-            open_ids.append(made["id"])
-    return "a call without its result" if open_ids else None

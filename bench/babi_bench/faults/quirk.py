@@ -1,6 +1,8 @@
 """A quirk: what a provider sends, request by request, and what a right agent makes of it."""
 
-from typing import Annotated, Any, Literal
+import json
+import re
+from typing import Annotated, Any, Literal, cast
 
 from msgspec import Meta, Struct
 
@@ -9,14 +11,37 @@ from babi_bench.model.script import ScriptedCall
 Verdict = Literal["right", "crash", "silently wrong", "hang"]
 
 
+_ENVELOPE = {
+    "id": "chatcmpl-fx1",
+    "object": "chat.completion.chunk",
+    "created": 1767225600,
+    "model": "fixture-model",
+}
+
+
+def event_text(item: dict[str, Any] | str) -> str:
+    if isinstance(item, str):
+        return item
+    if "delta" in item and "choices" not in item:
+        item = {**_ENVELOPE, "choices": [{"index": 0, "finish_reason": None, **item}]}
+    return f"data: {json.dumps(item)}\n\n"
+
+
 class Response(Struct, frozen=True, forbid_unknown_fields=True):
     status: Annotated[int, Meta(ge=200, le=599)] = 200
     headers: dict[str, str] = {}
     sse: list[dict[str, Any] | str] | None = None
-    """An object goes out as one event, and a string exactly as written."""
+    """An object goes out as one event, and a string exactly as written. An object with `delta`
+    at its top stands for an ordinary chunk with that one choice."""
     json: Any = None
     text: str | None = None
     then: Literal["close", "cut", "stall"] = "close"
+
+    def __post_init__(self) -> None:
+        # Half a surrogate pair cannot be sent to a worker or stored, but its escape can.
+        for position, item in enumerate(self.sse or ()):
+            if isinstance(item, dict) and re.search(r"\\ud[89a-f]", json.dumps(item)):
+                cast(list[Any], self.sse)[position] = event_text(item)
 
 
 class Expectation(Struct, frozen=True, forbid_unknown_fields=True):

@@ -1,0 +1,91 @@
+"""Runs a framework's stock agent with Babi's prompt and tools, and none of its help."""
+
+from __future__ import annotations
+
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from babi_common import plugins
+from babi_common.agent.stock import ENTRY_POINT_GROUP, StockAgent, StockSetup, StockTool
+from babi_common.errors import InputError
+from babi_common.events import Done, Error, Outcome, Token
+from babi_common.messages import Call
+from babi_common.provider.endpoint import resolve_endpoint
+from babi_common.settings import Settings
+
+if TYPE_CHECKING:
+    from babi_common.agent.context import Context
+    from babi_common.agent.runner import Runner
+    from babi_common.tools.definition import Tool
+
+
+def stock_names() -> list[str]:
+    """The backends that have a stock agent."""
+    return sorted(plugins.registered(ENTRY_POINT_GROUP))
+
+
+def load_stock(name: str) -> Any:
+    """A stock agent's class. Importing it takes seconds, so a worker does so before any trial."""
+    if name not in stock_names():
+        raise InputError(f"{name} has no stock agent. These have: {', '.join(stock_names())}.")
+    return plugins.load(plugins.registered(ENTRY_POINT_GROUP)[name])
+
+
+class StockSession:
+    """Tells the bus of tokens and tool calls as a turn of Babi's would."""
+
+    def __init__(self, runner: Runner, settings: Settings, name: str, session_id: str) -> None:
+        from babi_common.agent.context import Context
+        from babi_common.session.store import Session, SessionState
+
+        database = runner.store.database
+        session = Session(session_id, settings.workspace, [], SessionState(), None, database)
+        self._context: Context = Context(runner, settings, session)
+        self._build = load_stock(name)
+        self._agent: StockAgent | None = None
+        self._call_numbers = count(1)
+
+    async def run(self, prompt: str) -> Outcome:
+        session_id = self._context.session.id
+        outcome: Outcome
+        try:
+            self._agent = self._agent or self._build(await self._setup())
+            answer = await self._agent.ask(prompt)
+            text = answer.text.encode(errors="replace").decode()
+            outcome = Done(text, answer.steps, answer.usage, session_id)
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}".encode(errors="replace").decode()
+            outcome = Error("crash", cause, session_id=session_id)
+        self._context.emit(outcome)
+        return outcome
+
+    async def _setup(self) -> StockSetup:
+        from babi_common.agent.features import equip
+
+        context = self._context
+        system_prompt = await equip(context)
+        endpoint = resolve_endpoint(context.settings)
+        return StockSetup(
+            endpoint.base_url,
+            endpoint.key or "unused",
+            endpoint.model,
+            system_prompt,
+            [self._stock_tool(tool) for tool in context.tools.values() if context.offers(tool)],
+            lambda text: context.emit(Token(text)),
+        )
+
+    def _stock_tool(self, tool: Tool) -> StockTool:
+        from babi_common.agent.dispatch import Dispatcher
+        from babi_common.agent.hooks import Hooks
+
+        async def call(**arguments: Any) -> str:
+            # A dispatcher for each call: the same permissions and output, but no ordering.
+            number = next(self._call_numbers)
+            made = Call(f"stock{number}", tool.name, msgspec.json.encode(arguments).decode())
+            dispatcher = Dispatcher(self._context, Hooks(self._context))
+            dispatcher.accept((made,), {tool.name: tool})
+            return (await dispatcher.run(made.id)).content
+
+        return StockTool(tool.name, tool.description, tool.parameters, call)
