@@ -1,0 +1,109 @@
+"""`babi run`: one turn."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from babi_common.errors import BabiError, InputError
+from babi_gateway.cli import FAILED, INTERRUPTED
+from babi_gateway.cli.options import agent_options
+from babi_gateway.terminal.resume import session_options, take_up
+
+if TYPE_CHECKING:
+    from babi_common.events import Outcome
+    from babi_common.settings import Settings
+    from babi_gateway.terminal.printer import Printer
+
+
+@click.command()
+@click.argument("prompt")
+@click.option("--json", "as_json", is_flag=True, help="Print the events, one a line.")
+@click.option(
+    "--schema",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Answer with JSON that is valid against this JSON Schema.",
+)
+@click.option("-q", "--quiet", is_flag=True, help="Show only the answer, or the error.")
+@session_options
+@agent_options()
+def run(as_json: bool, quiet: bool, verbose: bool, schema: Path | None, **given: Any) -> None:
+    """Run one turn of the agent.
+
+    A PROMPT of - is read from standard input. When standard output is piped it gets the final
+    answer alone, and the activity goes to standard error.
+    """
+    from babi_common.events import Error
+    from babi_gateway.terminal.printer import JsonPrinter, Printer
+    from babi_gateway.terminal.signals import raise_on_stop
+
+    raise_on_stop()
+    printer = (
+        JsonPrinter()
+        if as_json
+        else Printer(
+            "quiet" if quiet else "verbose" if verbose else "normal", json_answer=bool(schema)
+        )
+    )
+    try:
+        outcome = _turn(printer, schema, **given)
+    except KeyboardInterrupt:
+        outcome = Error("interrupted", "The turn was interrupted.")
+        if not printer.ended:
+            printer(outcome)
+    except BabiError as error:
+        if as_json and not printer.ended:
+            printer(Error(error.code, error.message))
+        raise
+    if isinstance(outcome, Error):
+        sys.exit(INTERRUPTED if outcome.code == "interrupted" else FAILED)
+
+
+def _turn(
+    printer: "Printer",
+    schema: Path | None,
+    prompt: str,
+    settings: "Settings",
+    session_id: str | None,
+    latest: bool,
+    plan: bool | None,
+) -> "Outcome":
+    import asyncio
+
+    from babi_common.provider.endpoint import resolve_endpoint
+
+    resolve_endpoint(settings)  # Before the slow imports, and before waiting for input.
+    settings, session_id = take_up(settings, session_id, latest)
+
+    from babi_common.agent.backend import load_backend
+    from babi_common.agent.context import Role
+    from babi_common.agent.runner import MAX_PROMPT, Runner
+    from babi_common.agent.structured import load_schema
+    from babi_gateway.terminal.turn import show_turn
+
+    role = Role(output_schema=load_schema(schema) if schema else None)
+    text = _standard_input(MAX_PROMPT) if prompt == "-" else prompt
+    load_backend(settings.backend)  # Outside the loop, where Ctrl-C need not wait for it.
+
+    async def turn() -> "Outcome":
+        async with Runner(settings) as runner:
+            outcome, _ = await show_turn(
+                runner, text, printer, session_id=session_id, role=role, plan=plan
+            )
+        return outcome
+
+    return asyncio.run(turn())
+
+
+def _standard_input(limit: int) -> str:
+    if sys.stdin is None:
+        raise InputError("Standard input is closed.")
+    with open(sys.stdin.fileno(), encoding="utf-8-sig", closefd=False) as stream:
+        try:
+            text = stream.read(limit + 1)
+        except UnicodeDecodeError:
+            text = "\0"
+    if "\0" in text:
+        raise InputError("Standard input is not UTF-8 text.")
+    return text if len(text) > limit else text.rstrip("\n")

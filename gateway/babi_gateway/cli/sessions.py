@@ -1,0 +1,129 @@
+"""`babi sessions`: list, show, export and delete stored sessions."""
+
+import time
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from babi_common.errors import InputError, NotFoundError
+
+if TYPE_CHECKING:
+    from babi_common.session.store import Store
+
+
+def _store() -> "Store":
+    from babi_common.session.store import Store
+    from babi_common.settings import load_settings
+
+    return Store(load_settings().home)
+
+
+def _full_id(store: "Store", given: str) -> str:
+    """A session's id, from the id itself or from a start that no other has."""
+    try:
+        return store.info(given).id
+    except NotFoundError:
+        found = [info.id for info in store.sessions() if given and info.id.startswith(given)]
+        if not found:
+            raise
+    if len(found) > 1:
+        raise InputError(f"{len(found)} sessions start with {given!r}: {', '.join(found[:5])}.")
+    return found[0]
+
+
+def _listing_options(command: Any) -> Any:
+    folder = click.Path(file_okay=False, resolve_path=True, path_type=Path)
+    click.option("--json", "as_json", is_flag=True, help="Print them as JSON.")(command)
+    click.option("--limit", type=click.IntRange(1, 10**9), metavar="N", help="The latest N.")(
+        command
+    )
+    return click.option("--workspace", type=folder, help="Only this folder's sessions.")(command)
+
+
+@click.group(invoke_without_command=True)
+@_listing_options
+@click.pass_context
+def sessions(context: click.Context, /, **options: Any) -> None:
+    """List, show, export and delete sessions.
+
+    An ID may be cut short, to any start that is unique.
+    """
+    if context.invoked_subcommand is None:
+        context.invoke(list_, **options)
+
+
+@sessions.command("list")
+@_listing_options
+def list_(workspace: Path | None, limit: int | None, as_json: bool) -> None:
+    """List sessions, the latest first."""
+    import msgspec
+
+    from babi_gateway.terminal.activity import one_line
+    from babi_gateway.terminal.printer import print_json
+    from babi_gateway.terminal.screen import echo
+
+    with closing(_store()) as store:
+        found = store.sessions(workspace, limit or -1)
+    if as_json:
+        print_json(msgspec.json.encode(found))
+        return
+    if not found:
+        echo("There are no sessions yet. `babi chat` or `babi run` starts one.", err=True)
+        return
+    rows = [("ID", "UPDATED", "MESSAGES", "WORKSPACE", "TITLE")]
+    for info in found:
+        updated = time.strftime("%Y-%m-%d %H:%M", time.localtime(info.updated))
+        folder, title = one_line(info.workspace), one_line(info.title, 50)
+        rows.append((info.id, updated, str(info.message_count), folder, title))
+    ids, folders = (max(len(row[column]) for row in rows) for column in (0, 3))
+    echo("\n".join(f"{a:{ids}}  {b:16}  {c:>8}  {d:{folders}}  {e}" for a, b, c, d, e in rows))
+
+
+@sessions.command()
+@click.argument("session_id", metavar="ID")
+@click.option("--last", type=click.IntRange(1), metavar="N", help="Only the last N messages.")
+@click.option("-v", "--verbose", is_flag=True, help="Show reasoning and all tool output.")
+def show(session_id: str, last: int | None, verbose: bool) -> None:
+    """Show a session's conversation."""
+    from babi_gateway.terminal.transcript import show_session
+
+    with closing(_store()) as store:
+        session = store.load(_full_id(store, session_id))
+    show_session(session, last=last, verbose=verbose)
+
+
+@sessions.command()
+@click.argument("session_id", metavar="ID")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["json", "md"], case_sensitive=False),
+    help="Default: md for a FILE that ends in .md, and otherwise json.",
+)
+@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path))
+def export(session_id: str, form: str | None, output: Path | None) -> None:
+    """Write a whole session as JSON or Markdown."""
+    from babi_gateway.terminal.transcript import to_json, to_markdown
+
+    with closing(_store()) as store:
+        session_id = _full_id(store, session_id)
+        info, session = store.info(session_id), store.load(session_id)
+    as_markdown = form == "md" if form else output and output.suffix.lower() == ".md"
+    data = (to_markdown if as_markdown else to_json)(info, session).encode() + b"\n"
+    if output:
+        output.write_bytes(data)
+    else:
+        click.echo(data, nl=False)
+
+
+@sessions.command()
+@click.argument("session_ids", metavar="ID...", nargs=-1, required=True)
+def delete(session_ids: tuple[str, ...]) -> None:
+    """Delete sessions for good. Each ID must be whole."""
+    with closing(_store()) as store:
+        # All are looked up first, so that a mistake in one deletes none.
+        for info in [store.info(given) for given in dict.fromkeys(session_ids)]:
+            store.delete(info.id)
+            click.echo(f"Deleted {info.id}.")

@@ -1,0 +1,110 @@
+"""The lines that tell what an agent is doing. All that they quote is made printable here."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from click import style
+
+from babi_common.events import Todo, ToolCall, ToolResult, Usage
+from babi_common.text import printable
+
+DIFF_LINES = 40
+OUTPUT_LINES = 4
+LINE_LENGTH = 200
+
+_SUBJECTS = ("command", "file_path", "pattern", "url", "query", "path", "skill_name", "prompt")
+_MARKS = {
+    "success": ("✓", "green"),
+    "error": ("✗", "red"),
+    "denied": ("⊘", "yellow"),
+    "interrupted": ("■", "yellow"),
+}
+_DIFF_COLORS = {"+": "green", "-": "red", "@": "cyan"}
+
+
+def dim(text: str) -> str:
+    return style(printable(text), dim=True)
+
+
+def warning(text: str) -> str:
+    return style(printable(text), fg="yellow")
+
+
+def failure(text: str) -> str:
+    return style(f"Error: {printable(text)}", fg="red")
+
+
+def one_line(text: str, length: int = LINE_LENGTH) -> str:
+    line = printable(" ".join(text[: 4 * length].split()))
+    return line if len(line) <= length else line[: length - 1] + "…"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def tokens(usage: Usage) -> str:
+    cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
+    thought = f" ({usage.reasoning_tokens:,} reasoning)" if usage.reasoning_tokens else ""
+    return f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out{thought}"
+
+
+def call_title(call: ToolCall) -> str:
+    """The tool's name, and the argument that says most about the call."""
+    texts = {name: value for name, value in call.arguments.items() if isinstance(value, str)}
+    subject = next((texts[name] for name in _SUBJECTS if name in texts), " ".join(texts.values()))
+    if not subject and call.arguments and call.name != "todo_write":
+        subject = json.dumps(call.arguments, ensure_ascii=False)
+    return f"{style(one_line(call.name), bold=True)} {one_line(subject, 120)}".rstrip()
+
+
+def result_lines(title: str, result: ToolResult, *, whole: bool = False) -> list[str]:
+    mark, color = _MARKS[result.state]
+    output = result.output.rstrip("\n").split("\n")
+    notes = [f"{result.seconds:.1f} s"] if result.seconds >= 1 else []
+    details = _display_lines(result.display, whole)
+    if result.state != "success":
+        notes.append(result.state)
+        details = details or [dim(line) for line in _excerpt(output, OUTPUT_LINES, whole)]
+    elif not details and (whole or result.name == "shell_command"):
+        details = [dim(line) for line in _excerpt(output, OUTPUT_LINES, whole, from_end=True)]
+    elif not details and len(output) > 1 and result.name != "todo_write":
+        notes.append(count(len(output), "line"))
+    note = dim(f" ({', '.join(notes)})") if notes else ""
+    return [f"{style(mark, fg=color)} {title}{note}", *(f"    {line}" for line in details)]
+
+
+def todo_lines(todos: Sequence[Todo]) -> list[str]:
+    looks = {
+        "completed": lambda text: style(f"[x] {text}", dim=True),
+        "in_progress": lambda text: style(f"[>] {text}", fg="cyan", bold=True),
+        "pending": lambda text: f"[ ] {text}",
+    }
+    return [f"  {looks[todo.status](one_line(todo.content))}" for todo in todos]
+
+
+def _display_lines(display: dict[str, Any], whole: bool) -> list[str]:
+    lines = []
+    if diff := display.get("diff"):
+        changes = str(diff).replace("\r\n", "\n").rstrip("\n").split("\n")
+        if changes[0].startswith("--- "):  # The title already names the file.
+            changes = changes[2:]
+        for line in _excerpt(changes, DIFF_LINES, whole):
+            color = _DIFF_COLORS.get(line[:1])
+            lines.append(style(printable(line), fg=color, dim=color is None))
+    if image := display.get("image"):
+        lines.append(f"Image: {one_line(str(image))}")
+    for repository in display.get("repositories") or ():
+        facts = repository.values() if isinstance(repository, dict) else [repository]
+        lines.append(one_line(" · ".join(str(fact) for fact in facts if fact)))
+    return lines
+
+
+def _excerpt(lines: list[str], limit: int, whole: bool, *, from_end: bool = False) -> list[str]:
+    if whole:
+        return lines
+    if len(lines) > limit + 1:
+        gap = f"… {len(lines) - limit:,} more lines"
+        lines = [gap, *lines[-limit:]] if from_end else [*lines[:limit], gap]
+    return [line if len(line) <= LINE_LENGTH else line[:LINE_LENGTH] + "…" for line in lines]

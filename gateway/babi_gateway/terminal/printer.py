@@ -1,0 +1,182 @@
+"""Shows events to a person, or as JSON lines to a program."""
+
+import asyncio
+import json
+import sys
+import time
+from contextlib import ExitStack, suppress
+from typing import Literal, Self
+
+from click import style
+
+from babi_common import events
+from babi_common.events import Event
+from babi_common.text import printable
+from babi_gateway.terminal import activity
+from babi_gateway.terminal.activity import dim, one_line
+from babi_gateway.terminal.reply import HeldReply, LiveReply, tail_rows
+from babi_gateway.terminal.screen import Screen, can_draw, typing_hidden
+
+Detail = Literal["quiet", "normal", "verbose"]
+
+FRAME_SECONDS = 0.08
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+
+
+def printable_json(text: str) -> str:
+    """The same JSON value, with the controls escaped that JSON lets through."""
+    return text if printable(text) == text else json.dumps(json.loads(text))
+
+
+def print_json(line: bytes) -> None:
+    sys.stdout.buffer.write(printable_json(line.decode()).encode() + b"\n")
+    sys.stdout.buffer.flush()
+
+
+class Printer:
+    """Call it with each event. Inside `with printer:` a terminal also shows what is under way.
+
+    The answer goes to standard output and all else to standard error. To show several agents at
+    once, wrap each one's events in a `WorkerEvent` with its name.
+    """
+
+    def __init__(self, detail: Detail = "normal", *, json_answer: bool = False) -> None:
+        self.screen = Screen()
+        self.ended = False
+        self._detail = detail
+        self._json_answer = json_answer
+        live = self.screen.live and can_draw(sys.stdout) and not json_answer and detail != "quiet"
+        self._reply = (LiveReply if live else HeldReply)(self.screen)
+        self._reasoning: list[str] = []
+        self._running: dict[tuple[str, str], str] = {}
+        self._turn: events.TurnStart | None = None
+        self._started = time.monotonic()
+        self._next_frame: asyncio.TimerHandle | None = None
+        self._held = ExitStack()
+
+    def __enter__(self) -> Self:
+        if self.screen.live and self._detail != "quiet":
+            self._held.enter_context(typing_hidden())
+            self._draw()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop_drawing()
+        self._held.close()
+
+    def __call__(self, event: Event) -> None:
+        match event:
+            case events.Token(text):
+                self._end_reasoning()
+                self._reply.add(text)
+            case events.Reasoning(text):
+                self._reasoning.append(text)
+            case events.Step():
+                self._end_reasoning()
+                self._reply.end()
+            case events.TurnStart():
+                self._turn, self._started = event, time.monotonic()
+            case events.Retry():
+                self._reasoning.clear()
+                if self._reply.withdraw():
+                    self._tell(activity.warning("↑ The unfinished reply above is withdrawn."))
+                self._show_activity(event)
+            case events.Done() | events.Error():
+                self._finish(event)
+            case events.ToolCall():
+                if self._detail == "quiet":
+                    self._reply.withdraw()
+                self._reply.set_aside()
+                self._show_activity(event)
+            case _:
+                self._show_activity(event)
+
+    def _show_activity(self, event: Event, label: str = "", session_id: str = "") -> None:
+        lines = []
+        match event:
+            case events.WorkerEvent(agent, worker_id, inner):
+                self._show_activity(inner, label + dim(f"[{one_line(agent, 40)}] "), worker_id)
+            case events.ToolCall():
+                title = activity.call_title(event)
+                self._running[session_id, event.id] = label + title
+                if not self.screen.live:
+                    self._tell(f"→ {label}{title}")
+            case events.ToolResult():
+                title = self._running.pop((session_id, event.id), label + one_line(event.name))
+                self._tell(*activity.result_lines(title, event, whole=self._detail == "verbose"))
+            case events.Todos(todos):
+                lines = activity.todo_lines(todos)
+            case events.Retry(reason, model, wait):
+                again = f"Trying {model or 'the model'} again" + (f" in {wait:.0f} s" * (wait >= 1))
+                lines = [activity.warning(f"↻ {one_line(reason).rstrip('.')}. {again}.")]
+            case events.Notice(message):
+                lines = [activity.warning(f"! {message}")]
+            case events.TurnStart():
+                lines = [dim(f"started on {event.backend}: {one_line(event.prompt, 80)}")]
+            case events.Done():
+                lines = [dim(f"done in {activity.count(event.steps, 'step')}")]
+            case events.Error():
+                lines = [activity.failure(event.message)]
+        self._tell(*(label + line for line in lines))
+
+    def _finish(self, outcome: events.Outcome) -> None:
+        self.ended = True
+        self._stop_drawing()
+        self._reasoning.clear()
+        self._running.clear()
+        if isinstance(outcome, events.Error):
+            self._reply.break_off()
+            stopped = outcome.code == "interrupted"
+            self.screen.write((activity.warning if stopped else activity.failure)(outcome.message))
+        elif self._json_answer:
+            self._reply.withdraw()
+            print_json(outcome.text.encode())
+        else:
+            self._reply.answer(outcome.text)
+        if self._turn:
+            facts = [
+                self._turn.backend,
+                getattr(outcome, "model", "") or self._turn.model,
+                activity.count(outcome.steps, "step"),
+                activity.tokens(outcome.usage),
+                f"{time.monotonic() - self._started:.1f} s",
+                f"session {self._turn.session_id}",
+            ]
+            self._tell(dim(" · ".join(facts)))
+
+    def _end_reasoning(self) -> None:
+        if self._reasoning and self._detail == "verbose":
+            self._tell(dim("".join(self._reasoning).strip()))
+        self._reasoning.clear()
+
+    def _tell(self, *lines: str) -> None:
+        if lines and self._detail != "quiet":
+            self.screen.write("\n".join(lines))
+
+    def _draw(self) -> None:
+        seconds = time.monotonic() - self._started
+        spinner = style(_SPINNER[int(seconds / FRAME_SECONDS) % len(_SPINNER)], fg="cyan")
+        with suppress(OSError):  # The terminal is gone, and its hang-up will stop the turn.
+            rows = tail_rows(self._reasoning, self.screen.size.columns) + self._reply.passing_rows()
+            rows += [f"{spinner} {title}" for title in self._running.values()]
+            doing = "Thinking" if self._reasoning else "Working"
+            lead = " " if self._running else spinner
+            self.screen.show([*rows, f"{lead} " + dim(f"{doing}, {seconds:.0f} s. Ctrl-C stops.")])
+            self._next_frame = asyncio.get_running_loop().call_later(FRAME_SECONDS, self._draw)
+
+    def _stop_drawing(self) -> None:
+        if self._next_frame:
+            self._next_frame.cancel()
+        with suppress(OSError):
+            self.screen.show([])
+
+
+class JsonPrinter(Printer):
+    """Every event on standard output, one a line."""
+
+    def __init__(self) -> None:
+        super().__init__("quiet", json_answer=True)
+
+    def __call__(self, event: Event) -> None:
+        self.ended = isinstance(event, events.Outcome)
+        print_json(event.to_json())

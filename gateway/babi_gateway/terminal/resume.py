@@ -1,0 +1,59 @@
+"""The options that take up a session, for `babi run` and `babi chat`."""
+
+import os
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from babi_common.errors import InputError, NotFoundError
+
+if TYPE_CHECKING:
+    from babi_common.settings import Settings
+
+_OPTIONS = (
+    click.option("--session", "session_id", metavar="ID", help="Go on with it, or start it."),
+    click.option("-c", "--continue", "latest", is_flag=True, help="This workspace's last session."),
+    click.option("--plan/--no-plan", default=None, help="Change nothing until a plan is approved."),
+    click.option("-v", "--verbose", is_flag=True, help="Show reasoning and all tool output."),
+)
+
+
+def session_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in reversed(_OPTIONS):
+        option(command)
+    return command
+
+
+def take_up(settings: "Settings", session_id: str | None, latest: bool) -> tuple["Settings", str]:
+    """The session to use, with settings that have its own workspace unless the user gave one."""
+    from babi_common.session.store import Store, new_id
+    from babi_gateway.terminal.activity import warning
+    from babi_gateway.terminal.screen import echo
+
+    if latest and session_id is not None:
+        raise InputError("Pass --session or --continue, not both.")
+    if session_id is None and not latest:
+        return settings, new_id()
+    if session_id == "":
+        raise InputError("The id given to --session is empty.")
+    with closing(Store(settings.home)) as store:
+        if session_id is None:
+            for info in store.sessions(settings.workspace, limit=1):
+                return settings, info.id
+            raise InputError(f"There is no session to continue in {settings.workspace}.")
+        try:
+            own = Path(store.info(session_id).workspace)
+        except NotFoundError:
+            return settings, session_id
+    if own == settings.workspace:
+        return settings, session_id
+    if click.get_current_context().params.get("workspace") or os.environ.get("BABI_WORKSPACE"):
+        echo(warning(f"This session began in {own}. It goes on in {settings.workspace}."), err=True)
+        return settings, session_id
+    if not own.is_dir():
+        raise InputError(f"Session {session_id} worked in {own}, which is gone. Pass --workspace.")
+    echo(warning(f"Working in {own}, this session's folder."), err=True)
+    return settings.replace(workspace=own), session_id

@@ -1,0 +1,98 @@
+"""Standard output and error, with a few passing rows below what is written for good."""
+
+import os
+import sys
+import termios
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TextIO
+
+import click
+
+_WRAP_OFF, _WRAP_ON = "\x1b[?7l", "\x1b[?7h"
+
+
+def is_terminal(stream: TextIO | None) -> bool:
+    """True for a terminal that this process has the use of, so not from a background job."""
+    if stream is None or not stream.isatty():
+        return False
+    try:
+        return os.tcgetpgrp(stream.fileno()) == os.getpgrp()
+    except OSError:  # A terminal, but not the controlling one: there are no jobs on it.
+        return True
+
+
+def can_draw(stream: TextIO | None) -> bool:
+    return is_terminal(stream) and os.environ.get("TERM") != "dumb"
+
+
+def echo(text: str, *, err: bool = False) -> None:
+    """Write a line of text that is already printable. Its styles reach only a terminal."""
+    stream = sys.stderr if err else sys.stdout
+    if "\x1b" in text and (os.environ.get("NO_COLOR") or not can_draw(stream)):
+        text = click.unstyle(text)
+    encoding = stream.encoding or "utf-8"
+    stream.write(text.encode(encoding, "backslashreplace").decode(encoding) + "\n")
+    stream.flush()
+
+
+class Screen:
+    def __init__(self) -> None:
+        self.live = can_draw(sys.stderr)
+        self._passing_rows = 0
+        self._held: list[tuple[str, bool]] | None = None
+
+    @property
+    def size(self) -> os.terminal_size:
+        with suppress(OSError, ValueError):
+            if all(size := os.get_terminal_size(sys.stderr.fileno())):
+                return size
+        return os.terminal_size((100, 24))
+
+    def write(self, text: str, *, err: bool = True) -> None:
+        if self._held is not None:
+            self._held.append((text, err))
+        else:
+            self.show([])
+            echo(text, err=err)
+
+    def show(self, rows: Sequence[str]) -> None:
+        """Put these in place of the last passing rows. Each takes one row, however long."""
+        if not self.live or self._held is not None or not (rows or self._passing_rows):
+            return
+        rows = rows[-max(self.size.lines - 2, 1) :]
+        if os.environ.get("NO_COLOR"):
+            rows = [click.unstyle(row) for row in rows]
+        up = f"\x1b[{self._passing_rows}A" if self._passing_rows else ""
+        drawn = "".join(f"\x1b[2K{row}\x1b[0m\n" for row in rows)
+        self._passing_rows = len(rows)
+        sys.stderr.write(f"\r{up}{_WRAP_OFF}{drawn}{_WRAP_ON}\x1b[J")
+        sys.stderr.flush()
+
+    @contextmanager
+    def lent(self) -> Iterator[None]:
+        """Hold back all output while a question has the terminal."""
+        self.show([])
+        self._held = held = []
+        try:
+            yield
+        finally:
+            self._held = None
+            for text, err in held:
+                self.write(text, err=err)
+
+
+@contextmanager
+def typing_hidden() -> Iterator[None]:
+    """Keys typed ahead wait for the next prompt unseen, or they would shift the passing rows."""
+    if not (is_terminal(sys.stdin) and can_draw(sys.stdout)):
+        yield
+        return
+    before = termios.tcgetattr(sys.stdin)
+    hidden = [*before[:3], before[3] & ~termios.ECHO, *before[4:]]
+    termios.tcsetattr(sys.stdin, termios.TCSANOW, hidden)
+    try:
+        yield
+    finally:
+        with suppress(termios.error):  # The terminal may be gone.
+            termios.tcsetattr(sys.stdin, termios.TCSANOW, before)
