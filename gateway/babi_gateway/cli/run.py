@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from babi_common.errors import BabiError, InputError
+from babi_common.errors import BabiError
 from babi_gateway.cli import FAILED, INTERRUPTED
 from babi_gateway.cli.options import agent_options
 from babi_gateway.terminal.resume import session_options, take_up
@@ -80,30 +80,20 @@ def _turn(
     from babi_common.agent.context import Role
     from babi_common.agent.runner import MAX_PROMPT, Runner
     from babi_common.agent.structured import load_schema
+    from babi_gateway.observability import tracing
+    from babi_gateway.terminal.stdin import read_all
     from babi_gateway.terminal.turn import show_turn
 
     role = Role(output_schema=load_schema(schema) if schema else None)
-    text = _standard_input(MAX_PROMPT) if prompt == "-" else prompt
+    text = read_all(MAX_PROMPT) if prompt == "-" else prompt
     load_backend(settings.backend)  # Outside the loop, where Ctrl-C need not wait for it.
 
     async def turn() -> "Outcome":
         async with Runner(settings) as runner:
-            outcome, _ = await show_turn(
-                runner, text, printer, session_id=session_id, role=role, plan=plan
-            )
+            with tracing(runner.bus):
+                outcome, _ = await show_turn(
+                    runner, text, printer, session_id=session_id, role=role, plan=plan
+                )
         return outcome
 
     return asyncio.run(turn())
-
-
-def _standard_input(limit: int) -> str:
-    if sys.stdin is None:
-        raise InputError("Standard input is closed.")
-    with open(sys.stdin.fileno(), encoding="utf-8-sig", closefd=False) as stream:
-        try:
-            text = stream.read(limit + 1)
-        except UnicodeDecodeError:
-            text = "\0"
-    if "\0" in text:
-        raise InputError("Standard input is not UTF-8 text.")
-    return text if len(text) > limit else text.rstrip("\n")

@@ -40,11 +40,14 @@ class Printer:
     once, wrap each one's events in a `WorkerEvent` with its name.
     """
 
-    def __init__(self, detail: Detail = "normal", *, json_answer: bool = False) -> None:
+    def __init__(
+        self, detail: Detail = "normal", *, json_answer: bool = False, name_session: bool = True
+    ) -> None:
         self.screen = Screen()
         self.ended = False
         self._detail = detail
         self._json_answer = json_answer
+        self._name_session = name_session
         live = self.screen.live and can_draw(sys.stdout) and not json_answer and detail != "quiet"
         self._reply = (LiveReply if live else HeldReply)(self.screen)
         self._reasoning: list[str] = []
@@ -140,8 +143,9 @@ class Printer:
                 activity.count(outcome.steps, "step"),
                 activity.tokens(outcome.usage),
                 f"{time.monotonic() - self._started:.1f} s",
-                f"session {self._turn.session_id}",
             ]
+            if self._name_session:
+                facts.append(f"session {self._turn.session_id}")
             self._tell(dim(" · ".join(facts)))
 
     def _end_reasoning(self) -> None:

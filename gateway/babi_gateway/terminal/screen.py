@@ -73,7 +73,7 @@ class Screen:
     def lent(self) -> Iterator[None]:
         """Hold back all output while a question has the terminal."""
         self.show([])
-        self._held = held = []
+        self._held = held = list[tuple[str, bool]]()
         try:
             yield
         finally:

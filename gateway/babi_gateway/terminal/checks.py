@@ -1,0 +1,166 @@
+"""What `babi doctor` looks at. It contacts only the provider and MCP servers that the user set."""
+
+import asyncio
+import platform
+import re
+import shutil
+import tempfile
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing, closing
+from importlib import metadata
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from babi_common import plugins, skills
+from babi_common.agent.backend import backend_names, load_backend
+from babi_common.agent.context import Role
+from babi_common.agent.runner import Runner
+from babi_common.errors import BabiError
+from babi_common.events import Error, Reasoning, Step, Token
+from babi_common.provider.endpoint import resolve_endpoint
+from babi_common.sandbox import sandbox_problem
+from babi_common.session.store import Store
+from babi_common.settings import KEY_VARIABLES, Settings
+from babi_common.tools import web
+from babi_common.tools.plugins.mcp import check_servers
+from babi_gateway.terminal.activity import count
+
+PROBE_SECONDS = 30.0
+
+
+class Finding(msgspec.Struct, frozen=True):
+    status: Literal["ok", "note", "fail"]
+    subject: str
+    detail: str
+
+
+async def examine(settings: Settings, *, offline: bool) -> AsyncIterator[Finding]:
+    async for finding in _findings(settings, offline):
+        yield msgspec.structs.replace(finding, detail=settings.keys.redact(finding.detail))
+
+
+async def _findings(settings: Settings, offline: bool) -> AsyncIterator[Finding]:
+    for finding in _installation(settings):
+        yield finding
+    async for finding in _provider(settings, offline):
+        yield finding
+    for check in (_backends, _tools, _extensions):
+        for finding in check(settings):
+            yield finding
+    if offline:
+        for name in settings.mcp_servers:
+            yield Finding("note", f"mcp {name}", "not contacted")
+    elif settings.mcp_servers:
+        for name, state in (await check_servers(settings)).items():
+            works = re.fullmatch(r"\d+ tools?", state)
+            yield Finding("ok" if works else "fail", f"mcp {name}", state)
+
+
+def _installation(settings: Settings) -> Iterator[Finding]:
+    version = metadata.version("babi-harness")
+    yield Finding("ok", "babi", f"{version} on Python {platform.python_version()}")
+    config = settings.home / "config.toml"
+    yield Finding("ok", "config", str(config) if config.exists() else f"none at {config}")
+    try:
+        with closing(Store(settings.home)) as store, store.database.transaction():
+            stored = count(len(store.sessions()), "session")
+        yield Finding("ok", "sessions", f"{stored} in {store.database.path}")
+    except BabiError as error:
+        yield Finding("fail", "sessions", error.message)
+    present = [name for field, name in KEY_VARIABLES.items() if getattr(settings.keys, field)]
+    yield Finding("ok", "keys", f"set: {', '.join(present)}" if present else "none set")
+
+
+async def _provider(settings: Settings, offline: bool) -> AsyncIterator[Finding]:
+    try:
+        endpoint = resolve_endpoint(settings)
+    except BabiError as error:
+        yield Finding("fail", "provider", error.message)
+        return
+    key = f"with {endpoint.key_variable}" if endpoint.key else "with no key"
+    yield Finding("ok", "provider", f"{endpoint.host} ({endpoint.provider}), {key}")
+    for subject, model in ("model", endpoint.model), ("fallback model", settings.fallback_model):
+        if model and offline:
+            yield Finding("note", subject, f"{model}: not contacted")
+        elif model:
+            started = time.monotonic()
+            problem = await _model_problem(settings, model)
+            said = problem or f"answered in {time.monotonic() - started:.1f} s"
+            yield Finding("fail" if problem else "ok", subject, f"{model}: {said}")
+
+
+async def _model_problem(settings: Settings, model: str) -> str | None:
+    """Begins a real turn, in an empty folder, and stops at the first word of the reply."""
+    with tempfile.TemporaryDirectory() as scratch:
+        bare = msgspec.structs.replace(
+            settings,
+            home=Path(scratch, "home"),
+            workspace=Path(scratch).resolve(),
+            backend="native",
+            model=model,
+            fallback_model=None,
+            max_retries=0,
+            max_steps=1,
+            user_skills=False,
+            mcp_servers={},
+            tools=(),
+            hooks=(),
+        )
+        # One tool is offered, since some models answer only requests that have none.
+        role = Role(tools=frozenset({"glob_files"}))
+        try:
+            async with (
+                asyncio.timeout(PROBE_SECONDS),
+                Runner(bare) as runner,
+                aclosing(runner.stream("Reply with the word OK.", role=role)) as events,
+            ):
+                async for event in events:
+                    if isinstance(event, Token | Reasoning | Step | Error):
+                        return event.message if isinstance(event, Error) else None
+        except TimeoutError:
+            return f"no answer in {PROBE_SECONDS:.0f} s"
+    return None
+
+
+def _backends(settings: Settings) -> Iterator[Finding]:
+    for name in dict.fromkeys([*backend_names(), settings.backend]):
+        try:
+            load_backend(name)
+            chosen = " (in use)" if name == settings.backend else ""
+            yield Finding("ok", f"backend {name}", f"loads{chosen}")
+        except BabiError as error:
+            yield Finding("fail", f"backend {name}", error.message)
+
+
+def _tools(settings: Settings) -> Iterator[Finding]:
+    if settings.sandbox == "off":
+        yield Finding("note", "sandbox", "off: commands run unconfined, once you approve them")
+    elif problem := sandbox_problem():
+        yield Finding("fail", "sandbox", problem)
+    else:
+        yield Finding("ok", "sandbox", "bubblewrap works")
+    if ripgrep := shutil.which("rg"):
+        yield Finding("ok", "ripgrep", ripgrep)
+    else:
+        yield Finding("note", "ripgrep", "not found: search works without it, but is slower")
+    for tool in web.TOOLS:
+        reason = tool.unavailable and tool.unavailable(settings)
+        detail = f"not offered: {reason}" if reason else "offered"
+        yield Finding("note" if reason else "ok", tool.name, detail)
+
+
+def _extensions(settings: Settings) -> Iterator[Finding]:
+    found = skills.load_skills(settings)
+    yield Finding("ok", "skills", f"{len(found.skills)} found")
+    for problem in found.problems:
+        yield Finding("note", "skill", str(problem))
+    for kind, references in ("tools", settings.tools), ("hooks", settings.hooks):
+        for reference in [*plugins.registered(f"babi.{kind}").values(), *references]:
+            try:
+                plugins.load(reference)
+                yield Finding("ok", kind, f"{reference} loads")
+            except BabiError as error:
+                yield Finding("fail", kind, error.message)

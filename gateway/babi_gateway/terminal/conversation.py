@@ -1,0 +1,36 @@
+"""What a chat keeps from one message to the next."""
+
+from dataclasses import dataclass, field
+
+from babi_common.agent.runner import Runner
+from babi_common.errors import NotFoundError
+from babi_common.events import Usage
+from babi_common.provider.endpoint import resolve_endpoint
+from babi_common.session.store import Session, SessionState
+from babi_common.settings import Settings
+
+
+@dataclass
+class Conversation:
+    runner: Runner
+    settings: Settings
+    session_id: str
+    verbose: bool = False
+    planning: bool = False
+    usage: Usage = field(default_factory=Usage)
+    """Since the chat began, with workers' and summaries' tokens."""
+
+    @property
+    def model(self) -> str:
+        return resolve_endpoint(self.settings).model
+
+    def stored(self) -> Session | None:
+        """None until the session has its first message."""
+        try:
+            return self.runner.store.load(self.session_id)
+        except NotFoundError:
+            return None
+
+    def state(self) -> SessionState:
+        session = self.stored()
+        return session.state if session else SessionState()

@@ -1,0 +1,113 @@
+"""The line that a chat's messages are typed on."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+from prompt_toolkit.document import Document
+from prompt_toolkit.enums import DEFAULT_BUFFER
+from prompt_toolkit.filters import has_focus
+from prompt_toolkit.history import History
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.styles import Style
+
+from babi_common.agent.backend import backend_names
+from babi_common.errors import BabiError
+from babi_gateway.terminal.activity import one_line
+from babi_gateway.terminal.conversation import Conversation
+from babi_gateway.terminal.slash import COMMANDS
+
+RECALLED_SESSIONS = 20
+
+_STYLE = Style.from_dict({"prompt": "ansicyan bold", "hint": "ansibrightblack"})
+
+
+class _SessionHistory(History):
+    """Read from the sessions themselves, so that deleting one leaves nothing of it behind."""
+
+    def __init__(self, chat: Conversation) -> None:
+        super().__init__()
+        self._chat = chat
+
+    def load_history_strings(self) -> Iterable[str]:
+        store, texts = self._chat.runner.store, list[str]()
+        for info in store.sessions(self._chat.settings.workspace, RECALLED_SESSIONS):
+            with suppress(BabiError):
+                messages = reversed(store.load(info.id).messages)
+                texts += [message.content for message in messages if message.role == "user"]
+        return list(dict.fromkeys(texts))
+
+    def store_string(self, string: str) -> None:
+        pass
+
+
+class _Commands(Completer):
+    def __init__(self, chat: Conversation) -> None:
+        self._chat = chat
+
+    def get_completions(self, document: Document, _: CompleteEvent) -> Iterator[Completion]:
+        chat = self._chat
+        name, space, start = document.text_before_cursor.partition(" ")
+        choices: dict[str, str] = {}
+        if name.startswith("/") and not space:
+            choices, start = {f"/{key}": command.help for key, command in COMMANDS.items()}, name
+        elif name == "/backend":
+            choices = dict.fromkeys(backend_names(), "")
+        elif name == "/resume":
+            found = chat.runner.store.sessions(chat.settings.workspace, RECALLED_SESSIONS)
+            choices = {info.id: one_line(info.title, 60) for info in found}
+        for choice, about in choices.items():
+            if choice.startswith(start):
+                yield Completion(choice, -len(start), display_meta=about)
+
+
+def _keys() -> KeyBindings:
+    keys = KeyBindings()
+
+    @keys.add("enter", filter=has_focus(DEFAULT_BUFFER))
+    def send(event: KeyPressEvent) -> None:
+        buffer = event.current_buffer
+        if buffer.document.text_before_cursor.endswith("\\"):
+            buffer.delete_before_cursor()
+            buffer.insert_text("\n")
+        else:
+            buffer.validate_and_handle()
+
+    @keys.add("escape", "enter")
+    @keys.add("c-j")
+    def new_line(event: KeyPressEvent) -> None:
+        event.current_buffer.insert_text("\n")
+
+    @keys.add("c-c", filter=has_focus(DEFAULT_BUFFER))
+    def clear(event: KeyPressEvent) -> None:
+        event.current_buffer.reset()
+
+    return keys
+
+
+class Editor:
+    def __init__(self, chat: Conversation) -> None:
+        self._chat = chat
+        self._session = PromptSession[str](
+            multiline=True,
+            prompt_continuation="  ",
+            history=_SessionHistory(chat),
+            completer=_Commands(chat),
+            reserve_space_for_menu=4,
+            key_bindings=_keys(),
+            enable_open_in_editor=True,
+            tempfile_suffix=".md",
+            enable_suspend=True,
+            style=_STYLE,
+        )
+
+    async def read(self) -> str:
+        """The next message. Raises `EOFError` on Ctrl-D."""
+        chat = self._chat
+        hint = f"{chat.settings.backend} · {one_line(chat.model)} · /help · Ctrl-D leaves"
+        return await self._session.prompt_async(
+            [("class:prompt", "plan> " if chat.planning else "> ")],
+            placeholder=lambda: "" if self._session.app.is_done else [("class:hint", hint)],
+            handle_sigint=False,
+        )

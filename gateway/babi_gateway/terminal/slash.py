@@ -1,0 +1,168 @@
+"""The chat's slash commands. One that returns text has it sent as the next message."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from click import style
+
+from babi_common import skills
+from babi_common.agent.backend import backend_names
+from babi_common.errors import InputError, did_you_mean
+from babi_common.events import Usage
+from babi_common.session.store import new_id
+from babi_gateway.terminal import activity
+from babi_gateway.terminal.activity import dim, one_line
+from babi_gateway.terminal.conversation import Conversation
+from babi_gateway.terminal.screen import echo
+from babi_gateway.terminal.transcript import show_session
+
+RECAP_MESSAGES = 6
+KEYS = {
+    "Enter": "Send.",
+    "Alt+Enter, Ctrl-J": "Start a new line. So does Enter after a \\.",
+    "Up, Ctrl-R": "Recall or search earlier messages.",
+    "Tab": "Complete a command.",
+    "Ctrl-X Ctrl-E": "Write the message in $EDITOR.",
+    "Ctrl-C": "Stop the turn, or clear the line.",
+    "Ctrl-D": "Leave.",
+}
+
+
+@dataclass(frozen=True)
+class Command:
+    run: Callable[[Conversation, str], str | None]
+    argument: str
+    help: str
+
+
+def interpret(chat: Conversation, typed: str) -> str | None:
+    """The message to send, if there is one. A path such as /etc/hosts is not a command."""
+    found = re.fullmatch(r"/([A-Za-z]+)(?:\s+(.*))?", typed, re.DOTALL)
+    if not found:
+        return typed.strip() or None
+    name, argument = found[1].lower(), (found[2] or "").strip()
+    if name not in COMMANDS:
+        raise InputError(
+            f"There is no command /{name}.{did_you_mean(name, COMMANDS)} /help lists them. "
+            "To send this as a message, start it with a space."
+        )
+    if argument and not COMMANDS[name].argument:
+        raise InputError(f"/{name} takes nothing after it.")
+    return COMMANDS[name].run(chat, argument)
+
+
+def recap(chat: Conversation) -> None:
+    """Show where a session stands, and take on its mode."""
+    if session := chat.stored():
+        chat.planning = session.state.planning
+        show_session(session, last=RECAP_MESSAGES)
+
+
+def _table(rows: Iterable[tuple[str, str]]) -> None:
+    cells = [(one_line(left), one_line(right)) for left, right in rows]
+    width = max((len(left) for left, _ in cells), default=0)
+    for left, right in cells:
+        echo(f"  {style(left.ljust(width), fg='cyan')}  {right}")
+
+
+def _backend(chat: Conversation, name: str) -> None:
+    if name:
+        chat.runner.backend(name)
+        chat.settings = chat.settings.replace(backend=name)
+    others = ", ".join(other for other in backend_names() if other != chat.settings.backend)
+    echo(dim(f"The backend is {chat.settings.backend}. The others are {others}."))
+
+
+def _model(chat: Conversation, name: str) -> None:
+    chat.settings = chat.settings.replace(model=name or None)
+    echo(dim(f"The model is {chat.model}."))
+
+
+def _plan(chat: Conversation, request: str) -> str | None:
+    switch = {"": not chat.planning, "on": True, "off": False}.get(request.lower())
+    chat.planning = switch is not False
+    on = "on: nothing is changed until you approve a plan"
+    echo(dim(f"Plan mode is {on if chat.planning else 'off'}."))
+    return request if switch is None else None
+
+
+def _skills(chat: Conversation, _: str) -> None:
+    found, in_use = skills.load_skills(chat.settings), chat.state().skills
+    _table(
+        (skill.name, ("(in use) " if skill.name in in_use else "") + skill.description)
+        for skill in found.skills
+    )
+    for problem in found.problems:
+        echo(activity.warning(f"! {problem}"))
+    if not found.skills:
+        echo(dim("There are no skills. `babi skills add` installs one."))
+
+
+def _todos(chat: Conversation, _: str) -> None:
+    echo("\n".join(activity.todo_lines(chat.state().todos)) or dim("There are no todos."))
+
+
+def _usage(chat: Conversation, _: str) -> None:
+    session = chat.stored()
+    by_model: dict[str, list[Usage]] = defaultdict(list)
+    for message in session.messages if session else ():
+        if message.usage:
+            by_model[f"{message.model} on {message.backend}"].append(message.usage)
+    rows = [
+        (name, f"{activity.count(len(calls), 'step')}, {activity.tokens(sum(calls, Usage()))}")
+        for name, calls in by_model.items()
+    ]
+    echo(dim(f"Session {chat.session_id}"))
+    _table(rows)
+    echo(dim(f"Since this chat began, with workers and summaries: {activity.tokens(chat.usage)}"))
+
+
+def _clear(chat: Conversation, _: str) -> None:
+    way_back = f" `/resume {chat.session_id}` goes back." if chat.stored() else ""
+    chat.session_id = new_id()
+    echo(dim(f"This is a new session.{way_back}"))
+
+
+def _resume(chat: Conversation, session_id: str) -> None:
+    store, workspace = chat.runner.store, chat.settings.workspace
+    if not session_id:
+        found = store.sessions(workspace, limit=15)
+        _table((info.id, info.title) for info in found)
+        echo(dim("`/resume ID` takes one up." if found else "This workspace has no sessions yet."))
+        return
+    if (own := store.info(session_id).workspace) != str(workspace):
+        raise InputError(f"That session works in {own}. Run `babi chat --session {session_id}`.")
+    chat.session_id = session_id
+    recap(chat)
+
+
+def _verbose(chat: Conversation, _: str) -> None:
+    chat.verbose = not chat.verbose
+    echo(dim(f"Reasoning and tool output are {'shown whole' if chat.verbose else 'cut short'}."))
+
+
+def _help(_chat: Conversation, _: str) -> None:
+    commands = [(f"/{name} {command.argument}", command.help) for name, command in COMMANDS.items()]
+    _table([*commands, ("", ""), *KEYS.items()])
+
+
+def _exit(_chat: Conversation, _: str) -> None:
+    raise EOFError
+
+
+COMMANDS = {
+    "backend": Command(_backend, "[NAME]", "Show or change the backend. The session goes on."),
+    "model": Command(_model, "[NAME]", "Show or change the model."),
+    "plan": Command(_plan, "[REQUEST]", "Turn plan mode on or off, or plan this request."),
+    "skills": Command(_skills, "", "List the skills."),
+    "todos": Command(_todos, "", "Show the todo list."),
+    "usage": Command(_usage, "", "Show the tokens used."),
+    "clear": Command(_clear, "", "Start a new session. The old one is kept."),
+    "resume": Command(_resume, "[ID]", "List this workspace's sessions, or take one up."),
+    "verbose": Command(_verbose, "", "Show or hide reasoning and whole tool output."),
+    "help": Command(_help, "", "Show this."),
+    "exit": Command(_exit, "", "Leave."),
+    "quit": Command(_exit, "", "Leave."),
+}
