@@ -43,24 +43,29 @@ def _set_up(task: Task, workspace: Path) -> Path:
             remove(Path(folder, "__pycache__"))
     lay_down(task.check_files, workspace)
     kit = Path(tempfile.mkdtemp(prefix=".babi-check-", dir=workspace))
-    guard = shutil.copyfile(Path(__file__).with_name("guard.py"), kit / "guard")
+    guard = shutil.copyfile(Path(__file__).with_name("guard.py"), f"{kit}/guard")
     trusted = "\0".join(str(workspace / name) for name in task.check_files)
     (kit / "check_files").write_text(trusted, encoding="utf-8")
-    python = shlex.join([_interpreter(os.environ.get("PATH")), str(guard)])
-    for name, line in {
-        "python": python,
-        "python3": python,
-        "pytest": f"{python} -m pytest",
-    }.items():
-        (kit / name).write_text(f'#!/bin/sh\nexec {line} "$@"\n', encoding="utf-8")
+    python, pytest_python = _interpreters(os.environ.get("PATH"))
+    stand_ins = {
+        "python": [python, guard],
+        "python3": [python, guard],
+        "pytest": [pytest_python, guard, "-m", "pytest"],
+    }
+    for name, words in stand_ins.items():
+        (kit / name).write_text(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n', encoding="utf-8")
         (kit / name).chmod(0o755)
     return kit
 
 
 @cache
-def _interpreter(path: str | None) -> str:
-    found = shutil.which("python3", path=path) or shutil.which("python", path=path)
-    return os.path.abspath(found or sys.executable)
+def _interpreters(path: str | None) -> tuple[str, str]:
+    """The user's Python or else Babi's, and the one that their `pytest` is installed in."""
+    python = shutil.which("python3", path=path) or shutil.which("python", path=path)
+    python = os.path.abspath(python or sys.executable)
+    pytest = shutil.which("pytest", path=path)
+    beside = pytest and shutil.which("python3", path=os.path.dirname(os.path.realpath(pytest)))
+    return python, beside or python
 
 
 async def _run(check: dict[str, Any], evidence: Evidence, kit: Path, confined: bool) -> str:
@@ -89,7 +94,7 @@ async def _run(check: dict[str, Any], evidence: Evidence, kit: Path, confined: b
     elif result.exit_code:
         fault = f"exit status {result.exit_code}"
     elif unfinished:
-        fault = "Python did not run the check to its end"
+        fault = "a Python check in it failed or ended early"
     elif check.get("output_contains", "") not in result.output:
         fault = f"the output lacks {check['output_contains']!r}"
     else:

@@ -30,7 +30,7 @@ def main(arguments: list[str]) -> None:
     try:
         run(mode, rest)
     except SystemExit as ending:
-        if ending.code:
+        if ending.code or mode == "--function":
             raise
         if place := untrusted_place(ending, trusted):
             sys.exit(f"{place} exited before the check had finished")

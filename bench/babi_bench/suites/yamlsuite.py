@@ -1,5 +1,6 @@
 """Reads a YAML suite, and refuses one that could not run or could pass by mistake."""
 
+import difflib
 import os
 import re
 from pathlib import Path
@@ -14,6 +15,12 @@ from babi_bench.suites.workspace import list_entries
 from babi_common.errors import InputError
 from babi_common.userfiles import read_text
 from babi_common.yamlfiles import YamlFile
+
+BUILT_IN_TOOLS = """
+    read_file write_file edit_file glob_files code_search shell_command fetch_url http_request
+    web_search github_api_request github_pinned_repos generate_image list_skills use_skill
+    todo_write delegate
+""".split()  # noqa: SIM905
 
 
 def load_yaml_suite(file: YamlFile) -> list[Task]:
@@ -48,6 +55,8 @@ class _TaskReader:
         return self.file.error(cause, "tasks", self.index, *place)
 
     def beside_suite(self, name: str) -> Path:
+        if "\0" in name:
+            raise self.error("a path cannot hold a NUL character")
         return Path(os.path.realpath(self.file.path.parent / os.path.expanduser(name)))
 
     def read(self, spec: TaskSpec, shared_tags: list[str]) -> Task:
@@ -148,6 +157,8 @@ class _TaskReader:
                 _check_pattern(value)
             case "answer_schema":
                 _check_schema(value)
+            case "tool_not_called":
+                _refuse_near_miss(value, BUILT_IN_TOOLS, "a built-in tool")
             case "file_exists" | "file_absent":
                 workspace_path(value)
             case "file_matches":
@@ -188,10 +199,27 @@ def _check_pattern(pattern: str) -> None:
 
 
 def _check_schema(schema: dict[str, Any]) -> None:
-    from jsonschema import SchemaError
+    from jsonschema import Draft202012Validator, SchemaError
     from jsonschema.validators import validator_for
+    from referencing.jsonschema import DRAFT202012
 
+    if not isinstance(schema.get("$schema", ""), str):
+        raise ValueError("not a JSON schema: `$schema` must be text")
     try:
         validator_for(schema).check_schema(schema)
     except SchemaError as error:
         raise ValueError(f"not a JSON schema: {error.json_path}: {error.message}") from None
+    keywords = [*Draft202012Validator.VALIDATORS, "$id", "$defs", "definitions", "dependencies"]
+    keywords += ["additionalItems", "minContains", "maxContains"]
+    parts: list[Any] = [schema]
+    while parts:
+        if isinstance(part := parts.pop(), dict):
+            for key in part:
+                _refuse_near_miss(str(key), keywords, "a JSON schema keyword")
+            parts += DRAFT202012.subresources_of(part)
+
+
+def _refuse_near_miss(word: str, known: list[str], what: str) -> None:
+    """Other names are allowed here, but a slip would make a check that always holds."""
+    if word not in known and (close := difflib.get_close_matches(word.lower(), known, 1, 0.85)):
+        raise ValueError(f"`{word}` is not {what}. Did you mean `{close[0]}`?")
