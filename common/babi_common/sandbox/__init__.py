@@ -1,0 +1,98 @@
+"""Runs shell commands, confined by bubblewrap or not, and never leaves a process behind."""
+
+import asyncio
+import functools
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from babi_common.errors import ToolError
+from babi_common.sandbox import git, mounts, repositories
+from babi_common.sandbox.environment import environment, find_program
+from babi_common.sandbox.process import PYTHON, CommandResult, run_process
+
+__all__ = ["CommandResult", "run_command", "sandbox_problem"]
+
+MAX_COMMAND_BYTES = 120_000
+"""Linux takes 128 KiB in one argument."""
+
+_REMEDIES = (
+    "Install bubblewrap (Linux: `apt install bubblewrap`) and let it make user namespaces, "
+    "or pass `--sandbox off` to run commands unconfined."
+)
+
+
+def sandbox_problem(workspace: Path | None = None) -> str | None:
+    """Why there is no working sandbox, with the remedies, or None if there is one."""
+    bwrap = find_program("bwrap", workspace or Path.cwd())
+    cause = _trial_failure(bwrap) if bwrap else "bubblewrap is not installed"
+    return cause and f"There is no sandbox: {cause}. {_REMEDIES}"
+
+
+@functools.cache
+def _trial_failure(bwrap: str) -> str | None:
+    command = [bwrap, *mounts.ISOLATION, *mounts.system(), "/bin/sh", "-c", ":"]
+    try:
+        trial = subprocess.run(command, input=b"", capture_output=True, timeout=30, env={})
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return f"bubblewrap does not start ({error})"
+    said = trial.stderr.decode(errors="replace").strip()
+    return f"bubblewrap does not work here ({said})" if trial.returncode else None
+
+
+async def run_command(
+    command: str,
+    *,
+    workspace: Path,
+    timeout: float,
+    confined: bool,
+    read_only: bool = False,
+    network: bool = False,
+    readable: Sequence[Path] = (),
+    hidden: Sequence[Path] = (),
+    stdin: bytes = b"",
+    env: Mapping[str, str] | None = None,
+) -> CommandResult:
+    """Run `command` in the workspace. Every process that it starts has ended on return.
+
+    `env` adds variables. `read_only`, `network`, `readable` and `hidden` shape the sandbox, so
+    they do nothing unless `confined`. Raises `ToolError` if the command cannot be started.
+    """
+    if "\0" in command:
+        raise ToolError("The command holds a NUL character.")
+    if len(command.encode()) > MAX_COMMAND_BYTES:
+        raise ToolError(f"The command is over {MAX_COMMAND_BYTES:,} bytes. Put it in a file.")
+    workspace = workspace.resolve()
+    shell = [find_program("bash", workspace) or "/bin/sh", "-c", command]
+    variables = environment(confined=confined, network=network) | dict(env or {})
+    run = functools.partial(run_process, cwd=workspace, timeout=timeout, stdin=stdin)
+    if not confined:
+        return await run(shell, env=variables)
+
+    def prepare() -> tuple[list[str], git.Guard]:
+        if problem := sandbox_problem(workspace):
+            raise ToolError(problem)
+        guard = git.Guard() if read_only else git.guard(workspace)
+        view = mounts.View(workspace, read_only, network, readable, hidden, guard)
+        bwrap = find_program("bwrap", workspace) or ""
+        return [bwrap, *view.arguments(variables.get("PATH", ""))], guard
+
+    sandbox, guard = await asyncio.to_thread(prepare)
+    shell = [*git.identity_wrapper(workspace), *shell]
+    if read_only:
+        return await run([*sandbox, *shell], env=variables)
+    sweep = [str(workspace), *guard.trusted]
+    try:
+        result = await run(
+            [*sandbox, *shell],
+            env=variables,
+            if_orphaned=[*PYTHON, repositories.__file__, *sweep],
+        )
+    finally:
+        disarmed = await asyncio.to_thread(repositories.sweep, *sweep)
+    if disarmed:
+        result.output += (
+            "\n[Git would run these outside the sandbox, so they were set aside as "
+            f"*{repositories.SET_ASIDE}: {', '.join(disarmed[:20])}]"
+        )
+    return result

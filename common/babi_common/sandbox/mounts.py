@@ -1,0 +1,130 @@
+"""What a confined command sees of the machine, as bubblewrap's arguments."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from babi_common.errors import ToolError
+from babi_common.sandbox.git import Guard
+from babi_common.sandbox.toolchains import SYSTEM, in_system, toolchains
+
+# Root keeps its capabilities unless they are dropped, and could then undo the mounts.
+ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
+
+_SYSTEM_SECRETS = (
+    *("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/environment"),
+    *("/etc/ssh", "/etc/ssl/private", "/etc/apt/auth.conf.d"),
+)
+_HOME_SECRETS = (
+    *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".password-store", ".netrc"),
+    *(".git-credentials", ".npmrc", ".pypirc", ".config/gh", ".config/gcloud"),
+    *(".cargo/credentials.toml", ".local/share/keyrings"),
+)
+_SHARED_FOLDERS = ("/tmp", "/var/tmp", "/run", "/var/run", "/dev", "/proc")
+
+
+def home_secrets() -> list[Path]:
+    """Credentials that stay hidden even when the workspace or a toolchain holds them."""
+    home = Path.home().resolve()
+    return [home / name for name in _HOME_SECRETS]
+
+
+def system() -> list[str]:
+    arguments = ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--tmpfs", "/var/tmp"]
+    for folder in SYSTEM:
+        if os.path.islink(folder):
+            arguments += ["--symlink", os.readlink(folder), folder]
+        else:
+            arguments += ["--ro-bind-try", folder, folder]
+    return arguments
+
+
+@dataclass
+class View:
+    workspace: Path
+    read_only: bool
+    network: bool
+    readable: Sequence[Path]
+    hidden: Sequence[Path]
+    git: Guard
+
+    def arguments(self, search_path: str) -> list[str]:
+        if self.workspace in map(Path.resolve, self.hidden):
+            raise ToolError("The workspace is Babi's own folder, which commands may not use.")
+        if self.workspace == self.workspace.parent:
+            raise ToolError("The sandbox cannot confine a command whose workspace is /.")
+        shown = self._shown(search_path)
+        masks = set(self._masks([*map(Path, SYSTEM), self.workspace, *shown]))
+        plan = dict.fromkeys(shown, "--ro-bind-try")
+        if not self.read_only:
+            plan |= dict.fromkeys(self._pins(masks), "--bind")
+            plan |= dict.fromkeys(self.git.read_only, "--ro-bind-try")
+        plan = {
+            path: kind
+            for path, kind in plan.items()
+            if path in self.readable or masks.isdisjoint(path.parents)
+        }
+        plan[self.workspace] = "--ro-bind" if self.read_only else "--bind"
+        plan |= dict.fromkeys(masks, "mask")
+        if (home := Path.home()) != home.parent and not self._covered(home, [*plan]):
+            plan[home] = "--tmpfs"
+
+        arguments = [*ISOLATION, *["--share-net"] * self.network, *system()]
+        sealed = ["/"]
+        for path in sorted(plan):  # A folder comes before what is mounted inside it.
+            if plan[path] == "--tmpfs":
+                arguments += ["--tmpfs", str(path)]
+            elif plan[path] != "mask":
+                arguments += [plan[path], str(path), str(path)]
+            elif path.is_dir():
+                arguments += ["--tmpfs", str(path)]
+                sealed.append(str(path))
+            else:
+                arguments += ["--ro-bind", "/dev/null", str(path)]
+        for folder in sealed:
+            arguments += ["--remount-ro", folder]
+        return [*arguments, "--chdir", str(self.workspace), "--"]
+
+    def _shown(self, search_path: str) -> list[Path]:
+        """What is mounted read-only, beyond the system."""
+        wanted = {*toolchains(search_path, self.workspace), *self.readable}
+        if self.network:
+            wanted.add(Path("/etc/resolv.conf").resolve())
+        # Showing one of these, or a folder above it, would show far more than a toolchain.
+        too_wide = {Path.home().resolve(), self.workspace, *map(Path, _SHARED_FOLDERS)}
+        too_wide |= {parent for folder in too_wide for parent in folder.parents}
+        real = {path: path.resolve() for path in wanted}
+        ours = [path for path in wanted if path.is_relative_to(self.workspace)]
+        candidates = {
+            form
+            for path in wanted.difference(ours)
+            if real[path] not in too_wide
+            for form in (path, real[path])
+        }
+        shown: list[Path] = []
+        for path in sorted(candidates):
+            if not self._covered(path, [self.workspace, *shown]):
+                shown.append(path)
+        # A readable folder may lie in a hidden one, as skills do in BABI_HOME.
+        hidden = {path.resolve() for path in self.hidden}
+        return shown + [p for p in self.readable if real[p] == p and hidden & {*p.parents}]
+
+    def _masks(self, visible: list[Path]) -> Iterator[Path]:
+        """Each place where something to hide would show."""
+        sources = [(mount, mount.resolve()) for mount in visible]
+        for secret in (*self.hidden, *home_secrets(), *map(Path, _SYSTEM_SECRETS)):
+            if os.path.exists(secret):
+                real = secret.resolve()
+                for mount, source in sources:
+                    if f"{real}/".startswith(f"{source}/"):
+                        yield mount / real.relative_to(source)
+
+    def _pins(self, masks: set[Path]) -> set[Path]:
+        """A mount point cannot be renamed, so nothing protected can be swapped for a copy."""
+        pins = {parent for path in (*masks, *self.git.named) for parent in path.parents}
+        return {pin for pin in pins | self.git.folders if self.workspace in pin.parents}
+
+    @staticmethod
+    def _covered(path: Path, mounts: list[Path]) -> bool:
+        return in_system(path) or f"{path}/".startswith(tuple(f"{mount}/" for mount in mounts))

@@ -1,0 +1,78 @@
+"""write_file and edit_file."""
+
+import threading
+from pathlib import Path
+from typing import Annotated
+
+from babi_common.agent.context import Context
+from babi_common.errors import ToolError
+from babi_common.tools.definition import ToolOutput, tool
+from babi_common.tools.workspace.atomic import replace_file
+from babi_common.tools.workspace.diffs import unified_diff
+from babi_common.tools.workspace.paths import explained, open_file, resolve, shown
+from babi_common.tools.workspace.reading import require_text
+from babi_common.tools.workspace.replacing import replace_text
+
+MAX_EDIT_BYTES = 64 * 2**20
+
+# Turns that share a workspace must not lose each other's edits.
+_LOCKS = [threading.Lock() for _ in range(32)]
+
+
+@tool(subject="file_path")
+def write_file(context: Context, file_path: str, content: str) -> ToolOutput:
+    """Create or overwrite a file. Missing folders are made."""
+    if file_path.endswith("/"):
+        raise ToolError(f"{file_path} names a folder. Give the file's name too.")
+    path, data = _target(context, file_path), content.encode()
+    with explained(file_path), _lock(path):
+        old = _contents(path) if path.exists() else b""
+        _save(path, file_path, data)
+    name = shown(context.settings, path)
+    diff = "" if old is None else unified_diff(name, old, data)
+    return ToolOutput(f"Wrote {len(data):,} bytes to {name}.", {"path": name, "diff": diff})
+
+
+@tool(subject="file_path")
+def edit_file(
+    context: Context,
+    file_path: str,
+    old_text: Annotated[str, "Exact text, without line numbers"],
+    new_text: str,
+    replace_all: bool = False,
+) -> ToolOutput:
+    """Replace text in a file. old_text must occur exactly once, unless replace_all."""
+    path = _target(context, file_path)
+    with explained(file_path), _lock(path):
+        old = _contents(path)
+        if old is None:
+            raise ToolError(f"{file_path} is over {MAX_EDIT_BYTES >> 20} MiB. Use shell_command.")
+        require_text(file_path, old)
+        new, count = replace_text(old, old_text.encode(), new_text.encode(), replace_all)
+        _save(path, file_path, new)
+    name = shown(context.settings, path)
+    text = f"Edited {name}: {count} replacement{'s' * (count > 1)}."
+    return ToolOutput(text, {"path": name, "diff": unified_diff(name, old, new)})
+
+
+def _target(context: Context, file_path: str) -> Path:
+    return resolve(context.settings, file_path, write=True, readable=context.readable)
+
+
+def _lock(path: Path) -> threading.Lock:
+    return _LOCKS[hash(path) % len(_LOCKS)]
+
+
+def _contents(path: Path) -> bytes | None:
+    """None if the file is too large."""
+    with open_file(path) as file:
+        return file.read() if path.stat().st_size <= MAX_EDIT_BYTES else None
+
+
+def _save(path: Path, name: str, data: bytes) -> None:
+    try:
+        replace_file(path, data)
+    except OSError as error:
+        raise ToolError(
+            f"{name} could not be written: {error.strerror}. It is unchanged."
+        ) from None

@@ -1,0 +1,183 @@
+"""Lists the files that .gitignore leaves, with ripgrep where there is one."""
+
+import asyncio
+import contextlib
+import functools
+import os
+import re
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from babi_common.sandbox.environment import find_program
+from babi_common.settings import Settings
+from babi_common.tools.workspace.paths import open_file, private_paths, within
+from babi_common.tools.workspace.patterns import IgnoreRules
+
+T = TypeVar("T")
+Rules = tuple[tuple[int, IgnoreRules], ...]
+"""The rules in force, innermost first, each with the length of its folder's path."""
+
+MAX_IGNORE_BYTES = 2**20
+
+# Only .gitignore files count, so that results do not depend on whose machine this is.
+_WALK = (
+    *("--hidden", "--no-require-git", "--no-ignore-dot", "--no-ignore-exclude"),
+    *("--no-ignore-global", "--no-ignore-parent", "--glob=!.git", "--ignore-file=/dev/stdin"),
+)
+
+
+async def list_files(settings: Settings) -> list[str]:
+    """The workspace's files: relative paths, sorted."""
+    return sorted(await Tree.at(settings, settings.workspace).files())
+
+
+@dataclass
+class Tree:
+    """The files under `top/start`, to which the .gitignore files from `top` down apply."""
+
+    top: str
+    start: str
+    """Empty, or a relative path that ends in `/`."""
+    rules: Rules
+    private: tuple[str, ...]
+    ripgrep: str | None
+
+    @classmethod
+    def at(cls, settings: Settings, folder: Path) -> "Tree":
+        """The rules above a folder apply, unless they ignore the very folder that is asked for."""
+        workspace, tops = settings.workspace, [folder]
+        if folder.is_relative_to(workspace):
+            repository = [p for p in (workspace, *workspace.parents) if os.path.lexists(p / ".git")]
+            tops = [*repository[:1], workspace, folder]
+        for top in tops:
+            start = "".join(f"{part}/" for part in folder.relative_to(top).parts)
+            if (rules := _rules_down_to(str(top), start)) is not None:
+                break
+        private = tuple(
+            f"{path}/".removeprefix(f"{str(folder).rstrip('/')}/")
+            for path in private_paths(settings)
+            if within(path, folder)
+        )
+        return cls(str(top), start, rules or (), private, find_program("rg", workspace))
+
+    async def files(self, name_glob: str = "") -> list[str]:
+        """Paths relative to the start. Those whose names fail `name_glob` may be left out."""
+        only = [f"--type-add=wanted:{name_glob}", "--type=wanted"] if name_glob else []
+        found = await self.ripgrep_files("--files", *only)
+        return await in_thread(self.walk) if found is None else found
+
+    async def ripgrep_files(self, *options: str) -> list[str] | None:
+        """The files that ripgrep names, or None if it is missing or rejects the options."""
+        # Starting at the top keeps every .gitignore in force. These weaker rules lead to the start.
+        steps = re.sub(r"[^\w/]", r"\\\g<0>", self.start).split("/")[:-1]
+        route = "".join(
+            f"/{''.join(f'{step}/' for step in steps[:depth])}*\n!/{'/'.join(steps[: depth + 1])}\n"
+            for depth in range(len(steps))
+        )
+        # Given again as clean text, since ripgrep stumbles on a byte-order mark or on GBK.
+        route += _ignore_text(self.top)
+        output = await self.run_ripgrep(*_WALK, *options, "./", stdin=os.fsencode(route))
+        if output is None:
+            return None
+        # Whole-text operations, since a loop over every path would cost as much as ripgrep does.
+        paths = f"\0{os.fsdecode(output)}".split(f"\0./{self.start}")[1:]
+        if self.start:
+            paths = [path.partition("\0")[0] for path in paths]
+        elif paths:
+            paths[-1] = paths[-1].removesuffix("\0")
+        return self._public(paths)
+
+    async def run_ripgrep(self, *arguments: str, stdin: bytes = b"") -> bytes | None:
+        if self.ripgrep is None:
+            return None
+        pipe = asyncio.subprocess.PIPE
+        process = await asyncio.create_subprocess_exec(
+            *(self.ripgrep, "--no-config", "--no-messages", "--null", *arguments),
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            cwd=self.top,
+            limit=2**20,
+        )
+        try:
+            output, complaint = await process.communicate(stdin)
+        finally:
+            if process.returncode is None:
+                process.kill()
+                await process.communicate()
+        # Status 2 with no complaint means only that some file could not be read.
+        return None if process.returncode not in (0, 1) and complaint and not output else output
+
+    def walk(self, stop: threading.Event) -> list[str]:
+        found = self._walk(self.start, self.rules, stop)
+        return self._public([path[len(self.start) :] for path in found])
+
+    def _walk(self, start: str, outer: Rules, stop: threading.Event) -> Iterator[str]:
+        pending = [(start, outer)]
+        while pending and not stop.is_set():
+            folder, rules = pending.pop()
+            try:
+                entries = list(os.scandir(f"{self.top}/{folder}"))
+            except OSError:
+                continue
+            if any(entry.name == ".gitignore" for entry in entries):
+                rules = _with_rules_of(self.top, folder, rules)
+            for entry in entries:
+                is_folder = entry.is_dir(follow_symlinks=False)
+                name = f"{entry.name}/" if is_folder else entry.name
+                if entry.name == ".git" or _ignored(rules, folder + name, name):
+                    continue
+                if is_folder:
+                    pending.append((folder + name, rules))
+                elif entry.is_file(follow_symlinks=False):
+                    yield folder + name
+
+    def _public(self, paths: list[str]) -> list[str]:
+        if not self.private:
+            return paths
+        return [p for p in paths if "" not in self.private and not f"{p}/".startswith(self.private)]
+
+
+async def in_thread(work: Callable[[threading.Event], T]) -> T:
+    """Run `work(stop)` in a thread. `stop` is set once nobody waits for the result."""
+    stop = threading.Event()
+    try:
+        return await asyncio.to_thread(work, stop)
+    finally:
+        stop.set()
+
+
+def _rules_down_to(top: str, start: str) -> Rules | None:
+    """The rules of the folders above `start`, or None if they ignore it."""
+    folder = ""
+    rules: Rules = ()
+    for step in start.split("/")[:-1]:
+        rules = _with_rules_of(top, folder, rules)
+        folder += f"{step}/"
+        if step == ".git" or _ignored(rules, folder, f"{step}/"):
+            return None
+    return rules
+
+
+def _with_rules_of(top: str, folder: str, outer: Rules) -> Rules:
+    text = _ignore_text(f"{top}/{folder}")
+    return ((len(folder), _parsed(text)), *outer) if text else outer
+
+
+def _ignored(rules: Rules, path: str, name: str) -> bool:
+    for skip, file in rules:
+        if (verdict := file.verdict(path[skip:], name)) is not None:
+            return verdict
+    return False
+
+
+def _ignore_text(folder: str) -> str:
+    with contextlib.suppress(OSError), open_file(Path(folder, ".gitignore").resolve()) as file:
+        return file.read(MAX_IGNORE_BYTES).decode("utf-8-sig", "replace")
+    return ""
+
+
+_parsed = functools.lru_cache(maxsize=256)(IgnoreRules)

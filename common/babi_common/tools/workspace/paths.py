@@ -1,0 +1,105 @@
+"""Keeps the file tools inside the workspace, and away from what the agent must not touch."""
+
+import contextlib
+import functools
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+from babi_common.errors import ToolError
+from babi_common.sandbox import git
+from babi_common.sandbox.mounts import home_secrets
+from babi_common.settings import Settings
+
+MAX_PATH = 4096
+_FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+def resolve(
+    settings: Settings, path: str, *, write: bool = False, readable: Sequence[Path] = ()
+) -> Path:
+    """The real path, free of links and `..`. Raises `ToolError` if it is off limits."""
+    if "\0" in path or len(path) > MAX_PATH:
+        raise ToolError(f"A path has at most {MAX_PATH} characters, and no NUL.")
+    real = os.path.realpath(os.path.join(settings.workspace, path))
+    private = private_paths(settings)
+    if within(real, settings.workspace) and not within(real, *private):
+        if write and git.obeys(Path(real), settings.workspace):
+            raise ToolError(
+                f"{path} is protected: Git runs its hooks and config outside the sandbox. "
+                "Ask the user to make this change."
+            )
+        return Path(real)
+    for folder in map(os.path.realpath, readable):
+        if within(real, folder) and not any(within(secret, folder) for secret in private):
+            if write:
+                raise ToolError(f"{path} is read-only.")
+            return Path(real)
+    if within(real, settings.workspace):
+        raise ToolError(f"{path} is private: tools cannot use Babi's own files or credentials.")
+    raise ToolError(f"{path} is outside the workspace. Use a path inside it.")
+
+
+def private_paths(settings: Settings) -> tuple[str, ...]:
+    """What no tool may read or write, even inside the workspace."""
+    return _private_paths(settings.home, settings.workspace, os.environ.get("HOME"))
+
+
+@functools.lru_cache(maxsize=64)
+def _private_paths(home: Path, workspace: Path, _user_home: str | None) -> tuple[str, ...]:
+    # The config may be a link into the workspace, as when that is a repository of dotfiles.
+    paths = map(os.path.realpath, (home, home / "config.toml", *home_secrets()))
+    return tuple(path for path in paths if Path(path) not in workspace.parents)
+
+
+def within(path: str, *folders: str | Path) -> bool:
+    return f"{path}/".startswith(tuple(f"{str(folder).rstrip('/')}/" for folder in folders))
+
+
+def shown(settings: Settings, path: str | Path) -> str:
+    """A path as the model sees it: relative if it is in the workspace."""
+    return str(path).removeprefix(f"{settings.workspace}/")
+
+
+@contextlib.contextmanager
+def explained(name: str) -> Iterator[None]:
+    """Turns the system's errors into ones that name the file as the model did."""
+    try:
+        yield
+    except OSError as error:
+        raise ToolError(f"{name}: {error.strerror}.") from None
+
+
+@contextlib.contextmanager
+def open_parent(real: Path, *, create: bool = False) -> Iterator[int]:
+    """The folder of a resolved path. No link is followed, since one can only have been put there
+    since the path was checked, by a command of another turn."""
+    folder = os.open("/", _FOLDER)
+    try:
+        for name in real.parts[1:-1]:
+            if create and not os.access(name, os.F_OK, dir_fd=folder):
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(name, dir_fd=folder)
+            inner = os.open(name, _FOLDER, dir_fd=folder)
+            os.close(folder)
+            folder = inner
+        yield folder
+    finally:
+        os.close(folder)
+
+
+def open_file(real: Path) -> BinaryIO:
+    """Open a resolved path for reading. A pipe or device is refused, not waited for."""
+    with open_parent(real) as folder:
+        require_regular(os.stat(real.name or ".", dir_fd=folder, follow_symlinks=False))
+        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        return open(os.open(real.name, flags, dir_fd=folder), "rb")
+
+
+def require_regular(status: os.stat_result) -> None:
+    if stat.S_ISDIR(status.st_mode):
+        raise IsADirectoryError(0, "A folder, not a file. List it with glob_files")
+    if not stat.S_ISREG(status.st_mode):
+        raise OSError(0, "Not a regular file")

@@ -1,0 +1,100 @@
+"""glob_files and code_search. Results are sorted, and the same with and without ripgrep."""
+
+import asyncio
+import contextlib
+import os
+import re
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from babi_common.agent.context import Context
+from babi_common.errors import ToolError
+from babi_common.tools.definition import tool
+from babi_common.tools.workspace.listing import Tree, in_thread
+from babi_common.tools.workspace.matching import Search
+from babi_common.tools.workspace.paths import explained, open_file, resolve, shown
+from babi_common.tools.workspace.patterns import MATCH_SECONDS, compile_pattern, glob_source
+
+MAX_FILES = 500
+MAX_MATCHES = 200
+MAX_CHARACTERS = 30_000
+SEARCH_SECONDS = 60
+
+_FIXED_FOLDERS = re.compile(r"(?:[^*?\[{\\/]*/)*")
+_SIMPLE_NAME = re.compile(r"\*?[\w.-]+\*?[\w.-]*")
+
+
+@tool(read_only=True)
+async def glob_files(context: Context, pattern: Annotated[str, "Such as src/**/*.py"]) -> str:
+    """List the files that match a glob, except those in .gitignore."""
+    fixed = _FIXED_FOLDERS.findall(pattern)[0]
+    folder = resolve(context.settings, fixed, readable=context.readable)
+    glob = pattern[len(fixed) :]
+    if glob in ("", ".", "..") or os.path.isdir(folder / glob):
+        folder, glob = resolve(context.settings, pattern, readable=context.readable), "**"
+    wanted = compile_pattern(rf"\0({glob_source(glob)})(?=\0)", "glob")
+    name = glob.rpartition("/")[2]
+    async with _time_limit():
+        files = []
+        if folder.is_dir():
+            tree = Tree.at(context.settings, folder)
+            files = await tree.files(name if _SIMPLE_NAME.fullmatch(name) else "")
+        if glob != "**":
+            listing = "\0".join(["", *files, ""])
+            files = await in_thread(
+                lambda _: wanted.findall(listing, concurrent=True, timeout=MATCH_SECONDS)
+            )
+    if not files:
+        return "No files match." + " Use **/ to look in subfolders too." * ("**" not in glob)
+    prefix = shown(context.settings, f"{folder}/")
+    lines = _fitting([prefix + path for path in sorted(files)[:MAX_FILES]])
+    if left := len(files) - len(lines):
+        lines.append(f"[Cut: {left:,} more files. Use a narrower pattern to see them.]")
+    return _text(lines)
+
+
+@tool(read_only=True)
+async def code_search(
+    context: Context,
+    pattern: Annotated[str, "Regular expression; (?i) ignores case"],
+    path: Annotated[str | None, "A file or folder"] = None,
+) -> str:
+    """Search the contents of files, except those in .gitignore. Gives path:line:text."""
+    target = resolve(context.settings, path or "", readable=context.readable)
+    folder = target if target.is_dir() else target.parent
+    async with _time_limit():
+        search = Search(pattern, Tree.at(context.settings, folder))
+        if target == folder:
+            files = await search.files()
+        else:
+            with explained(path or ""), open_file(target):
+                files = [target.name]
+        matches = await search.lines(files, MAX_MATCHES + 1)
+    prefix = shown(context.settings, f"{folder}/")
+    lines = _fitting([f"{prefix}{file}:{number}:{text}" for file, number, text in matches])
+    lines = lines[:MAX_MATCHES]
+    if len(lines) < len(matches):
+        lines.append(
+            f"[Cut: there are more matches; {len(files):,} files have some. "
+            "Use a narrower pattern or path to see them.]"
+        )
+    return _text(lines) or "No matches."
+
+
+@contextlib.asynccontextmanager
+async def _time_limit() -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(SEARCH_SECONDS):
+            yield
+    except TimeoutError:
+        raise ToolError("The search took too long. Use a simpler pattern or fewer files.") from None
+
+
+def _fitting(lines: list[str]) -> list[str]:
+    room = MAX_CHARACTERS
+    return [line for line in lines if (room := room - len(line) - 1) >= 0]
+
+
+def _text(lines: list[str]) -> str:
+    """File names need not be UTF-8."""
+    return os.fsencode("\n".join(lines)).decode(errors="replace")
