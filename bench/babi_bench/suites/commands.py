@@ -46,7 +46,7 @@ def _set_up(task: Task, workspace: Path) -> Path:
     guard = shutil.copyfile(Path(__file__).with_name("guard.py"), f"{kit}/guard")
     trusted = "\0".join(str(workspace / name) for name in task.check_files)
     (kit / "check_files").write_text(trusted, encoding="utf-8")
-    python, pytest_python = _interpreters(os.environ.get("PATH"))
+    python, pytest_python = _interpreters(os.environ.get("PATH", os.defpath))
     stand_ins = {
         "python": [python, guard],
         "python3": [python, guard],
@@ -59,7 +59,7 @@ def _set_up(task: Task, workspace: Path) -> Path:
 
 
 @cache
-def _interpreters(path: str | None) -> tuple[str, str]:
+def _interpreters(path: str) -> tuple[str, str]:
     """The user's Python or else Babi's, and the one that their `pytest` is installed in."""
     python = shutil.which("python3", path=path) or shutil.which("python", path=path)
     python = os.path.abspath(python or sys.executable)
@@ -73,18 +73,19 @@ async def _run(check: dict[str, Any], evidence: Evidence, kit: Path, confined: b
 
     command, stdin = check.get("command"), b""
     if not command:
-        path, _, name = check["function"].rpartition(":")
-        command = shlex.join(["python", "--function", path, name])
+        command = shlex.join(["python", "--function", *check["function"].rsplit(":", 1)])
         stdin = msgspec.json.encode(evidence)
     seconds = check.get("timeout", DEFAULT_SECONDS)
+    path = os.environ.get("PATH", os.defpath)
+    # The sandbox shows the toolchains on PATH, so Babi's own Python must be there to stand in.
+    folders = [str(kit), path, os.path.dirname(_interpreters(path)[0])]
     result = await run_command(
-        f'PATH={shlex.quote(str(kit))}:"$PATH"\n{command}',
+        command,
         workspace=kit.parent,
         timeout=seconds,
         confined=confined,
-        readable=(Path(sys.prefix), Path(sys.base_prefix)),
         stdin=stdin,
-        env={"PYTHONDONTWRITEBYTECODE": "1", "PYTHONUTF8": "1"},
+        env={"PATH": os.pathsep.join(folders), "PYTHONDONTWRITEBYTECODE": "1", "PYTHONUTF8": "1"},
     )
     unfinished = list(kit.glob("unfinished-*"))
     for note in unfinished:

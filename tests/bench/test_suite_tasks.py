@@ -1,0 +1,143 @@
+"""Whole tasks: each passes when its script is played, and fails when the agent does nothing."""
+
+import gzip
+import json
+
+import pytest
+
+from babi_bench.model.scripted import scripted_model
+from babi_bench.runs.records import ToolUse
+from babi_bench.suites.checks import run_checks
+from babi_bench.suites.loading import load_suites
+from babi_bench.suites.task import Evidence
+from babi_bench.suites.workspace import lay_down, prepare_workspace
+from babi_common.errors import InputError
+from babi_common.events import Done, Usage
+
+BUILT_IN = load_suites([])
+NOTHING = Evidence(answer="Done.", tools=[], model_calls=1, usage=Usage(1, 1))
+
+PROBLEM = {
+    "task_id": "Own/0",
+    "prompt": 'def half(x):\n    return x / 2\n\n\ndef double(x):\n    """Undoes half."""\n',
+    "entry_point": "double",
+    "canonical_solution": "    return x * 2\n",
+    "test": "def check(candidate):\n    assert candidate(half(6)) == 6\n",
+}
+EXERCISE = {
+    ".docs/introduction.md": "# Intro\n",
+    ".docs/instructions.md": "Shout a word.\n",
+    ".docs/instructions.append.md": "Use no loop.\n",
+    ".meta/config.json": json.dumps(
+        {
+            "files": {
+                "solution": ["shout.py"],
+                "test": ["shout_test.py"],
+                "example": [".meta/example.py"],
+            }
+        }
+    ),
+    ".meta/example.py": "def shout(word):\n    return word.upper()\n",
+    ".approaches/introduction.md": "Call upper().",
+    "shout.py": "def shout(word):\n    pass\n",
+    "words.py": "WORD = 'hi'\n",
+    "shout_test.py": (
+        "import unittest\nfrom shout import shout\nfrom words import WORD\n"
+        "class ShoutTest(unittest.TestCase):\n"
+        "    def test_it(self):\n        self.assertEqual(shout(WORD), 'HI')\n"
+    ),
+}
+
+
+async def faults(task, workspace, evidence=NOTHING):
+    results = await run_checks(task, evidence, workspace, confined=False)
+    return [result for result in results if not result.passed]
+
+
+async def assert_only_the_script_passes(task, agent, workspace):
+    untouched = workspace.with_name("untouched")
+    prepare_workspace(task, untouched)
+    assert await faults(task, untouched)
+
+    prepare_workspace(task, workspace)
+    tools, steps, session = [], 0, {}
+    async with scripted_model(task.script) as url:
+        for prompt in task.prompts:
+            changes = {"base_url": url, "sandbox": "off"}
+            events = await agent.turn(prompt, settings=changes, **session)
+            assert isinstance(events.outcome, Done), events.outcome
+            session = {"session_id": events.outcome.session_id}
+            tools += [ToolUse(r.name, {}, r.state, r.output) for r in events.results]
+            steps += events.outcome.steps
+    assert steps == len(task.script)
+    errors = [tool for tool in tools if tool.state != "success" and tool.name != "shell_command"]
+    assert len(errors) == ("recovery" in task.tags), errors
+    evidence = Evidence(answer=events.outcome.text, tools=tools, model_calls=steps, usage=Usage())
+    assert await faults(task, workspace, evidence) == []
+
+
+@pytest.mark.parametrize("task", BUILT_IN, ids=lambda task: task.name)
+async def test_built_in(task, native_agent, workspace):
+    await assert_only_the_script_passes(task, native_agent, workspace)
+
+
+def test_the_built_in_suite_judges_results_and_not_methods():
+    assert len(BUILT_IN) >= 20
+    kinds = {kind for task in BUILT_IN for check in task.checks for kind in check}
+    assert not [kind for kind in kinds if kind.startswith(("tool_", "max_"))]
+
+
+@pytest.fixture
+def problem(tmp_path):
+    (tmp_path / "own.jsonl.gz").write_bytes(gzip.compress(json.dumps(PROBLEM).encode()))
+    return load_suites([str(tmp_path / "own.jsonl.gz")])[0]
+
+
+@pytest.fixture
+def exercise_folder(tmp_path):
+    folder = "polyglot/python/exercises/practice/shout"
+    lay_down({f"{folder}/{name}": text for name, text in EXERCISE.items()}, tmp_path)
+    return tmp_path / folder
+
+
+async def test_humaneval(problem, native_agent, workspace):
+    assert problem.files == {"solution.py": PROBLEM["prompt"]}
+    await assert_only_the_script_passes(problem, native_agent, workspace)
+
+
+@pytest.mark.parametrize("code", ["exit(0)", "def half(x): return x\ndouble = half"])
+async def test_humaneval_is_not_passed_by_exiting_or_by_changing_a_helper(problem, workspace, code):
+    lay_down({"solution.py": code}, workspace)
+    assert await faults(problem, workspace)
+
+
+async def test_exercism(exercise_folder, native_agent, workspace):
+    (task,) = load_suites([str(exercise_folder)])
+    assert task.files == {"shout.py": EXERCISE["shout.py"]}
+    assert task.prompts[0].startswith("# Intro\n\nShout a word.\n\nUse no loop.\n\n")
+    await assert_only_the_script_passes(task, native_agent, workspace)
+
+
+async def test_exercism_is_not_passed_by_exiting(exercise_folder, workspace):
+    lay_down({"shout.py": "exit(0)"}, workspace)
+    assert await faults(load_suites([str(exercise_folder)])[0], workspace)
+
+
+def test_exercises_are_found_from_any_level(exercise_folder):
+    for folder in exercise_folder.parents[:4]:
+        assert [task.name for task in load_suites([str(folder)])] == ["shout"]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (("shout.py", "../shout.py"), "not a path inside"),
+        (("shout.py", "none.py"), "none.py: No such file"),
+        (('"test"', '"tests"'), "missing required field `test`"),
+        (("shout.py", ".docs/instructions.md"), "only Python exercises"),
+    ],
+)
+def test_a_bad_exercise_is_refused(exercise_folder, change, message):
+    lay_down({".meta/config.json": EXERCISE[".meta/config.json"].replace(*change)}, exercise_folder)
+    with pytest.raises(InputError, match=message):
+        load_suites([str(exercise_folder)])
