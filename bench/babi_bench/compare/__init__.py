@@ -19,7 +19,7 @@ from babi_common.settings import Settings
 if TYPE_CHECKING:
     from babi_common.agent.runner import Runner
 
-KEPT_FROM_HOME = ("skills", "agents", "memory")
+KEPT_FROM_HOME = ("skills", "agents")
 
 
 class Comparison(Event, tag="comparison", kw_only=True):
@@ -34,9 +34,12 @@ class Comparison(Event, tag="comparison", kw_only=True):
 
 
 async def compare(
-    runner: Runner, prompt: str, *, backends: Sequence[str], settings: Settings
+    runner: Runner | None, prompt: str, *, backends: Sequence[str], settings: Settings
 ) -> AsyncGenerator[tuple[str, Event]]:
-    """Yield each backend's events as they happen. Closing the generator interrupts them all."""
+    """Yield each backend's events as they happen. Closing the generator interrupts them all.
+
+    `runner` only lends the tools and hooks that it was given.
+    """
     from babi_common.agent.runner import Runner
     from babi_common.provider.endpoint import resolve_endpoint
 
@@ -47,7 +50,8 @@ async def compare(
     try:
         # A Runner of its own, so that these sessions are not stored with the user's.
         throwaway = settings.replace(home=scratch / "home")
-        async with Runner(throwaway, tools=runner.tools, hooks=runner.hooks) as own:
+        tools, hooks = (runner.tools, runner.hooks) if runner else ((), ())
+        async with Runner(throwaway, tools=tools, hooks=hooks) as own:
             for name in backends:
                 own.backend(name)  # Imported now, so that no turn is timed with an import.
             copies = [
@@ -80,18 +84,21 @@ async def compare(
 def _copy(settings: Settings, folder: Path) -> Settings:
     """The settings for a turn in a copy of the workspace, with a copy of what it reads at home."""
     from babi_bench.suites.workspace import copy_workspace
+    from babi_common.memory import memory_path
 
     if folder.is_relative_to(settings.workspace):
         raise InputError(f"The workspace {settings.workspace} holds the temporary folder.")
     home, workspace = folder / "home", folder / "work" / settings.workspace.name
     workspace.parent.mkdir(parents=True)
-    copy_workspace(settings.workspace, workspace)
-    if settings.home.is_relative_to(settings.workspace):  # No tool may read the database.
-        remove_folder(workspace / settings.home.relative_to(settings.workspace))
+    copy_workspace(settings.workspace, workspace, skip=settings.home)
     for name in KEPT_FROM_HOME:
         if (settings.home / name).is_dir():
             shutil.copytree(settings.home / name, home / name, ignore_dangling_symlinks=True)
-    return settings.replace(home=home, workspace=workspace)
+    copied = settings.replace(home=home, workspace=workspace)
+    if memory_path(settings).is_file():
+        memory_path(copied).parent.mkdir(parents=True)
+        shutil.copyfile(memory_path(settings), memory_path(copied))
+    return copied
 
 
 async def _turn(

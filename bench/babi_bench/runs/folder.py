@@ -1,11 +1,12 @@
 """Reads a run folder: `manifest.json`, `trials.jsonl` and `details.jsonl`."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
 import msgspec
 
-from babi_bench.runs.records import FORMAT, Manifest, Trial, TrialDetail
+from babi_bench.runs.records import FORMAT, Manifest, Trial, TrialDetail, WireCall
 from babi_common.errors import InputError
 from babi_common.userfiles import read_text
 
@@ -44,10 +45,42 @@ class RunFolder:
                         raise InputError(f"{path}:{number} is damaged: {error}") from None
 
     def detail(self, trial: Trial) -> TrialDetail:
+        return self.detail_at(trial.detail_offset, trial.task)
+
+    def detail_at(self, offset: int, task: str) -> TrialDetail:
         path = self.path / DETAILS
         try:
             with path.open("rb") as file:
-                file.seek(trial.detail_offset)
-                return msgspec.json.decode(file.readline(), type=TrialDetail)
-        except (OSError, ValueError) as error:
-            raise InputError(f"{path} is damaged at the task {trial.task}: {error}") from None
+                file.seek(offset)
+                detail = msgspec.json.decode(file.readline(), type=TrialDetail)
+            _expand(detail.calls)
+        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+            raise InputError(f"{path} is damaged at the task {task}: {error}") from None
+        return detail
+
+
+def compact(calls: list[WireCall]) -> list[WireCall]:
+    """Each request less what it repeats, or the file would grow as the square of the steps."""
+    stored = calls[:1]
+    for before, call in pairwise(calls):
+        old, new = before.request["messages"], call.request["messages"]
+        if (
+            old
+            and new[: len(old)] == old
+            and before.request.get("tools") == call.request.get("tools")
+        ):
+            request = call.request | {"messages": new[len(old) :]}
+            if "tools" in request:
+                request["tools"] = None
+            call = msgspec.structs.replace(call, request=request, repeated=len(old))
+        stored.append(call)
+    return stored
+
+
+def _expand(calls: list[WireCall]) -> None:
+    for before, call in pairwise(calls):
+        if call.repeated:
+            call.request["messages"][:0] = before.request["messages"][: call.repeated]
+            if "tools" in call.request:
+                call.request["tools"] = before.request.get("tools")
+            call.repeated = 0

@@ -21,6 +21,15 @@ class Contestant(Struct, kw_only=True):
     versions: dict[str, str] = {}
     """As its worker found them."""
     startup_ms: float | None = None
+    """CPU time from the start of its process to the end of a warm-up turn."""
+
+
+class Selection(Struct, frozen=True):
+    """Which of the suites' tasks a run takes."""
+
+    only: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+    limit: int | None = None
 
 
 class Manifest(Struct, kw_only=True):
@@ -30,11 +39,15 @@ class Manifest(Struct, kw_only=True):
     provider: str = ""
     """The live provider's host."""
     suites: list[str]
+    selection: Selection = Selection()
     suite_digest: str
     task_count: int
     repeats: int
     seed: int
     jobs: int
+    timeout: float = 0.0
+    """In seconds, for a task that sets none."""
+    replay_of: str = ""
     contestants: list[Contestant]
     settings: dict[str, Any] = {}
     machine: dict[str, Any] = {}
@@ -85,6 +98,8 @@ class Trial(Struct, kw_only=True):
     first_token_ms: float | None = None
     cpu_ms: float | None = None
     peak_memory_mb: float | None = None
+    crowded: bool = False
+    """Other trials competed for the machine, so the timings that they would inflate are None."""
     verdict: Verdict | None = None
     strayed: str = ""
     """In a replay, where this trial left the recording."""
@@ -101,6 +116,9 @@ class WireCall(Struct, kw_only=True):
     status: int
     response: str
     """The raw body."""
+    repeated: int = 0
+    """In the file alone: the request starts with this many messages of the one before, and has
+    its tools. Neither is stored again."""
 
 
 class TrialDetail(Struct, kw_only=True):

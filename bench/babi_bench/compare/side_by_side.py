@@ -1,0 +1,73 @@
+"""Prints a comparison: a column for each backend, then each distinct change once."""
+
+import json
+from collections.abc import Callable
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from babi_bench.compare import Comparison
+from babi_common.events import Done, Outcome, ToolCall
+from babi_common.text import printable
+
+Results = dict[str, tuple[Outcome, Comparison]]
+
+MAX_LISTED = 30
+MAX_ARGUMENT = 60
+PIPED_WIDTH = 140
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+
+
+def show(results: Results) -> None:
+    console = Console(highlight=False)
+    if not console.is_terminal:
+        console.width = PIPED_WIDTH
+    table = Table(box=box.SIMPLE_HEAD, expand=True, pad_edge=False)
+    table.add_column(style="dim", no_wrap=True)
+    for name in results:
+        table.add_column(Text(printable(name)), ratio=1, overflow="fold")
+    for label, cell in _ROWS.items():
+        table.add_row(label, *(Text(printable(cell(*result))) for result in results.values()))
+    console.print(table)
+
+    makers: dict[tuple[str, str], list[str]] = {}
+    for name, (_, comparison) in results.items():
+        for change in comparison.changes:
+            if change.diff:
+                makers.setdefault((change.path, change.diff), []).append(name)
+    for (path, diff), names in sorted(makers.items()):
+        text = Text().append(printable(f"{path}, by {', '.join(names)}\n"), "bold")
+        for line in printable(diff).split("\n")[2:-1]:
+            text.append(f"{line}\n", _DIFF_STYLES.get(line[:1]))
+        console.print(text, soft_wrap=True)
+
+
+def _listed(lines: list[str]) -> str:
+    more = [f"and {len(lines) - MAX_LISTED:,} more"] if lines[MAX_LISTED:] else []
+    return "\n".join(lines[:MAX_LISTED] + more) or "none"
+
+
+def _call(call: ToolCall) -> str:
+    first = next(iter(call.arguments.values()), "")
+    shown = " ".join((first if isinstance(first, str) else json.dumps(first)).split())
+    return f"{call.name} {shown[:MAX_ARGUMENT]}{'…' * (len(shown) > MAX_ARGUMENT)}"
+
+
+def _seconds(seconds: float | None) -> str:
+    return "none" if seconds is None else f"{seconds:.2f} s"
+
+
+_ROWS: dict[str, Callable[[Outcome, Comparison], str]] = {
+    "result": lambda end, _: "done" if isinstance(end, Done) else f"failed: {end.code}",
+    "time": lambda _, found: _seconds(found.seconds),
+    "first token": lambda _, found: _seconds(found.first_token_seconds),
+    "model calls": lambda _, found: str(found.steps),
+    "tokens": lambda _, found: (
+        f"{found.usage.input_tokens:,} in, {found.usage.output_tokens:,} out"
+    ),
+    "tool calls": lambda _, found: _listed([_call(call) for call in found.tool_calls]),
+    "files": lambda _, found: _listed([f"{c.change} {c.path}" for c in found.changes]),
+    "answer": lambda end, _: end.text if isinstance(end, Done) else end.message,
+}

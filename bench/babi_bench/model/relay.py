@@ -1,0 +1,163 @@
+"""Passes requests on to a live provider, with the key that workers never hold."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from typing import Self
+
+import aiohttp
+import msgspec
+from aiohttp import web
+
+from babi_bench.model import wire
+from babi_bench.model.meter import Call, Meter
+from babi_common.agent.failover import MAX_RETRY_AFTER_SECONDS, backoff
+from babi_common.provider.endpoint import Endpoint, request_parameters
+from babi_common.provider.failures import PassingError, from_response
+from babi_common.provider.framing import ChunkReader
+from babi_common.provider.transport import CONNECT_SECONDS, MAX_ERROR_BYTES, proxy_for
+from babi_common.settings import Settings
+
+PATIENCE_SECONDS = 600.0
+"""A provider that has throttled every request for this long is out of quota, not busy."""
+_RETRY_HEADERS = ("Retry-After", "Retry-After-Ms")
+
+
+class Throttle:
+    """Holds back every request to a model that said 429, until it may be asked again."""
+
+    def __init__(self) -> None:
+        self._since = self._until = 0.0
+        self._refusals = 0
+
+    async def wait(self, meter: Meter) -> None:
+        while (now := time.monotonic()) < self._until:
+            meter.throttled.append((now, self._until))
+            await asyncio.sleep(self._until - now)
+
+    def refused(self, retry_after: float | None) -> bool:
+        """Note a 429, and say whether to wait and ask again."""
+        now = time.monotonic()
+        if not self._refusals:
+            self._since = now
+        if now - self._since > PATIENCE_SECONDS or (retry_after or 0) > MAX_RETRY_AFTER_SECONDS:
+            return False
+        self._refusals += now >= self._until  # Requests refused together count once.
+        self._until = max(self._until, now + max(retry_after or 0, backoff(self._refusals)))
+        return True
+
+    def answered(self) -> None:
+        self._refusals = 0
+
+
+class Relay:
+    def __init__(self, settings: Settings, endpoint: Endpoint) -> None:
+        self._settings = settings
+        self._endpoint = endpoint
+        self._throttles: dict[str, Throttle] = {}
+
+    async def __aenter__(self) -> Self:
+        self._http = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
+        )
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._http.close()
+
+    async def __call__(self, request: web.Request, call: Call, meter: Meter) -> web.StreamResponse:
+        throttle = self._throttles.setdefault(call.model, Throttle())
+        try:
+            while True:
+                await throttle.wait(meter)
+                async with await self._post(call) as upstream:
+                    if upstream.status < 300:
+                        throttle.answered()
+                        return await self._forward(request, call, upstream)
+                    body = await _error_body(upstream)
+                body = self._settings.keys.redact(body.decode(errors="replace")).encode()
+                failure = from_response(
+                    upstream.status, upstream.headers, body, self._endpoint, call.model
+                )
+                is_limit = isinstance(failure, PassingError) and failure.code == "rate_limit"
+                if not (is_limit and throttle.refused(getattr(failure, "retry_after", None))):
+                    break
+        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+            cause = self._settings.keys.redact(str(error)) or "it sent nothing"
+            call.failure = f"Cannot reach {self._endpoint.host}: {cause}"
+            return call.answer(502, wire.JSON, wire.error_body(call.failure))
+        call.failure = failure.message
+        response = call.answer(upstream.status, upstream.content_type, body)
+        response.headers.update({h: v for h in _RETRY_HEADERS if (v := upstream.headers.get(h))})
+        return response
+
+    async def _post(self, call: Call) -> aiohttp.ClientResponse:
+        settings, url = self._settings, self._endpoint.chat_url
+        body = wire.parse_request(call.raw)
+        # A worker takes the relay for a plain compatible server, and words the settings so.
+        plain = Endpoint("compatible", "", call.model, "")
+        with_tools = bool(body.get("tools"))
+        for name in request_parameters(settings, plain, call.model, with_tools=with_tools):
+            body.pop(name, None)
+        body |= request_parameters(settings, self._endpoint, call.model, with_tools=with_tools)
+        if body.get("stream"):
+            body["stream_options"] = {"include_usage": True}
+        idle = settings.idle_timeout if body.get("stream") else None
+        return await self._http.post(
+            url,
+            data=msgspec.json.encode(body),
+            headers=self._endpoint.headers,
+            proxy=proxy_for(url),
+            allow_redirects=False,
+            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=idle),
+        )
+
+    async def _forward(
+        self, request: web.Request, call: Call, upstream: aiohttp.ClientResponse
+    ) -> web.StreamResponse:
+        call.status = upstream.status
+        response = web.StreamResponse(headers={"Content-Type": upstream.content_type})
+        pieces = _recorded(upstream, call)
+        if upstream.content_type == wire.EVENT_STREAM and not wire.wants_usage(call.request):
+            pieces = _less_usage(pieces)
+        try:
+            await response.prepare(request)
+            async for piece in pieces:
+                await response.write(piece)
+        except (aiohttp.ClientError, TimeoutError, ConnectionError) as error:
+            if request.transport and not request.transport.is_closing():
+                call.failure = f"The reply from {self._endpoint.host} was cut off: {error}"
+                request.transport.close()  # The contestant must see the cut too.
+        return response
+
+
+async def _error_body(upstream: aiohttp.ClientResponse) -> bytes:
+    try:
+        return await upstream.content.readexactly(MAX_ERROR_BYTES)
+    except asyncio.IncompleteReadError as shorter:
+        return shorter.partial
+
+
+async def _recorded(upstream: aiohttp.ClientResponse, call: Call) -> AsyncIterator[bytes]:
+    async for piece in upstream.content.iter_any():
+        call.first_byte = call.first_byte or time.monotonic()
+        call.response.append(piece)
+        yield piece
+
+
+async def _less_usage(pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """The meter asked for the usage chunk. A client that did not may fail on its empty choices."""
+    unfinished = b""
+    async for piece in pieces:
+        whole, line_end, unfinished = (unfinished + piece).rpartition(b"\n")
+        if kept := without_usage_chunk(whole + line_end):
+            yield kept
+    yield unfinished
+
+
+def without_usage_chunk(events: bytes) -> bytes:
+    def is_usage(line: bytes) -> bool:
+        chunks = ChunkReader().feed(line) if b'"usage"' in line else []
+        return any(chunk.get("usage") and not chunk.get("choices") for chunk in chunks)
+
+    return b"".join(line for line in events.splitlines(keepends=True) if not is_usage(line))

@@ -1,0 +1,114 @@
+"""Runs pairings on the nodes of a Ray cluster, each node with a `Host` of its own."""
+
+import asyncio
+import logging
+import os
+import platform
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from babi_bench.runs.host import Finished, Host
+from babi_bench.runs.plan import Pairing, Plan
+from babi_bench.runs.preparing import require_sandbox
+from babi_bench.runs.protocol import Ready
+from babi_bench.runs.running import HostLostError, Hosts
+from babi_common.errors import BabiError, InputError
+from babi_common.provider.endpoint import resolve_endpoint
+from babi_common.settings import KEY_VARIABLES, Keys, load_settings
+
+
+class Node:
+    """The actor on each node."""
+
+    async def start(self, plan: Plan, key_name: str, address: str) -> dict[str, Ready] | str:
+        """Its contestants, or why it cannot take part. The key is the node's own: none travels."""
+        name = f"{platform.node()} ({address})"
+        try:
+            own = load_settings()
+            keys = Keys(**{key_name: getattr(own.keys, key_name)}) if key_name else Keys()
+            if key_name and keys == Keys():
+                raise InputError(f"Set {KEY_VARIABLES[key_name]} before `ray start` there.")
+            require_sandbox(plan.settings)
+            settings = plan.settings.replace(home=own.home, keys=keys)
+            self._host = await Host(replace(plan, settings=settings), name).__aenter__()
+        except BabiError as error:
+            return f"On the node {name}: {error.message}"
+        return self._host.ready
+
+    async def run(self, pairing: Pairing) -> list[Finished]:
+        return [finished async for finished in self._host.run(pairing)]
+
+
+@asynccontextmanager
+async def ray_cluster(plan: Plan) -> AsyncIterator[Hosts]:
+    """Joins the cluster at `RAY_ADDRESS`, or this machine's. It never starts one."""
+    ray = _connect()
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    key_name = ""
+    if plan.model_kind == "live":
+        key = resolve_endpoint(plan.settings.replace(model=plan.contestants[0].model)).key
+        key_name = "" if not key else "openai" if key == plan.settings.keys.openai else "dashscope"
+    keyless = replace(plan, settings=plan.settings.replace(keys=Keys(), mcp_servers={}))
+    try:
+        actors, starts = [], []
+        for node in ray.nodes():
+            if node["Alive"] and node["Resources"].get("CPU"):
+                place = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+                actor = ray.remote(Node).options(num_cpus=0, scheduling_strategy=place).remote()
+                actors.append(actor)
+                starts.append(actor.start.remote(keyless, key_name, node["NodeManagerAddress"]))
+        try:
+            found = await asyncio.gather(*starts)
+        except ray.exceptions.RayError as error:
+            cause = str(error).strip().splitlines()[-1]
+            raise BabiError(f"A node cannot start. Has each this Babi installed? {cause}") from None
+        _refuse_unlike(found)
+        yield Hosts([partial(_run_on, actor) for actor in actors] * plan.jobs, found[0])
+    finally:
+        ray.shutdown()  # The actors end with it, and their workers then clean up.
+
+
+def _connect() -> Any:
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    # Under `uv run`, Ray would upload the current folder and build it on every node.
+    os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
+    try:
+        import ray
+    except ImportError:
+        raise InputError("--executor ray needs: pip install 'babi-harness[ray]'") from None
+    try:
+        ray.init(address="auto", log_to_driver=False, logging_level=logging.ERROR)
+    except (ConnectionError, ValueError, RuntimeError) as error:
+        raise InputError(
+            f"Cannot join a Ray cluster. Start one with `ray start`, or set RAY_ADDRESS. {error}"
+        ) from None
+    return ray
+
+
+def _refuse_unlike(found: list[dict[str, Ready] | str]) -> None:
+    if not found:
+        raise InputError("The Ray cluster has no node with a CPU.")
+    first: dict[tuple[str, str], str] = {}
+    for node in found:
+        if isinstance(node, str):
+            raise InputError(node)
+        for name, ready in node.items():
+            for package, version in ready.versions.items():
+                if (other := first.setdefault((name, package), version)) != version:
+                    raise InputError(f"The nodes differ: {package} is {other} and {version}.")
+
+
+async def _run_on(actor: Any, pairing: Pairing) -> AsyncIterator[Finished]:
+    """All of a pairing's trials or none, so that a pair is never split between hosts."""
+    from ray.exceptions import RayError
+
+    try:
+        results = await actor.run.remote(pairing)
+    except RayError as error:
+        raise HostLostError(str(error)) from None
+    for finished in results:
+        yield finished

@@ -1,0 +1,76 @@
+"""Other package versions for a contestant, resolved and installed by uv."""
+
+import asyncio
+import hashlib
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+
+from babi_common.errors import InputError
+
+DISTRIBUTION = "babi-harness"
+
+
+async def packages_for(requirements: Sequence[str], home: Path) -> Path | None:
+    """A folder with the versions asked for, and with only those others that must change too.
+
+    Everything else stays as installed, so that a difference has as few causes as possible.
+    """
+    if not requirements:
+        return None
+    installed = {_pin(f"{found.name}=={found.version}") for found in metadata.distributions()}
+    key = repr((sys.version, sorted(installed), list(requirements)))
+    folder = home / "environments" / hashlib.sha256(key.encode()).hexdigest()[:16]
+    if folder.is_dir():
+        return folder
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.parent.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as building:
+        wanted, pins, packages = (Path(building, name) for name in ("wanted.in", "pins.txt", "new"))
+        # By name alone, since Babi's own lower bounds would forbid any older version.
+        needed = [
+            r.partition(">")[0] for r in metadata.requires(DISTRIBUTION) or () if ";" not in r
+        ]
+        wanted.write_text("\n".join([*needed, *requirements]))
+        pins.write_text("\n".join(installed))  # uv keeps what its output file holds, if it can.
+        await _uv(requirements, "compile", wanted, "--no-header", "--no-annotate", "-o", pins)
+        packages.mkdir()
+        if changed := {_pin(line) for line in pins.read_text().splitlines()} - installed:
+            await _uv(
+                requirements,
+                "install",
+                "--no-deps",
+                "--compile-bytecode",
+                "--target",
+                packages,
+                *changed,
+            )
+        if not folder.is_dir():
+            os.rename(packages, folder)
+    return folder
+
+
+def _pin(line: str) -> str:
+    name, equals, version = line.partition("==")
+    return f"{name.lower().replace('_', '-').replace('.', '-')}{equals}{version}"
+
+
+async def _uv(requirements: Sequence[str], *arguments: str | Path) -> None:
+    uv = shutil.which("uv")
+    if uv is None:
+        raise InputError("A contestant with other package versions needs uv: `pip install uv`.")
+    process = await asyncio.create_subprocess_exec(
+        *(uv, "pip", *arguments, "--quiet", "--python", sys.executable),
+        cwd=tempfile.gettempdir(),  # Not where a cloned project's uv.toml could name an index.
+        stdin=asyncio.subprocess.DEVNULL,
+        stdout=asyncio.subprocess.DEVNULL,
+        stderr=asyncio.subprocess.PIPE,
+    )
+    _, complaint = await process.communicate()
+    if process.returncode:
+        said = complaint.decode(errors="replace").strip()
+        raise InputError(f"uv cannot install {' '.join(requirements)}:\n{said}")

@@ -1,0 +1,73 @@
+"""Turns what the meter and the worker saw into a trial's figures."""
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+
+from babi_bench.model.meter import Meter
+from babi_bench.model.wire import text_of
+from babi_bench.runs.protocol import Attempt, Span
+from babi_bench.runs.records import ToolUse, Trial
+from babi_common.events import Usage
+
+
+def covered(spans: Iterable[Span], within: Span) -> float:
+    """The seconds of `within` that lie in at least one of the spans."""
+    total, reached = 0.0, within[0]
+    for start, end in sorted(spans):
+        start, end = max(start, reached), min(end, within[1])
+        if end > start:
+            total, reached = total + end - start, end
+    return total
+
+
+def count_tokens(trial: Trial, meter: Meter) -> None:
+    """A whole reply without usage leaves the total unknown, since a part would pass for it."""
+    usage: dict[str, Usage] | None = {}
+    for call in meter.calls:
+        if 200 <= call.status < 300:
+            trial.model_calls += 1
+            finished, used = call.read_usage()
+            if usage is not None and used is not None:
+                usage[call.model] = usage.get(call.model, Usage()) + used
+            elif finished:
+                usage = None
+    trial.usage = usage
+
+
+def split_time(trial: Trial, meter: Meter, attempt: Attempt, *, sees_tools: bool) -> None:
+    """Latency is model + tool + overhead. Time held back by a rate limit is in none of them."""
+    span = started, ended = attempt.span
+    model = [(call.started, call.ended or ended) for call in meter.calls] + attempt.retry_spans
+    held, waiting = covered(meter.throttled, span), covered(model, span)
+    trial.latency_ms = _ms(ended - started - held)
+    trial.model_ms = _ms(waiting - held)
+    first_token = attempt.first_token
+    if sees_tools:
+        accounted = covered(model + attempt.tool_spans, span)
+        trial.tool_ms = _ms(accounted - waiting)
+        trial.overhead_ms = _ms(ended - started - accounted)
+    else:
+        first_token = next((call.first_byte for call in meter.calls if call.first_byte), None)
+    if first_token is not None:
+        held = covered(meter.throttled, (started, first_token))
+        trial.first_token_ms = _ms(first_token - started - held)
+
+
+def tools_on_the_wire(meter: Meter) -> list[ToolUse]:
+    """An outside program's tool calls, from the histories that it sent back to the model."""
+    uses: dict[str, ToolUse] = {}
+    for message in (message for call in meter.calls for message in call.request["messages"]):
+        with suppress(KeyError, TypeError, ValueError):
+            for made in message.get("tool_calls") or ():
+                if made["id"] not in uses:
+                    arguments = dict(json.loads(made["function"]["arguments"]))
+                    uses[made["id"]] = ToolUse(
+                        str(made["function"]["name"]), arguments, "success", ""
+                    )
+            uses[message["tool_call_id"]].output = text_of(message)
+    return list(uses.values())
+
+
+def _ms(seconds: float) -> float:
+    return round(max(seconds, 0) * 1000, 3)

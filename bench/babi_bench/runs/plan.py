@@ -1,0 +1,76 @@
+"""What a run is to do, and the seeded order in which it does it."""
+
+import hashlib
+import random
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from babi_bench.runs.records import Contestant, WireCall
+from babi_bench.suites.task import Task
+from babi_bench.suites.workspace import list_entries
+from babi_common.settings import Settings
+
+ModelKind = Literal["scripted", "live", "replay"]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that a host needs in order to run trials."""
+
+    model_kind: ModelKind
+    contestants: list[Contestant]
+    settings: Settings
+    jobs: int
+    timeout: float
+    run_alone: int
+    """This many pairings run one at a time first, so that some timings are free of crowding."""
+
+
+@dataclass
+class Pairing:
+    """One task for several contestants. They run one after another, on one host."""
+
+    task: Task
+    repeat: int
+    contestants: list[str]
+    recordings: dict[str, list[WireCall]] = field(default_factory=dict)
+
+
+def pairings(
+    tasks: Sequence[Task],
+    contestants: Sequence[str],
+    repeats: int,
+    seed: int,
+    finished: Container[tuple[str, str, int]] = (),
+) -> Iterator[Pairing]:
+    """Every task once, in random order, before any is repeated. `finished` trials are left out."""
+    order = random.Random(seed)
+    for repeat in range(repeats):
+        for task in order.sample(tasks, len(tasks)):
+            names = order.sample(contestants, len(contestants))
+            if names := [name for name in names if (task.name, name, repeat) not in finished]:
+                yield Pairing(task, repeat, names)
+
+
+def suite_digest(tasks: Sequence[Task]) -> str:
+    """Covers the folders and workflows that tasks name by what they hold, not where they are."""
+    digest = hashlib.sha256()
+    seen: set[str] = set()
+    for task in tasks:
+        digest.update(msgspec.json.encode(msgspec.structs.replace(task, workspace=None, flow=None)))
+        if task.flow:
+            digest.update(Path(task.flow).read_bytes())
+        if task.workspace:
+            digest.update(Path(task.workspace).name.encode(errors="replace"))
+        if task.workspace and task.workspace not in seen:
+            seen.add(task.workspace)
+            for name, entry in sorted(list_entries(Path(task.workspace)).items()):
+                if entry.is_file(follow_symlinks=False) and not name.startswith(".git/"):
+                    with open(entry.path, "rb") as file:
+                        digest.update(name.encode(errors="replace"))
+                        digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()

@@ -1,0 +1,170 @@
+"""A contestant's workers, from the harness's side: started, lent out, and replaced."""
+
+import asyncio
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from babi_bench.runs.protocol import MAX_LINE, Attempt, Order, Ready, Setup, decode, encode
+from babi_common.errors import BabiError, InputError
+
+START_SECONDS = 300
+GRACE_SECONDS = 3
+TRIALS_PER_WORKER = 1000
+"""Then it is replaced, so that a long run's session database and any leak stay bounded."""
+
+_PRIVATE = re.compile(
+    r"(^|_)(API_?KEY|KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS?|AUTH)(_|$)"
+    r"|^(BABI|OPENAI|DASHSCOPE|LANGSMITH|LANGCHAIN|LOGFIRE|OTEL)_",
+    re.IGNORECASE,
+)
+
+
+class WorkerLostError(BabiError):
+    code = "worker_lost"
+
+
+@dataclass
+class Worker:
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+    log: Path
+    pid: int = 0
+    trials: int = 0
+    usable: bool = True
+
+    async def play(self, order: Order) -> Attempt:
+        self.trials += 1
+        self.writer.write(encode(order))
+        return decode(await self.read_line(), Attempt)
+
+    async def read_line(self) -> bytes:
+        with suppress(ConnectionError):
+            if (line := await self.reader.readline()).endswith(b"\n"):
+                return line
+        self.usable = False
+        raise WorkerLostError(f"The worker died. {_last_words(self.log)}".strip())
+
+    async def stop(self, playing: "asyncio.Future[Attempt]") -> Attempt | None:
+        """End the trial. A worker that does not answer is killed, and leaves no account."""
+        self.usable = False
+        self.writer.write_eof()
+        if (await asyncio.wait([playing], timeout=GRACE_SECONDS))[0]:
+            return playing.result()
+        playing.cancel()
+        self.kill()
+        return None
+
+    def kill(self) -> None:
+        import psutil
+
+        # Its channel is still open, so the id is still this worker's.
+        with suppress(psutil.Error, OSError):
+            commands = psutil.Process(self.pid).children(recursive=True)
+            os.killpg(self.pid, signal.SIGKILL)
+            for command in commands:
+                with suppress(psutil.Error):
+                    command.kill()
+
+
+class Pool:
+    def __init__(self, setup: Setup, packages: Path | None) -> None:
+        """`packages` is a folder of other package versions, which come first on import."""
+        self._setup = setup
+        self._packages = packages
+        self._log = setup.scratch / f"log-{id(self)}"
+        self._first: subprocess.Popen[bytes] | None = None
+        self._starting = asyncio.Lock()
+        self._idle: list[Worker] = []
+
+    async def start(self) -> Ready:
+        name = self._setup.contestant.name
+        ours, theirs = socket.socketpair()
+        self._control = ours
+        paths = [str(self._packages)] if self._packages else []
+        # Not by PYTHONPATH, which the agent's own commands would inherit.
+        entry = "import runpy, sys; sys.path[:0] = sys.argv[2:]; "
+        entry += "runpy.run_module('babi_bench.runs.worker', run_name='__main__')"
+        with theirs, self._log.open("ab") as log:
+            self._first = subprocess.Popen(
+                [sys.executable, "-P", "-c", entry, str(theirs.fileno()), *paths],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=_environment(),
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C is for the harness, which stops its workers.
+            )
+        reader, writer = await asyncio.open_connection(sock=ours.dup(), limit=MAX_LINE)
+        try:
+            writer.write(encode(self._setup))
+            async with asyncio.timeout(START_SECONDS):
+                ready = decode(await Worker(reader, writer, self._log).read_line(), Ready)
+        except WorkerLostError as error:
+            ready = Ready(problem=error.message)
+        except TimeoutError:
+            ready = Ready(problem=f"Its warm-up turn took over {START_SECONDS} s.")
+        except asyncio.CancelledError:
+            self._first.kill()
+            raise
+        finally:
+            writer.close()
+        if ready.problem:
+            self._first.kill()
+            raise InputError(f"The contestant {name} cannot start. {ready.problem}")
+        return ready
+
+    async def take(self) -> Worker:
+        while self._idle:
+            if not (worker := self._idle.pop()).reader.at_eof():
+                return worker
+            worker.writer.close()
+        async with self._starting:
+            if self._first is None or self._first.poll() is not None:
+                self._control.close()
+                await self.start()
+        ours, theirs = socket.socketpair()
+        with theirs, suppress(ConnectionError):  # Then the read below fails.
+            socket.send_fds(self._control, [b"f"], [theirs.fileno()])
+        worker = Worker(*await asyncio.open_connection(sock=ours, limit=MAX_LINE), self._log)
+        try:
+            async with asyncio.timeout(START_SECONDS):
+                worker.pid = decode(await worker.read_line(), int)
+                await worker.read_line()  # It has warmed up.
+        except BaseException:
+            worker.writer.close()
+            raise
+        return worker
+
+    def give_back(self, worker: Worker) -> None:
+        if worker.usable and worker.trials < TRIALS_PER_WORKER:
+            self._idle.append(worker)
+        else:
+            worker.writer.close()
+
+    async def close(self) -> None:
+        for worker in self._idle:
+            worker.writer.close()
+        if self._first:
+            self._control.close()
+            await asyncio.to_thread(self._first.wait)
+
+
+def _environment() -> dict[str, str]:
+    """The user's, less anything named like a secret and what would steer or trace a model call."""
+    kept = {name: value for name, value in os.environ.items() if not _PRIVATE.search(name)}
+    direct = ",".join(filter(None, ["127.0.0.1", kept.get("no_proxy") or kept.get("NO_PROXY")]))
+    return kept | {"no_proxy": direct, "NO_PROXY": direct, "DO_NOT_TRACK": "1"}
+
+
+def _last_words(log: Path) -> str:
+    with log.open("rb") as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - 500, 0))
+        lines = file.read().decode(errors="replace").strip().splitlines()
+    return f"It last printed: {lines[-1]}" if lines else ""

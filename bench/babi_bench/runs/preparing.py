@@ -1,0 +1,230 @@
+"""Turns a request for a run into its manifest and tasks, or refuses it before anything runs."""
+
+import os
+import platform
+import secrets
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from babi_bench.runs.contestants import SCRIPTED, parse_contestants
+from babi_bench.runs.folder import MANIFEST, RunFolder
+from babi_bench.runs.plan import ModelKind, suite_digest
+from babi_bench.runs.records import Contestant, Manifest, Selection
+from babi_bench.suites.loading import DEFAULT_SUITE, FAULT_SUITE, load_suites
+from babi_bench.suites.task import Task
+from babi_common.errors import InputError
+from babi_common.provider.endpoint import resolve_endpoint
+from babi_common.settings import Settings
+
+TIMEOUT_SECONDS = 600.0
+FAULT_JOBS = 4
+"""A fault's trial mostly waits, for a retry or for a hang to show."""
+RECORDED_SETTINGS = (
+    *("fallback_model", "max_steps", "max_retries", "idle_timeout", "history", "context_tokens"),
+    *("temperature", "max_tokens", "thinking", "search", "reasoning_effort", "parallel_tool_calls"),
+    *("extra_body", "permissions", "allowed_hosts", "max_delegation_depth"),
+)
+
+
+@dataclass
+class Request:
+    """What the user asked for. What is empty comes from the run resumed or replayed, if any."""
+
+    settings: Settings
+    suites: tuple[str, ...] = ()
+    selection: Selection = field(default_factory=Selection)
+    backends: tuple[str, ...] = ()
+    commands: tuple[str, ...] = ()
+    models: tuple[str, ...] = ()
+    stock: bool = False
+    repeats: int | None = None
+    seed: int | None = None
+    jobs: int | None = None
+    timeout: float | None = None
+    out: Path | None = None
+    resume: bool = False
+    replay: Path | None = None
+
+
+@dataclass
+class Run:
+    path: Path
+    manifest: Manifest
+    tasks: list[Task]
+    settings: Settings
+    resumed: bool
+    replayed: RunFolder | None
+
+
+def prepare(request: Request) -> Run:
+    path = _folder(request)
+    earlier = RunFolder(path).manifest if request.resume else None
+    replay = request.replay or (Path(earlier.replay_of) if earlier and earlier.replay_of else None)
+    replayed = RunFolder(replay) if replay else None
+    base = earlier or (replayed.manifest if replayed else None)
+
+    suites, selection = list(request.suites), request.selection
+    if base and selection == Selection() and (earlier or not suites):
+        selection = base.selection
+    suites = suites or (base.suites if base else [DEFAULT_SUITE])
+    tasks = load_suites(suites, only=selection.only, tags=selection.tags, limit=selection.limit)
+    all_faults = all(task.quirk for task in tasks)
+    contestants = _contestants(request, base, all_faults)
+    is_live = request.models or (earlier and earlier.model_kind == "live")
+    kind: ModelKind = "replay" if replayed else "live" if is_live else "scripted"
+    settings = _settings(request.settings, base, kind, replayed)
+    _refuse_unfit(tasks, contestants, kind, settings)
+
+    provider = ""
+    if kind == "live":
+        provider = resolve_endpoint(settings.replace(model=contestants[0].model)).host
+    manifest = Manifest(
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        model_kind=kind,
+        provider=provider,
+        suites=[_place(name) for name in suites],
+        selection=selection,
+        suite_digest=suite_digest(tasks),
+        task_count=len(tasks),
+        repeats=request.repeats or (base.repeats if base else 1),
+        seed=request.seed if request.seed is not None else base.seed if base else 0,
+        jobs=request.jobs or (earlier.jobs if earlier else FAULT_JOBS if all_faults else 1),
+        timeout=request.timeout or (base and base.timeout) or TIMEOUT_SECONDS,
+        contestants=contestants,
+        settings=_recorded(settings) | {"sandbox": settings.sandbox},
+        machine=_machine(),
+        replay_of=str(replay.resolve()) if replay else "",
+    )
+    if earlier:
+        _refuse_changes(path, earlier, manifest)
+        manifest = msgspec.structs.replace(
+            earlier, repeats=manifest.repeats, jobs=manifest.jobs, timeout=manifest.timeout
+        )
+    return Run(path, manifest, tasks, settings, earlier is not None, replayed)
+
+
+def _folder(request: Request) -> Path:
+    runs = request.settings.home / "runs"
+    if request.resume:
+        found = sorted(runs.glob(f"*/{MANIFEST}"), key=lambda path: path.stat().st_mtime)
+        if not (request.out or found):
+            raise InputError(f"There is no run to resume in {runs}. Name one with --out.")
+        return request.out or found[-1].parent
+    if request.out is None:
+        request.settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return runs / f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+    if (request.out / MANIFEST).exists():
+        raise InputError(f"{request.out} already holds a run. Add --resume, or choose another.")
+    if request.out.exists() and (not request.out.is_dir() or any(request.out.iterdir())):
+        raise InputError(f"{request.out} is not an empty folder. Choose another --out.")
+    return request.out
+
+
+def _place(suite: str) -> str:
+    built_in = suite in (DEFAULT_SUITE, FAULT_SUITE)
+    return suite if built_in else os.path.abspath(os.path.expanduser(suite))
+
+
+def _contestants(request: Request, base: Manifest | None, all_faults: bool) -> list[Contestant]:
+    named = request.backends or request.commands
+    if base and not (named or request.stock or request.models):
+        return base.contestants
+    models = request.models
+    if base and not models:
+        models = tuple(dict.fromkeys(contestant.model for contestant in base.contestants))
+    stock = request.stock or (all_faults and not named)
+    return parse_contestants(request.backends, request.commands, models, stock=stock)
+
+
+def _recorded(settings: Settings) -> dict[str, Any]:
+    values = {name: getattr(settings, name) for name in RECORDED_SETTINGS}
+    recorded: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(values))
+    return recorded
+
+
+def _settings(
+    settings: Settings, base: Manifest | None, kind: ModelKind, replayed: RunFolder | None
+) -> Settings:
+    if base:
+        # Never the permissions or hosts of a recording, which may be a stranger's.
+        guarded = ("permissions", "allowed_hosts") if replayed else ()
+        names = [n for n in RECORDED_SETTINGS if n in base.settings and n not in guarded]
+        try:
+            saved = msgspec.convert({name: base.settings[name] for name in names}, Settings)
+        except msgspec.ValidationError as error:
+            raise InputError(f"The run's {MANIFEST} is damaged, in its settings: {error}") from None
+        unset = [name for name in names if getattr(settings, name) == getattr(Settings(), name)]
+        settings = settings.replace(**{name: getattr(saved, name) for name in unset})
+    if kind != "scripted":
+        return settings
+    # A script's calls are the suite's own, and run the same for every user.
+    allowed = tuple(rule for rule in settings.permissions if rule.action == "allow")
+    return msgspec.structs.replace(
+        settings, sandbox="off", permissions=allowed, fallback_model=None
+    )
+
+
+def _refuse_unfit(
+    tasks: list[Task], contestants: list[Contestant], kind: ModelKind, settings: Settings
+) -> None:
+    unscripted = [task.name for task in tasks if not (task.script or task.quirk)]
+    if kind == "scripted" and unscripted:
+        more = f" and {len(unscripted) - 1} more" if unscripted[1:] else ""
+        raise InputError(
+            f"The {SCRIPTED} model has no script for the task `{unscripted[0]}`{more}. Add a "
+            "`script`, or name a real model with --model."
+        )
+    if kind == "live" and any(task.quirk for task in tasks):
+        raise InputError("The fault suite plays its own provider. Run it without --model.")
+    flow = next((task.name for task in tasks if task.flow), None)
+    if flow and (unfit := [c.name for c in contestants if c.kind != "backend"]):
+        raise InputError(f"The task `{flow}` is a workflow, which {unfit[0]} cannot run.")
+    commands = [c.name for c in contestants if c.kind == "command"]
+    if commands and settings.sandbox != "off":
+        raise InputError(
+            f"{commands[0]} would run a model's code outside the sandbox, since it needs the "
+            "network to reach the model. Use a container or a spare machine, with --sandbox off."
+        )
+    require_sandbox(settings)
+
+
+def require_sandbox(settings: Settings) -> None:
+    if settings.sandbox == "off":
+        return
+    from babi_common.sandbox import sandbox_problem
+
+    if problem := sandbox_problem():
+        raise InputError(f"This run would execute a model's code, so it needs a sandbox. {problem}")
+
+
+def _refuse_changes(path: Path, earlier: Manifest, now: Manifest) -> None:
+    def facts(manifest: Manifest) -> dict[str, object]:
+        return {
+            "the kind of model": manifest.model_kind,
+            "the provider": manifest.provider,
+            "the list of contestants": [(c.name, c.backend, c.model) for c in manifest.contestants],
+            "the seed": manifest.seed,
+        } | {f"the setting {name}": value for name, value in manifest.settings.items()}
+
+    if now.suite_digest != earlier.suite_digest:
+        raise InputError(f"Cannot resume {path}: the suite has changed. Start a new run.")
+    for name, old in facts(earlier).items():
+        if (new := facts(now).get(name, old)) != old:
+            raise InputError(f"Cannot resume {path}: {name} was {old!r}, and is now {new!r}.")
+    if now.repeats < earlier.repeats:
+        raise InputError(f"Cannot resume {path} with fewer than its {earlier.repeats} --trials.")
+
+
+def _machine() -> dict[str, Any]:
+    return {
+        "host": platform.node(),
+        "system": f"{platform.system()} {platform.release()}",
+        "architecture": platform.machine(),
+        "cores": os.cpu_count(),
+        "memory_gb": round(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30, 1),
+        "python": platform.python_version(),
+    }

@@ -1,0 +1,169 @@
+"""Takes a prepared run to its end: hands pairings to hosts, and saves each trial as it ends."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass
+
+from babi_bench.runs.folder import RunFolder
+from babi_bench.runs.host import Finished, Host
+from babi_bench.runs.limits import Limits
+from babi_bench.runs.plan import Pairing, Plan, pairings
+from babi_bench.runs.preparing import Run
+from babi_bench.runs.protocol import Ready
+from babi_bench.runs.recording import Recording
+from babi_bench.runs.records import Manifest, Trial
+from babi_bench.runs.writer import open_run
+from babi_common.errors import BabiError, InputError
+
+MAX_RUN_ALONE = 20
+UNFINISHED = "It is still running, or was killed."
+
+Lane = Callable[[Pairing], AsyncIterator[Finished]]
+"""Runs one pairing at a time."""
+
+
+class HostLostError(BabiError):
+    """Raised by a lane that has yielded none of its pairing's trials."""
+
+
+@dataclass
+class Hosts:
+    lanes: Sequence[Lane]
+    ready: dict[str, Ready]
+
+
+Executor = Callable[[Plan], AbstractAsyncContextManager[Hosts]]
+
+
+@asynccontextmanager
+async def this_machine(plan: Plan) -> AsyncIterator[Hosts]:
+    async with Host(plan) as host:
+        yield Hosts([host.run] * plan.jobs, host.ready)
+
+
+async def execute(
+    run: Run,
+    limits: Limits,
+    on_trial: Callable[[Trial], None] = lambda _: None,
+    executor: Executor = this_machine,
+) -> None:
+    """`on_trial` sees each trial of the run once, beginning with those that it already has."""
+    manifest = run.manifest
+    models = {c.model for c in manifest.contestants} | {run.settings.fallback_model or ""}
+    limits.begin(models - {""}, manifest.provider)
+    recording = _recording(run)
+    async with executor(_plan(run)) as hosts:
+        _note_versions(run, hosts.ready)
+        with open_run(run.path, run.settings.keys) as writer:
+            finished = _Finished()
+            for trial in RunFolder(run.path).trials() if run.resumed else ():
+                finished.add(trial)
+                limits.spend(trial)
+                on_trial(trial)
+            names = [contestant.name for contestant in manifest.contestants]
+            todo = pairings(run.tasks, names, manifest.repeats, manifest.seed, finished)
+
+            def save(result: Finished) -> None:
+                writer.add(*result)
+                limits.spend(result[0])
+                limits.note_outcome(result[0])
+                on_trial(result[0])
+
+            manifest.stopped = UNFINISHED
+            writer.save_manifest(manifest)
+            try:
+                todo = map(recording.fill, todo) if recording else todo
+                manifest.stopped = await _drain(todo, hosts.lanes, limits, save)
+            except asyncio.CancelledError:
+                manifest.stopped = "It was interrupted."
+                raise
+            except (BabiError, OSError) as error:
+                manifest.stopped = str(error)
+                raise
+            finally:
+                writer.save_manifest(manifest)
+
+
+def _plan(run: Run) -> Plan:
+    manifest = run.manifest
+    # Running alone costs little with a model that answers at once, and much with a live one.
+    share = 10 if manifest.model_kind == "live" else 2
+    run_alone = min(len(run.tasks) * manifest.repeats // share, MAX_RUN_ALONE)
+    if all(task.quirk for task in run.tasks):
+        run_alone = 0
+    kind, contestants = manifest.model_kind, manifest.contestants
+    return Plan(kind, contestants, run.settings, manifest.jobs, manifest.timeout, run_alone)
+
+
+def _recording(run: Run) -> Recording | None:
+    if run.replayed is None:
+        return None
+    recording = Recording(run.replayed, run.manifest.contestants)
+    if not any(task.name in recording.tasks for task in run.tasks):
+        raise InputError(f"{run.replayed.path} has no recording of any of these tasks.")
+    return recording
+
+
+def _note_versions(run: Run, ready: dict[str, Ready]) -> None:
+    manifest: Manifest = run.manifest
+    if run.resumed:
+        for contestant in manifest.contestants:
+            for package, old in contestant.versions.items():
+                if (new := ready[contestant.name].versions.get(package, old)) != old:
+                    raise InputError(f"Cannot resume {run.path}: {package} was {old}, now {new}.")
+        return
+    from babi_bench.report.layers import describe_layers
+
+    for contestant in manifest.contestants:
+        found = ready[contestant.name]
+        contestant.versions, contestant.startup_ms = found.versions, found.startup_ms
+    backends = [c.backend for c in manifest.contestants if c.kind == "backend"]
+    manifest.layers = describe_layers(list(dict.fromkeys(backends)))
+
+
+class _Finished:
+    """A set of trials in a bit each."""
+
+    def __init__(self) -> None:
+        self._repeats: dict[tuple[str, str], int] = {}
+
+    def add(self, trial: Trial) -> None:
+        key = trial.task, trial.contestant
+        self._repeats[key] = self._repeats.get(key, 0) | 1 << trial.repeat
+
+    def __contains__(self, trial: object) -> bool:
+        assert isinstance(trial, tuple)
+        return bool(self._repeats.get(trial[:2], 0) >> trial[2] & 1)
+
+
+async def _drain(
+    todo: Iterator[Pairing], lanes: Iterable[Lane], limits: Limits, save: Callable[[Finished], None]
+) -> str:
+    """Returns why it stopped early, if it did. A lost host's pairings go to the others."""
+    alive, orphans, stopped = list(lanes), list[Pairing](), ""
+
+    async def work(lane: Lane) -> None:
+        nonlocal stopped
+        while not stopped and (pairing := orphans.pop() if orphans else next(todo, None)):
+            if stopped := limits.reached():
+                return
+            try:
+                async for result in lane(pairing):
+                    save(result)
+            except HostLostError as error:
+                orphans.append(pairing)
+                alive.remove(lane)
+                if not alive:
+                    raise BabiError(f"Every host is lost. The last: {error}") from None
+                return
+
+    while True:
+        try:
+            async with asyncio.TaskGroup() as group:
+                for lane in list(alive):
+                    group.create_task(work(lane))
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+        if stopped or not orphans:
+            return stopped

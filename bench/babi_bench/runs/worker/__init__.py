@@ -1,0 +1,1 @@
+"""What runs inside a contestant's own processes."""

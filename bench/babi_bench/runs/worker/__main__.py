@@ -1,0 +1,107 @@
+"""A contestant's first process. It imports and warms up once, then forks a worker on request.
+
+So a trial has a process to itself, while a tenth worker, or one that replaces a dead one, costs
+milliseconds instead of another import of a framework.
+"""
+
+import asyncio
+import gc
+import os
+import platform
+import signal
+import socket
+import sys
+import time
+import traceback
+from contextlib import suppress
+from pathlib import Path
+
+from babi_bench.runs.protocol import Ready, Setup, decode, encode
+from babi_bench.runs.records import Contestant
+from babi_bench.runs.scratch import remove_folder
+from babi_bench.runs.worker.serving import serve, warm_up
+from babi_common.errors import BabiError
+
+GRACE_SECONDS = 2.0
+
+
+def main(control: socket.socket) -> None:
+    control.set_inheritable(False)
+    harness = os.getppid()
+    gc.disable()  # Imports make much that lasts and little garbage.
+    setup = decode(control.makefile("rb").readline(), Setup)
+    if "." in setup.contestant.backend or ":" in setup.contestant.backend:
+        sys.path.append(os.getcwd())
+    workers: set[int] = set()
+    try:
+        try:
+            asyncio.run(warm_up(setup))
+        except BabiError as error:
+            control.sendall(encode(Ready(problem=error.message)))
+            return
+        startup_ms = None if setup.contestant.kind == "command" else time.process_time() * 1000
+        control.sendall(encode(Ready(_versions(setup.contestant), startup_ms)))
+        gc.freeze()  # A collection in a worker would copy every page that it shares.
+        gc.enable()
+        while channels := socket.recv_fds(control, 1, 1)[1]:
+            _reap(workers)
+            workers.add(_fork(setup, control, socket.socket(fileno=channels[0])))
+    finally:
+        _end(workers)
+        if os.getppid() != harness:  # It was killed, and cannot clean up.
+            remove_folder(setup.scratch)
+
+
+def _fork(setup: Setup, control: socket.socket, channel: socket.socket) -> int:
+    import psutil
+
+    shared_bytes = psutil.Process().memory_info().rss
+    with channel:
+        if pid := os.fork():
+            return pid
+        try:
+            control.close()
+            channel.set_inheritable(False)
+            os.setpgid(0, 0)
+            channel.sendall(encode(os.getpid()))
+            asyncio.run(serve(setup, channel, shared_bytes))
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(0)
+
+
+def _reap(workers: set[int]) -> None:
+    workers -= {pid for pid in workers if os.waitpid(pid, os.WNOHANG)[0]}
+
+
+def _end(workers: set[int]) -> None:
+    """Workers leave when their channels close. One that is stuck must not outlive the run."""
+    deadline = time.monotonic() + GRACE_SECONDS
+    while workers and time.monotonic() < deadline:
+        time.sleep(0.002)
+        _reap(workers)
+    for pid in workers:
+        with suppress(OSError):
+            os.killpg(pid, signal.SIGKILL)
+
+
+def _versions(contestant: Contestant) -> dict[str, str]:
+    """The packages that the warm-up imported. Folder names are far quicker than their metadata."""
+    if contestant.kind == "command":
+        return {}
+    asked = " ".join(["babi_harness", *contestant.requirements]).lower().replace("-", "_")
+    versions = {"python": platform.python_version()}
+    for folder in sys.path:
+        for found in sorted(Path(folder).glob("*.dist-info")):
+            name, _, version = found.stem.lower().partition("-")
+            modules = (name, name.removesuffix("_slim"), name.replace("_", ".", 1))
+            if name in asked or any(module in sys.modules for module in modules):
+                versions.setdefault(name.replace("_", "-"), version)
+    return versions
+
+
+if __name__ == "__main__":
+    with suppress(ConnectionError):
+        main(socket.socket(fileno=int(sys.argv[1])))
+    os._exit(0)  # Tearing a framework down takes a good part of a second.

@@ -1,0 +1,113 @@
+"""Plays an order on a backend or a stock agent, and notes what the bus tells of it."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+
+from babi_bench.runs.protocol import Attempt, Order, Span
+from babi_bench.runs.records import Contestant, FlowStep, ToolUse
+from babi_common.agent.runner import Runner
+from babi_common.errors import BabiError
+from babi_common.events import (
+    Done,
+    Error,
+    Event,
+    Outcome,
+    Reasoning,
+    Retry,
+    Token,
+    ToolCall,
+    ToolResult,
+    Usage,
+)
+from babi_common.flows import events as flow_events
+from babi_common.session.store import new_id
+
+_UNDER_WAY = ("waiting", "running", "retrying")
+
+
+class Watcher:
+    """Hears every session of the Runner, since a worker runs one trial at a time."""
+
+    def __init__(self) -> None:
+        self.first_token: float | None = None
+        self.tools: list[ToolUse] = []
+        self.tool_spans: list[Span] = []
+        self.retry_spans: list[Span] = []
+        self.flow_steps: list[FlowStep] = []
+        self._open: dict[tuple[str, str], ToolUse] = {}
+
+    def __call__(self, session_id: str, event: Event) -> None:
+        if self.first_token is None and isinstance(event, Token | Reasoning | ToolCall):
+            self.first_token = time.monotonic()
+        if isinstance(event, Token):
+            return
+        now = time.monotonic()
+        if isinstance(event, ToolCall):
+            use = ToolUse(event.name, event.arguments, "interrupted", "")
+            self.tools.append(use)
+            self._open[session_id, event.id] = use
+        elif isinstance(event, ToolResult):
+            use = self._open.pop((session_id, event.id))
+            use.state, use.output = event.state, event.output
+            if event.name != "delegate":  # Its time is its workers' model, tools and overhead.
+                self.tool_spans.append((now - event.seconds, now))
+        elif isinstance(event, Retry):
+            self.retry_spans.append((now, now + event.wait_seconds))
+        elif isinstance(event, flow_events.FlowStep) and event.state not in _UNDER_WAY:
+            step = FlowStep(
+                name=event.name,
+                state=event.state,
+                latency_ms=event.seconds * 1000,
+                model_calls=event.model_calls,
+                usage=event.usage,
+            )
+            self.flow_steps.append(step)
+
+
+async def play_agent(runner: Runner, contestant: Contestant, order: Order) -> Attempt:
+    watcher = Watcher()
+    started, cpu = time.monotonic(), time.process_time()
+    outcome: Outcome = Done("", 0, Usage())
+    try:
+        ask = _asker(runner, contestant, order)
+        started, cpu = time.monotonic(), time.process_time()
+        with runner.bus.listen(watcher):
+            for prompt in order.prompts:
+                if isinstance(outcome := await ask(prompt), Error):
+                    break
+    except asyncio.CancelledError:
+        outcome = Error("interrupted", "The trial was stopped.")
+    except BabiError as error:
+        outcome = Error("harness", error.message)
+    return Attempt(
+        outcome=outcome,
+        span=(started, time.monotonic()),
+        cpu_ms=(time.process_time() - cpu) * 1000,
+        first_token=watcher.first_token,
+        tools=watcher.tools,
+        tool_spans=watcher.tool_spans,
+        retry_spans=watcher.retry_spans,
+        flow_steps=watcher.flow_steps,
+    )
+
+
+def _asker(
+    runner: Runner, contestant: Contestant, order: Order
+) -> Callable[[str], Awaitable[Outcome]]:
+    settings = order.settings.replace(backend=contestant.backend)
+    if contestant.kind == "stock":
+        from babi_bench.stock import StockSession
+
+        return StockSession(runner, settings, contestant.backend, new_id()).run
+    if order.flow:
+        from babi_common.flows.loading import load_flow
+        from babi_common.flows.running import approving_steps, run_flow
+
+        flow = load_flow(Path(order.flow), settings)
+        return partial(
+            run_flow, runner, flow, settings=settings, approver=approving_steps(), uniform=True
+        )
+    return partial(runner.run, session_id=new_id(), settings=settings)

@@ -1,0 +1,166 @@
+"""`babi bench`."""
+
+import math
+import shlex
+import sys
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from babi_common.errors import BabiError
+from babi_common.text import printable
+from babi_gateway.cli.options import agent_options
+
+if TYPE_CHECKING:
+    from babi_bench.runs.records import Trial
+    from babi_common.settings import Settings
+
+MAX_JOBS = 256
+COUNT = click.IntRange(min=1)
+FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+def _amount(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not 0 < value < math.inf:
+        raise click.BadParameter("must be a number above 0")
+    return value
+
+
+@click.command()
+@click.argument("suites", nargs=-1, metavar="[SUITE]...")
+@click.option(
+    "--backend",
+    "backends",
+    multiple=True,
+    metavar="NAME",
+    help="A name or dotted path, NAME:stock or NAME@PACKAGE==VERSION. Repeats. Default: all.",
+)
+@click.option("--model", "models", multiple=True, metavar="NAME", help="A live model. Repeats.")
+@click.option(
+    "--command",
+    "commands",
+    multiple=True,
+    metavar="NAME=COMMAND",
+    help="A program that honours OPENAI_BASE_URL, given {prompt} and {model}. Repeats.",
+)
+@click.option("--stock", is_flag=True, help="Add the frameworks as they come, with no repair.")
+@click.option("--only", multiple=True, metavar="PATTERN", help="Tasks by name. Repeats.")
+@click.option("--tag", "tags", multiple=True, metavar="TAG", help="Tasks by tag. Repeats.")
+@click.option("--limit", type=COUNT, metavar="N", help="Only the first N tasks.")
+@click.option("--trials", "repeats", type=COUNT, metavar="N", help="For each task. Default: 1.")
+@click.option("--jobs", type=click.IntRange(1, MAX_JOBS), metavar="N", help="Trials at a time.")
+@click.option("--seed", type=int, metavar="N", help="For the order of trials. Default: 0.")
+@click.option(
+    "--timeout", type=float, callback=_amount, metavar="SECONDS", help="For a trial. Default: 600."
+)
+@click.option("--out", type=FOLDER, help="The run folder. Default: a new one in $BABI_HOME/runs.")
+@click.option("--resume", is_flag=True, help="Finish the run in --out, or else the latest.")
+@click.option("--replay", type=FOLDER, metavar="RUN", help="Answer from this run's recording.")
+@click.option("--max-tokens", type=COUNT, metavar="N", help="Stop the run after N tokens in all.")
+@click.option("--max-cost", type=float, callback=_amount, metavar="USD", help="Stop at this cost.")
+@click.option("--prices", type=click.Path(dir_okay=False, path_type=Path), help="Your price table.")
+@click.option(
+    "--executor", type=click.Choice(["local", "ray"]), default="local", help="ray uses a cluster."
+)
+@click.option("--format", "form", type=click.Choice(["table", "md", "json"]), default="table")
+@agent_options(without=("backend", "model", "workspace", "max_tokens"))
+def bench(
+    settings: "Settings",
+    only: tuple[str, ...],
+    tags: tuple[str, ...],
+    limit: int | None,
+    max_tokens: int | None,
+    max_cost: float | None,
+    prices: Path | None,
+    executor: str,
+    form: str,
+    **asked: Any,
+) -> None:
+    """Run tasks on every backend, and report how they differ.
+
+    SUITE is `coding` (the default), `faults`, a YAML file or a folder of them, a text file of
+    prompts, HumanEval's .jsonl, or a folder of Exercism exercises. With no --model, a scripted
+    model answers, which needs no key.
+    """
+    import asyncio
+
+    from babi_bench.runs import running
+    from babi_bench.runs.folder import MANIFEST, RunFolder
+    from babi_bench.runs.limits import Limits
+    from babi_bench.runs.preparing import Request, prepare
+    from babi_bench.runs.records import Selection
+
+    run = prepare(Request(settings, selection=Selection(only, tags, limit), **asked))
+    manifest, limits = run.manifest, Limits(max_tokens, max_cost, prices)
+    hosts: running.Executor = running.this_machine
+    if executor == "ray":
+        from babi_bench.runs.cluster import ray_cluster
+
+        hosts = ray_cluster
+
+    total = manifest.task_count * manifest.repeats * len(manifest.contestants)
+    model = (
+        f"models at {manifest.provider}"
+        if manifest.provider
+        else f"the {manifest.model_kind} model"
+    )
+    _say(f"Running {total:,} trial{'s' * (total != 1)} on {model}.")
+    try:
+        with _progress(total) as on_trial:
+            asyncio.run(_until_stopped(running.execute(run, limits, on_trial, hosts)))
+    except asyncio.CancelledError:
+        raise KeyboardInterrupt from None
+    finally:
+        folder = shlex.quote(str(run.path))
+        if manifest.stopped and (run.path / MANIFEST).exists():
+            _say(f"The run stopped early. {manifest.stopped}")
+            _say(f"To go on, repeat the command with: --resume --out {folder}")
+
+    from babi_bench.report.pricing import Prices
+    from babi_bench.report.render import render_report
+
+    click.echo(render_report(RunFolder(run.path), form, Prices(prices)), nl=False)
+    _say(f"Saved. To see it again: babi report {folder}")
+    if manifest.stopped and limits.broken:
+        raise BabiError("The provider is not answering.")
+
+
+async def _until_stopped(work: Awaitable[None]) -> None:
+    import asyncio
+
+    from babi_gateway.terminal.signals import on_stop
+
+    task = asyncio.ensure_future(work)
+    with on_stop(lambda: task.cancelling() or task.cancel()):
+        await task
+
+
+def _say(text: str) -> None:
+    click.echo(printable(text), err=True)
+
+
+@contextmanager
+def _progress(total: int) -> Iterator[Callable[["Trial"], None]]:
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+    counts = Counter[str]()
+    columns = (BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), "{task.description}")
+    # Seldom redrawn, since drawing takes the model server's time.
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=2)
+    task = bar.add_task("starting the contestants", total=total)
+
+    def advance(trial: "Trial") -> None:
+        counts[trial.outcome] += 1
+        tally = f"{counts['passed']} passed, {counts['failed']} failed, {counts['error']} errors"
+        bar.update(task, advance=1, description=tally)
+
+    with bar:
+        yield advance
