@@ -1,7 +1,0 @@
-"""Delegation."""
-
-from babi_common.agent.context import Context
-
-
-async def equip(context: Context) -> str:
-    return ""

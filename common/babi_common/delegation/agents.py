@@ -1,0 +1,115 @@
+"""Named agents: Markdown files, in an `agents` folder beside each `skills` folder."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from babi_common.agent.backend import backend_names, backend_reference
+from babi_common.agent.context import Role
+from babi_common.errors import InputError, NotFoundError, did_you_mean
+from babi_common.settings import Settings
+from babi_common.skills.documents import Document
+from babi_common.skills.folders import Folder, Kind, folders, load
+
+# What agent files written for Claude Code call these tools.
+TOOL_ALIASES = {
+    "read": "read_file",
+    "write": "write_file",
+    "edit": "edit_file",
+    "glob": "glob_files",
+    "grep": "code_search",
+    "bash": "shell_command",
+    "webfetch": "fetch_url",
+    "websearch": "web_search",
+    "todowrite": "todo_write",
+}
+
+
+@dataclass(frozen=True)
+class NamedAgent:
+    name: str
+    description: str = ""
+    prompt: str = ""
+    tools: frozenset[str] | None = None
+    skills: frozenset[str] | None = None
+    model: str | None = None
+    backend: str | None = None
+    path: Path | None = None
+    source: str = ""
+    """`user` or `workspace`, for one that has a file."""
+
+    @property
+    def role(self) -> Role:
+        tools = None if self.tools is None else frozenset(self.tools)
+        if tools is not None and self.skills:
+            tools |= {"list_skills", "use_skill"}
+        return Role(self.name, self.prompt, tools, self.skills)
+
+    def settings(self, base: Settings) -> Settings:
+        return base.replace(model=self.model, backend=self.backend)
+
+
+@dataclass(frozen=True)
+class Roster:
+    agents: list[NamedAgent]
+    problems: list[str]
+
+    def find(self, name: str) -> NamedAgent:
+        by_name = {agent.name.casefold(): agent for agent in self.agents}
+        if agent := by_name.get(name.strip().casefold()):
+            return agent
+        raise NotFoundError(f"There is no agent {name!r}.{did_you_mean(name, by_name)}")
+
+
+def _build(document: Document, default_name: str, folder: Folder) -> NamedAgent:
+    for key in document.fields:
+        # Passing over a restriction would give the agent more than its author meant.
+        if key not in ("tools", "skills") and re.search("tool|skill", key):
+            raise document.error(key, "list what the agent may use under `tools` or `skills`")
+    name, model = document.name(default_name), document.text("model")
+    tools, skills = _names(document, "tools"), _names(document, "skills")
+    if tools is not None:
+        tools = frozenset(TOOL_ALIASES.get(tool.lower(), tool) for tool in tools)
+    return NamedAgent(
+        name=name,
+        description=document.description(),
+        path=document.path,
+        source=folder.source,
+        prompt=document.body,
+        tools=tools,
+        skills=skills,
+        model=None if model.lower() in ("", "inherit") else model,
+        backend=_backend(document, folder),
+    )
+
+
+def _names(document: Document, key: str) -> frozenset[str] | None:
+    """A list, or names between commas. None, for all, if the key is absent or `*`."""
+    if key not in document.fields or document.fields[key].source.strip() in ("*", '"*"', "'*'"):
+        return None
+    value = document.yaml(key).convert(list[str] | str | None, key) or []
+    if isinstance(value, str):
+        value = re.split(r"[,，、;\s]" if key == "tools" else "[,，、;]", value)
+    return frozenset(filter(None, map(str.strip, value)))
+
+
+def _backend(document: Document, folder: Folder) -> str | None:
+    if not (name := document.text("backend")):
+        return None
+    registered = {known.lower(): known for known in backend_names()}
+    if name.lower() in registered:
+        return registered[name.lower()]
+    try:
+        backend_reference(name)
+    except InputError as error:
+        raise document.error("backend", error.message) from None
+    if folder.confined:
+        raise document.error("backend", "a workspace's agent can name only an installed backend")
+    return name
+
+
+AGENTS = Kind("agents", "AGENT.md", _build)
+
+
+def load_agents(settings: Settings) -> Roster:
+    return Roster(*load(settings, AGENTS, folders(settings, AGENTS)))

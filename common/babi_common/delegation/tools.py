@@ -1,0 +1,132 @@
+"""The `delegate` tool: workers run in parallel, each in a session of its own."""
+
+import asyncio
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from babi_common.agent.context import Context
+from babi_common.delegation.agents import NamedAgent, Roster, load_agents
+from babi_common.delegation.crew import Crew, WorkerRole
+from babi_common.errors import BabiError, NotFoundError, ToolError, did_you_mean
+from babi_common.events import Done, Error, Event, Notice, Outcome, WorkerEvent
+from babi_common.session.store import new_id
+from babi_common.skills import load_skills
+from babi_common.skills.documents import shortened
+from babi_common.tools.definition import tool
+
+MAX_TASKS = 32
+MAX_AT_ONCE = 8
+MAX_CREW = 128
+MAX_ANSWERS = 54_000
+"""In characters, shared out, so that a long answer cannot push another out of the result."""
+
+WORKER = (
+    "# Your task\n\nAnother agent handed you this task and sees only your final answer, so put "
+    "all that it needs there. Other workers may be changing the workspace too."
+)
+
+
+class Task(Struct, forbid_unknown_fields=True):
+    agent: str
+    task: Annotated[str, Meta(description="Complete in itself: the agent sees nothing else")]
+
+
+async def equip(context: Context) -> str:
+    sections = []
+    if isinstance(context.role, WorkerRole):
+        context.role.crew.guard(context)
+        sections.append(WORKER)
+    if context.depth < context.settings.max_delegation_depth and context.offers(delegate):
+        roster = _roster(context)
+        if context.parent is None:
+            for problem in roster.problems:
+                context.emit(Notice(f"A named agent is skipped. {problem}"))
+        if roster.agents:
+            context.add_tools(delegate)
+            lines = [f"- {a.name}: {shortened(a.description, 500)}" for a in roster.agents]
+            sections.append("\n".join(["# Agents\n\nYou can delegate to:", *lines]))
+    return "\n\n".join(sections)
+
+
+@tool(in_plan_mode=True)
+async def delegate(
+    context: Context, tasks: Annotated[list[Task], Meta(min_length=1, max_length=MAX_TASKS)]
+) -> str:
+    """Hand tasks to named agents and get their answers. One call's tasks run in parallel."""
+    roster = _roster(context)
+    try:
+        agents = [roster.find(task.agent) for task in tasks]
+    except NotFoundError as error:
+        names = ", ".join(agent.name for agent in roster.agents)
+        raise ToolError(f"Nothing was run. {error.message} The agents are: {names}.") from None
+    crew = context.role.crew if isinstance(context.role, WorkerRole) else Crew()
+    if crew.size + len(tasks) > MAX_CREW:
+        raise ToolError(f"The limit of {MAX_CREW} workers is reached. Do the work yourself.")
+    crew.size += len(tasks)
+    for agent in {agent.name: agent for agent in agents}.values():
+        _name_what_is_missing(context, agent)
+
+    seats = asyncio.Semaphore(MAX_AT_ONCE)
+    async with asyncio.TaskGroup() as group:
+        runs = [
+            group.create_task(_work(context, agent, task.task, crew, seats))
+            for agent, task in zip(agents, tasks, strict=True)
+        ]
+    outcomes = [run.result() for run in runs]
+    report = _report(agents, outcomes)
+    if not any(isinstance(outcome, Done) for outcome in outcomes):
+        raise ToolError(f"Every task failed.\n\n{report}")
+    return report
+
+
+def _roster(context: Context) -> Roster:
+    if context.role.team is not None:
+        return Roster(list(context.role.team), [])
+    return load_agents(context.settings)
+
+
+async def _work(
+    context: Context, agent: NamedAgent, task: str, crew: Crew, seats: asyncio.Semaphore
+) -> Outcome:
+    def forward(session_id: str, event: Event) -> None:
+        context.emit(WorkerEvent(agent.name, session_id, event))
+
+    session_id, runner = new_id(), context.runner
+    role = WorkerRole(**vars(agent.role) | {"team": context.role.team, "crew": crew})
+    settings = agent.settings(context.settings)
+    async with seats:
+        with runner.bus.listen(forward, session_id):
+            try:
+                return await runner.run(
+                    task, parent=context, role=role, settings=settings, session_id=session_id
+                )
+            except BabiError as error:
+                return Error(error.code, error.message)
+
+
+def _name_what_is_missing(context: Context, agent: NamedAgent) -> None:
+    """A misspelt name would otherwise leave a worker short of a tool, with no sign of why."""
+    skills = load_skills(context.settings).skills
+    tools = [*context.tools, *(command.name for skill in skills for command in skill.commands)]
+    for kind, wanted, known in (
+        ("tool", agent.role.tools or (), tools),
+        ("skill", map(str.casefold, agent.role.skills or ()), [s.name.casefold() for s in skills]),
+    ):
+        for name in sorted(set(wanted).difference(known)):
+            hint = did_you_mean(name, known)
+            context.emit(Notice(f"{agent.name} asks for the {kind} `{name}`: there is none.{hint}"))
+
+
+def _report(agents: list[NamedAgent], outcomes: list[Outcome]) -> str:
+    texts = [o.text if isinstance(o, Done) else f"Failed ({o.code}): {o.message}" for o in outcomes]
+    room = MAX_ANSWERS
+    for done, index in enumerate(sorted(range(len(texts)), key=lambda i: len(texts[i]))):
+        share = room // (len(texts) - done)
+        room -= min(share, len(texts[index]))
+        if (excess := len(texts[index]) - share) > 0:
+            texts[index] = f"{texts[index][:share]}\n[Cut: {excess:,} more characters.]"
+    return "\n\n".join(
+        f"## Task {number}: {agent.name}\n{text}"
+        for number, (agent, text) in enumerate(zip(agents, texts, strict=True), 1)
+    )
