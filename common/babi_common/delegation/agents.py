@@ -87,9 +87,11 @@ def _names(document: Document, key: str) -> frozenset[str] | None:
     """A list, or names between commas. None, for all, if the key is absent or `*`."""
     if key not in document.fields or document.fields[key].source.strip() in ("*", '"*"', "'*'"):
         return None
-    value = document.yaml(key).convert(list[str] | str | None, key) or []
+    value = document.value(key) or []
     if isinstance(value, str):
         value = re.split(r"[,，、;\s]" if key == "tools" else "[,，、;]", value)
+    if not (isinstance(value, list) and all(isinstance(name, str) for name in value)):
+        raise document.error(key, "give a list of names, or names between commas")
     return frozenset(filter(None, map(str.strip, value)))
 
 

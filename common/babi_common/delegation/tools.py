@@ -1,6 +1,7 @@
 """The `delegate` tool: workers run in parallel, each in a session of its own."""
 
 import asyncio
+from dataclasses import replace
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -81,8 +82,8 @@ async def delegate(
 
 
 def _roster(context: Context) -> Roster:
-    if context.role.team is not None:
-        return Roster(list(context.role.team), [])
+    if context.role.workers is not None:
+        return Roster(list(context.role.workers), [])
     return load_agents(context.settings)
 
 
@@ -93,7 +94,7 @@ async def _work(
         context.emit(WorkerEvent(agent.name, session_id, event))
 
     session_id, runner = new_id(), context.runner
-    role = WorkerRole(**vars(agent.role) | {"team": context.role.team, "crew": crew})
+    role = WorkerRole(**vars(replace(agent.role, workers=context.role.workers)), crew=crew)
     settings = agent.settings(context.settings)
     async with seats:
         with runner.bus.listen(forward, session_id):
