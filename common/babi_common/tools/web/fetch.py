@@ -1,0 +1,100 @@
+"""fetch_url and http_request."""
+
+import asyncio
+from functools import partial
+
+import msgspec
+from yarl import URL
+
+from babi_common.agent.context import Context
+from babi_common.agent.permissions import authorize
+from babi_common.tools.definition import Tool, tool
+from babi_common.tools.web import methods
+from babi_common.tools.web.addresses import parse_url
+from babi_common.tools.web.client import Request, send
+from babi_common.tools.web.paging import PAGE_CHARACTERS, Offset, paged
+from babi_common.tools.web.response import Response
+from babi_common.tools.web.retries import retrying
+
+MAX_ERROR_PAGE = 1000
+_HTML_TYPES = ("text/html", "application/xhtml+xml")
+
+
+@tool(read_only=True, subject="url")
+async def fetch_url(context: Context, url: str, offset: Offset = 0) -> str:
+    """Read a web page as Markdown."""
+    accept = "text/markdown, text/html;q=0.9, */*;q=0.8"
+    request = Request(parse_url(url), headers={"Accept": accept})
+
+    async def attempt() -> str:
+        response = await send(context, request, partial(_permit_redirect, context, fetch_url))
+        text = await _readable(response)
+        if response.status >= 300:
+            said = text[:MAX_ERROR_PAGE]
+            raise response.failure(f"{response.status_line} from {response.url}\n{said}".strip())
+        return _moved(request, response) + (text or "[The page has no text.]") + response.cut_note
+
+    return await paged(context, request.url, offset, partial(retrying, attempt))
+
+
+@tool(in_plan_mode=True, subject="url", asks=methods.asks_before_a_change)
+async def http_request(
+    context: Context,
+    url: str,
+    method: methods.Method = "GET",
+    headers: dict[str, str] | None = None,
+    body: methods.Body = None,
+    offset: Offset = 0,
+) -> str:
+    """Send an HTTP request. Returns the status, headers and raw body."""
+    method, headers = method.upper(), headers or {}
+    reads = methods.only_reads(method, body, headers)
+    methods.check_call(context, method, url, reads=reads)
+    content = methods.encode_body(body, method)
+    if content and "content-type" not in map(str.lower, headers):
+        headers = {**headers, "Content-Type": _content_type(content)}
+    request = Request(parse_url(url), method, headers, content)
+
+    async def attempt() -> str:
+        response = await send(context, request, partial(_permit_redirect, context, http_request))
+        lines = "".join(f"{name}: {value}\n" for name, value in response.headers.items())
+        head = f"{_moved(request, response)}{response.status_line}\n{lines}"
+        text = f"{head}\n{response.text()}{response.cut_note}"
+        if response.status >= 400:
+            cut = "\n[Cut.]" if len(text) > PAGE_CHARACTERS else ""
+            raise response.failure(text[:PAGE_CHARACTERS] + cut)
+        return text
+
+    load = partial(retrying, attempt, safe=reads)
+    return await paged(context, (method, request.url), offset, load, safe=reads)
+
+
+async def _permit_redirect(context: Context, tool: Tool, url: URL) -> None:
+    """The user's rules about URLs hold for where a redirect leads, too."""
+    await authorize(context, tool, {"url": str(url)})
+
+
+def _moved(request: Request, response: Response) -> str:
+    return f"[Redirected to {response.url}]\n" if response.url != request.url else ""
+
+
+def _content_type(content: bytes) -> str:
+    try:
+        msgspec.json.decode(content, type=dict | list)
+    except (msgspec.DecodeError, RecursionError):
+        return "text/plain; charset=utf-8"
+    return "application/json"
+
+
+async def _readable(response: Response) -> str:
+    looks_like_html = response.body[:200].lstrip().lower().startswith((b"<!doctype h", b"<html"))
+    if response.content_type in _HTML_TYPES or (looks_like_html and not response.content_type):
+        return await asyncio.to_thread(_markdown, response)
+    return response.text()
+
+
+def _markdown(response: Response) -> str:
+    from babi_common.tools.web import markdown  # Slow to import.
+
+    html = response.text(markdown.declared_charset(response.body))
+    return markdown.from_html(html, str(response.url))
