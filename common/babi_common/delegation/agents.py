@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from babi_common.agent.backend import backend_names, backend_reference
+from babi_common.agent.backend import backend_names
 from babi_common.agent.context import Role
-from babi_common.errors import InputError, NotFoundError, did_you_mean
+from babi_common.errors import NotFoundError, did_you_mean
 from babi_common.settings import Settings
 from babi_common.skills.documents import Document
 from babi_common.skills.folders import Folder, Kind, folders, load
@@ -79,7 +79,7 @@ def _build(document: Document, default_name: str, folder: Folder) -> NamedAgent:
         tools=tools,
         skills=skills,
         model=None if model.lower() in ("", "inherit") else model,
-        backend=_backend(document, folder),
+        backend=_backend(document),
     )
 
 
@@ -95,19 +95,15 @@ def _names(document: Document, key: str) -> frozenset[str] | None:
     return frozenset(filter(None, map(str.strip, value)))
 
 
-def _backend(document: Document, folder: Folder) -> str | None:
+def _backend(document: Document) -> str | None:
+    """Never a dotted path, which would let a Markdown file run code in this process."""
     if not (name := document.text("backend")):
         return None
-    registered = {known.lower(): known for known in backend_names()}
-    if name.lower() in registered:
-        return registered[name.lower()]
-    try:
-        backend_reference(name)
-    except InputError as error:
-        raise document.error("backend", error.message) from None
-    if folder.confined:
-        raise document.error("backend", "a workspace's agent can name only an installed backend")
-    return name
+    installed = {known.lower(): known for known in backend_names()}
+    if name.lower() not in installed:
+        hint = did_you_mean(name, installed)
+        raise document.error("backend", f"`{name}` is not an installed backend.{hint}")
+    return installed[name.lower()]
 
 
 AGENTS = Kind("agents", "AGENT.md", _build)

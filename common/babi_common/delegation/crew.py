@@ -59,4 +59,4 @@ class WorkerRole(Role):
 
 def _file(context: Context, arguments: Arguments) -> str:
     name = str(arguments.get("file_path")).replace("\0", "")
-    return os.path.realpath(context.workspace / os.path.expanduser(name))
+    return os.path.realpath(context.workspace / name)

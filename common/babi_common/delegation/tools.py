@@ -11,9 +11,10 @@ from babi_common.delegation.agents import NamedAgent, Roster, load_agents
 from babi_common.delegation.crew import Crew, WorkerRole
 from babi_common.errors import BabiError, NotFoundError, ToolError, did_you_mean
 from babi_common.events import Done, Error, Event, Notice, Outcome, WorkerEvent
+from babi_common.planning import submit_plan
 from babi_common.session.store import new_id
 from babi_common.skills import load_skills
-from babi_common.skills.documents import shortened
+from babi_common.skills.tools import prompt_listing
 from babi_common.tools.definition import tool
 
 MAX_TASKS = 32
@@ -34,6 +35,8 @@ class Task(Struct, forbid_unknown_fields=True):
 
 
 async def equip(context: Context) -> str:
+    if context.role.tools or context.role.skills:
+        _name_what_is_missing(context)
     sections = []
     if isinstance(context.role, WorkerRole):
         context.role.crew.guard(context)
@@ -45,8 +48,8 @@ async def equip(context: Context) -> str:
                 context.emit(Notice(f"A named agent is skipped. {problem}"))
         if roster.agents:
             context.add_tools(delegate)
-            lines = [f"- {a.name}: {shortened(a.description, 500)}" for a in roster.agents]
-            sections.append("\n".join(["# Agents\n\nYou can delegate to:", *lines]))
+            listing = prompt_listing(context, roster.agents)
+            sections.append(f"# Agents\n\nYou can delegate to:\n{listing}")
     return "\n\n".join(sections)
 
 
@@ -65,8 +68,6 @@ async def delegate(
     if crew.size + len(tasks) > MAX_CREW:
         raise ToolError(f"The limit of {MAX_CREW} workers is reached. Do the work yourself.")
     crew.size += len(tasks)
-    for agent in {agent.name: agent for agent in agents}.values():
-        _name_what_is_missing(context, agent)
 
     seats = asyncio.Semaphore(MAX_AT_ONCE)
     async with asyncio.TaskGroup() as group:
@@ -106,17 +107,19 @@ async def _work(
                 return Error(error.code, error.message)
 
 
-def _name_what_is_missing(context: Context, agent: NamedAgent) -> None:
-    """A misspelt name would otherwise leave a worker short of a tool, with no sign of why."""
+def _name_what_is_missing(context: Context) -> None:
+    """A misspelt name would otherwise leave an agent short of a tool, with no sign of why."""
+    role = context.role
     skills = load_skills(context.settings).skills
-    tools = [*context.tools, *(command.name for skill in skills for command in skill.commands)]
+    tools = [*context.tools, *(t.name for t in (*context.runner.tools, delegate, submit_plan))]
+    tools += [command.name for skill in skills for command in skill.commands]
     for kind, wanted, known in (
-        ("tool", agent.role.tools or (), tools),
-        ("skill", map(str.casefold, agent.role.skills or ()), [s.name.casefold() for s in skills]),
+        ("tool", role.tools or (), tools),
+        ("skill", map(str.casefold, role.skills or ()), [s.name.casefold() for s in skills]),
     ):
         for name in sorted(set(wanted).difference(known)):
-            hint = did_you_mean(name, known)
-            context.emit(Notice(f"{agent.name} asks for the {kind} `{name}`: there is none.{hint}"))
+            problem = f"The {kind} `{name}` is not available to {role.name or 'this agent'}."
+            context.emit(Notice(problem + did_you_mean(name, known)))
 
 
 def _report(agents: list[NamedAgent], outcomes: list[Outcome]) -> str:

@@ -8,6 +8,7 @@ from babi_common.settings import Settings
 from babi_common.skills.commands import Command, declared_commands
 from babi_common.skills.documents import Document
 from babi_common.skills.folders import Folder, Kind, folders, load
+from babi_common.text import printable
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def build_skill(document: Document, default_name: str, folder: Folder) -> Skill:
     try:
         commands, problem = declared_commands(document), ""
     except InputError as error:
-        commands, problem = (), f"{error.message} (the skill loads without its tools)"
+        commands, problem = (), f"{printable(error.message)} (the skill loads without its tools)"
     return Skill(
         name=document.name(default_name),
         description=document.description(),

@@ -35,7 +35,7 @@ class Command(Struct, frozen=True, forbid_unknown_fields=True):
     description: str
     command: str
     parameters: dict[str, str | Parameter] = {}
-    timeout: Annotated[int, Meta(gt=0)] | None = None
+    timeout: Annotated[float, Meta(gt=0)] | None = None
     network: bool = False
 
     def __post_init__(self) -> None:

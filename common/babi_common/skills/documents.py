@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from babi_common.yamlfiles import YamlFile
 
 MAX_DOCUMENT = 1_000_000
+MAX_FRONT_MATTER = 64_000
 MAX_NAME = 100
 MAX_DESCRIPTION = 2_000
 
@@ -89,6 +90,8 @@ def parse_document(path: Path, text: str) -> Document:
         closing = _CLOSING.search(text, opening.end())
         if closing is None:
             raise InputError(f"{path}: the front matter has no closing `---` line")
+        if closing.start() > MAX_FRONT_MATTER:
+            raise InputError(f"{path}: the front matter is over {MAX_FRONT_MATTER:,} characters")
         fields = _fields(path, text[opening.end() : closing.start()], opening[0].count("\n") + 1)
         text = text[closing.end() :]
     if not fields and not text.strip():

@@ -4,14 +4,16 @@ import os
 import stat
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
-from babi_common.errors import InputError
+from babi_common.errors import InputError, ToolError
 from babi_common.settings import Settings
 from babi_common.skills.documents import MAX_DOCUMENT, Document, read_document
+from babi_common.text import printable
+from babi_common.tools.workspace.paths import private_paths, resolve, within
 
 MAX_ENTRIES = 5_000
 MAX_FOLDER_BYTES = 64 * 2**20
@@ -33,6 +35,9 @@ class Folder:
 class Named(Protocol):
     @property
     def name(self) -> str: ...
+
+    @property
+    def description(self) -> str: ...
 
 
 T = TypeVar("T", bound=Named)
@@ -56,8 +61,7 @@ def folders(settings: Settings, kind: Kind[T]) -> list[Folder]:
     if settings.user_skills:
         shared = os.path.expanduser(f"~/.agents/{kind.plural}")
         if os.path.isdir(shared):
-            inside = Path(os.path.realpath(shared)).is_relative_to(settings.workspace)
-            found.append(Folder(shared, "user", confined=inside))
+            found.append(Folder(shared, "user", confined=_in_workspace(settings, shared)))
         found.append(installed_folder(settings, kind))
     for parent in (".qoder", ".agents"):
         path = os.path.join(settings.workspace, parent, kind.plural)
@@ -80,15 +84,26 @@ def load(settings: Settings, kind: Kind[T], places: list[Folder]) -> tuple[list[
                 found[key] = item
             else:
                 problems.append(f"{path}: the name `{item.name}` is taken by {here[key]}")
-    return [found[key] for key in sorted(found)], problems
+    return [found[key] for key in sorted(found)], list(map(printable, problems))
 
 
-def confine(settings: Settings, path: str | Path) -> None:
-    """Refuse a link in the workspace that leads to the user's other files, or to Babi's."""
-    target, workspace, home = Path(os.path.realpath(path)), settings.workspace, settings.home
-    private = home.is_relative_to(workspace) and target.is_relative_to(home)
-    if private or not target.is_relative_to(workspace):
-        raise InputError(f"{path}: a link that leaves the workspace")
+def _in_workspace(settings: Settings, path: str) -> bool:
+    """Whether tools can change one of the user's own paths: it lies or points in the workspace."""
+    places = [os.path.realpath(path)]
+    if os.path.islink(path):  # Its target may have become a link that leads out again.
+        places.append(os.path.abspath(os.path.join(os.path.dirname(path), os.readlink(path))))
+    private = private_paths(settings)
+    return any(within(at, settings.workspace) and not within(at, *private) for at in places)
+
+
+def _confine(settings: Settings, path: str) -> None:
+    """Refuse a link that leads where the file tools may not go."""
+    try:
+        resolve(settings, path)
+    except ToolError:
+        raise InputError(
+            f"{path}: a link that leaves the workspace, or to a private file"
+        ) from None
 
 
 def _scan(
@@ -102,7 +117,10 @@ def _scan(
     size, settled = 0, time.time() - SETTLING_SECONDS
     for entry in entries:
         try:
-            if (located := _locate(settings, kind, folder, entry)) is None:
+            origin = folder
+            if entry.is_symlink() and _in_workspace(settings, entry.path):
+                origin = replace(folder, confined=True)
+            if (located := _locate(settings, kind, origin, entry)) is None:
                 continue
             path, name, status = located
             size += min(status.st_size, MAX_DOCUMENT)
@@ -111,14 +129,14 @@ def _scan(
                 return
             version = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
             read = _read if status.st_ctime < settled else _read.__wrapped__
-            yield path, read(kind, path, name, folder, version)
+            yield path, read(kind, path, name, origin, version)
         except (InputError, OSError) as error:
             problems.append(_problem(error))
 
 
 def _entries(settings: Settings, folder: Folder) -> list[os.DirEntry[str]]:
     if folder.confined:
-        confine(settings, folder.path)
+        _confine(settings, folder.path)
     with os.scandir(folder.path) as listing:
         entries = [entry for entry in listing if not entry.name.startswith((".", "_"))]
     if len(entries) > MAX_ENTRIES:
@@ -132,7 +150,7 @@ def _locate(
     """An entry's file, default name and status, or None if it is no definition."""
     if entry.is_symlink():
         if folder.confined:
-            confine(settings, entry.path)
+            _confine(settings, entry.path)
         entry.stat()  # A dead link is worth naming.
     lower = entry.name.lower()
     if entry.is_dir():
@@ -146,7 +164,7 @@ def _locate(
     status = os.lstat(path)
     if stat.S_ISLNK(status.st_mode):
         if folder.confined:
-            confine(settings, path)
+            _confine(settings, path)
         status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):
         raise InputError(f"{path}: not a plain file")

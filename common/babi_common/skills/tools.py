@@ -1,7 +1,7 @@
 """Skills in three levels: a line in the prompt, the body on use_skill, bundled files on demand."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Annotated
@@ -13,7 +13,9 @@ from babi_common.session.history import BYTES_PER_TOKEN
 from babi_common.skills.catalog import Catalog, Skill, load_skills
 from babi_common.skills.commands import CommandTool, command_tool
 from babi_common.skills.documents import MAX_DESCRIPTION, shortened
+from babi_common.skills.folders import Named
 from babi_common.tools.definition import tool
+from babi_common.tools.workspace.paths import shown
 
 CONTEXT_SHARE = 4
 """The prompt's list takes at most a quarter of the context."""
@@ -36,16 +38,15 @@ async def equip(context: Context) -> str:
             _activate(context, skill)
     if not (skills := [skill for skill in catalog.skills if skill.advertised]):
         return ""
-    room = context.settings.context_tokens * BYTES_PER_TOKEN // CONTEXT_SHARE
     return (
         "# Skills\n\nWhen a task fits a skill, call use_skill first and follow what it says.\n"
-        + _listing(skills, room)
+        + prompt_listing(context, skills)
     )
 
 
 @tool(read_only=True)
 async def list_skills(context: Context, query: Annotated[str, "Words to look for"] = "") -> str:
-    """List the skills."""
+    """List or search the skills."""
     words = query.casefold().split()
     skills = [
         skill
@@ -70,10 +71,10 @@ async def use_skill(context: Context, skill_name: str) -> str:
         context.session.save_state()
     added = _activate(context, skill)
 
-    folder = _folder(context, skill)
+    folder = shown(context.settings, skill.path.parent.resolve())
     parts = [skill.body[:MAX_RESULT] or skill.description]
     if len(skill.body) > MAX_RESULT:
-        parts.append(f"[Cut here. Read {folder / skill.path.name} for the rest.]")
+        parts.append(f"[Cut here. Read {folder}/{skill.path.name} for the rest.]")
     if skill.bundled and (files := list(islice(_bundled_files(skill), MAX_FILES_LISTED + 1))):
         if len(files) > MAX_FILES_LISTED:
             files[-1] = "and more"
@@ -98,19 +99,18 @@ def _catalog(context: Context) -> Catalog:
     return Catalog(skills, catalog.problems)
 
 
-def _listing(skills: list[Skill], room: int) -> str:
+def prompt_listing(context: Context, items: Sequence[Named]) -> str:
+    return _listing(items, context.settings.context_tokens * BYTES_PER_TOKEN // CONTEXT_SHARE)
+
+
+def _listing(items: Sequence[Named], room: int) -> str:
     """Whole descriptions if they fit in `room` bytes, else shorter ones, else names alone."""
     for length in DESCRIPTION_LENGTHS:
-        text = "\n".join(f"- {s.name}: {shortened(s.description, length)}" for s in skills)
+        text = "\n".join(f"- {i.name}: {shortened(i.description, length)}" for i in items)
         if len(text.encode()) <= room:
             return text
-    names = ", ".join(skill.name for skill in skills).encode()[:room].decode(errors="ignore")
-    return f"There are {len(skills)}. Call list_skills with a query to learn more.\n{names}"
-
-
-def _folder(context: Context, skill: Skill) -> Path:
-    folder = skill.path.parent.resolve()
-    return folder.relative_to(context.workspace) if skill.confined else folder
+    names = ", ".join(item.name for item in items).encode()[:room].decode(errors="ignore")
+    return f"There are {len(items)}, too many to describe here: {names}"
 
 
 def _activate(context: Context, skill: Skill) -> list[str]:
