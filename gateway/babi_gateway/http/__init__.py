@@ -1,0 +1,1 @@
+"""The HTTP API. Routes are thin: the logic is the Runner's and the harness's."""

@@ -1,0 +1,53 @@
+"""`babi serve --demo`: the scripted model, in a workspace and a home that are thrown away."""
+
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from babi_bench.model.script import ScriptedReply
+from babi_bench.model.scripted import scripted_model
+from babi_common.settings import Rule, Settings
+from babi_common.yamlfiles import YamlFile
+
+TOKEN_SECONDS = 0.012
+
+
+class Demo(Struct, forbid_unknown_fields=True):
+    files: dict[str, str]
+    scenes: dict[str, list[ScriptedReply]]
+    """The replies to each prompt that the page suggests."""
+    in_plan_mode: list[ScriptedReply]
+    otherwise: ScriptedReply
+
+
+DEMO = YamlFile(Path(__file__).with_name("demo.yaml")).convert(Demo)
+
+
+@asynccontextmanager
+async def demo_settings(users: Settings) -> AsyncIterator[Settings]:
+    """None of the user's keys, tools, hooks or skills: only the backend and the sandbox."""
+    lanes = {"# Plan mode": DEMO.in_plan_mode, **DEMO.scenes}
+    script = [replace(reply, when=when) for when, replies in lanes.items() for reply in replies]
+    # Twice, since an approved plan takes the place of a lane's first reply.
+    script += [DEMO.otherwise] * 2
+    with tempfile.TemporaryDirectory(prefix="babi-demo-") as folder:
+        scratch = Path(folder).resolve()
+        for name, text in DEMO.files.items():
+            path = scratch / "tea-shop" / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8")
+        async with scripted_model(script, token_seconds=TOKEN_SECONDS, loop=True) as base_url:
+            yield Settings(
+                home=scratch / "home",
+                workspace=scratch / "tea-shop",
+                base_url=base_url,
+                model="scripted",
+                backend=users.backend,
+                sandbox=users.sandbox,
+                user_skills=False,
+                permissions=(Rule("ask", "shell_command", "rm *"),),
+            )

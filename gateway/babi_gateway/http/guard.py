@@ -1,0 +1,121 @@
+"""Decides who gets in, before any route runs, since this port runs commands."""
+
+import hmac
+from urllib.parse import urlsplit
+
+from fastapi import HTTPException, Request
+from starlette.datastructures import MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from babi_common.errors import BabiError
+from babi_gateway.http.replies import refusal
+from babi_gateway.http.service import Options
+
+MAX_BODY_BYTES = 8 * 2**20
+TOO_LARGE = f"The request's body is over the limit of {MAX_BODY_BYTES:,} bytes."
+LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
+OPEN_PATHS = ("/", "/healthz", "/docs", "/openapi.json")
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; frame-src 'self'; base-uri 'none'; form-action 'none'; "
+        "frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types rendered"
+    ),
+    "Cache-Control": "no-store",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+    "X-DNS-Prefetch-Control": "off",
+}
+# For what the page embeds but did not write: reports and the workspace's images.
+INERT = {
+    "Content-Security-Policy": (
+        "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
+        "frame-ancestors 'self'"
+    )
+}
+
+
+class PageKeys:
+    """The page's credential, in two halves that are useless apart.
+
+    A browser sends a cookie to every port of a host, so any other local server would learn it.
+    The other half stays in the page's storage, which belongs to one port.
+    """
+
+    def __init__(self, token: str, request: Request) -> None:
+        self.cookie = hmac.new(token.encode(), b"cookie", "sha256").hexdigest()
+        self.key = hmac.new(token.encode(), b"page", "sha256").hexdigest()
+        # By port, so that two servers do not overwrite each other's.
+        self.cookie_name = f"babi-{request.url.port or 'default'}"
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, options: Options) -> None:
+        self._app = app
+        self._token = options.token
+        self._names = {n.lower() for n in (*LOOPBACK_NAMES, options.host, *options.public_names)}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        received = 0
+
+        async def receive_within_limit() -> Message:
+            nonlocal received
+            message = await receive()
+            received += len(message.get("body", b""))
+            if received > MAX_BODY_BYTES:
+                raise HTTPException(413, TOO_LARGE)
+            return message
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        objection = self._objection(Request(scope))
+        app = refusal(scope["path"], objection) if objection else self._app
+        await app(scope, receive_within_limit, send_with_headers)
+
+    def _objection(self, request: Request) -> BabiError | None:
+        headers, path = request.headers, request.scope["path"]
+        host = headers.get("host", "").lower()
+        # A foreign name that resolves here is how a web page would get past the browser's rules.
+        if _hostname(host) not in {*self._names, request.scope["server"][0]}:
+            advice = "To use another name, start the server with --public-name."
+            return BabiError(
+                f"The Host header does not name this server. {advice}", code="forbidden"
+            )
+        if "origin" in headers and headers["origin"].lower().partition("://")[2] != host:
+            return BabiError(
+                "Pages from another origin may not call this server.", code="forbidden"
+            )
+        if not (path in OPEN_PATHS or path.startswith("/static/") or self._knows(request)):
+            advice = "Send `Authorization: Bearer TOKEN`."
+            return BabiError(f"The token is missing or wrong. {advice}", code="unauthorized")
+        if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
+            return BabiError(TOO_LARGE, code="too_large")
+        return None
+
+    def _knows(self, request: Request) -> bool:
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer":
+            return _same(token.strip(), self._token)
+        page = PageKeys(self._token, request)
+        cookie, key = request.cookies.get(page.cookie_name), request.query_params.get("page")
+        return _same(cookie or "", page.cookie) and _same(key or "", page.key)
+
+
+def _same(given: str, secret: str) -> bool:
+    return hmac.compare_digest(given.encode(), secret.encode())
+
+
+def _hostname(host: str) -> str | None:
+    try:
+        parts = urlsplit(f"//{host}")
+        plain = parts.netloc == host and "@" not in host and parts.port != 0
+    except ValueError:
+        return None
+    return parts.hostname if plain else None

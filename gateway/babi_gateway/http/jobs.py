@@ -1,0 +1,164 @@
+"""What the server runs in the background (turns, comparisons, workflows), apart from any client."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from contextlib import ExitStack
+from typing import Any, Unpack
+
+from babi_common.agent.runner import Runner, TurnOptions
+from babi_common.errors import BabiError, NotFoundError, SessionBusyError
+from babi_common.events import Answer, ApprovalRequest, Error, Event, Outcome
+from babi_gateway.http.feed import Feed
+
+# Finished jobs are kept for clients that come back, the oldest giving way.
+KEPT_JOBS = 1024
+KEPT_BYTES = 16 * 2**20
+
+log = logging.getLogger(__name__)
+
+
+class Job:
+    """By default each event goes to the feed as it is, and approvals wait for a client."""
+
+    turns = 1
+    """How much of the limit on concurrent turns it takes."""
+
+    def __init__(self, session_id: str, first_message: int = 0) -> None:
+        self.session_id = session_id
+        self.first_message = first_message
+        """The length of the transcript when the job began. The feed tells the rest."""
+        self.feed = Feed()
+        self.outcome: Outcome | None = None
+        self.approvals: dict[str, tuple[ApprovalRequest, asyncio.Future[Answer]]] = {}
+        self.interrupt: Callable[[], object] = lambda: None
+
+    def show(self, event: Event) -> None:
+        self.feed.publish(event.to_json())
+
+    async def ask(self, request: ApprovalRequest) -> Answer:
+        answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
+        self.approvals[request.id] = request, answer
+        try:
+            return await answer
+        finally:
+            del self.approvals[request.id]
+
+    def answer(self, approval_id: str, answer: Answer) -> None:
+        _, waiting = self.approvals.get(approval_id, (None, None))
+        if waiting is None or waiting.done():
+            raise NotFoundError(f"No approval {approval_id!r} is waiting for an answer.")
+        waiting.set_result(answer)
+
+    async def wait(self) -> Outcome:
+        async for _ in self.feed.read():
+            pass
+        assert self.outcome is not None
+        return self.outcome
+
+
+class Jobs:
+    def __init__(self, runner: Runner, max_turns: int) -> None:
+        self._runner = runner
+        self._free_turns = self._max_turns = max_turns
+        self._closing = False
+        self._tasks: set[asyncio.Task[Outcome]] = set()
+        self.running: dict[str, Job] = {}
+        self._finished: dict[str, Job] = {}
+        self._finished_bytes = 0
+
+    def start_turn(self, job: Job, prompt: str, **options: Unpack[TurnOptions]) -> None:
+        def begin() -> asyncio.Task[Outcome]:
+            options["session_id"] = job.session_id
+            turn = self._runner.start(prompt, **options)
+            job.interrupt = turn.interrupt
+            return turn.task
+
+        self._launch(job, begin)
+
+    def start(self, job: Job, work: Callable[[], Coroutine[Any, Any, Outcome]]) -> None:
+        """Run something whose events go on the bus under the job's id."""
+
+        def begin() -> asyncio.Task[Outcome]:
+            task = asyncio.create_task(work())
+            # Only once, since a second cancellation would cut the first one's clean-up short.
+            job.interrupt = lambda: task.cancelling() or task.cancel()
+            return task
+
+        self._launch(job, begin)
+
+    def latest(self, session_id: str) -> Job | None:
+        return self.running.get(session_id) or self._finished.get(session_id)
+
+    def with_feed(self, feed_id: str) -> Job | None:
+        jobs = (*self.running.values(), *self._finished.values())
+        return next((job for job in jobs if job.feed.id == feed_id), None)
+
+    def forget(self, session_id: str) -> None:
+        if job := self._finished.pop(session_id, None):
+            self._finished_bytes -= job.feed.size
+
+    async def close(self) -> None:
+        """Refuse new jobs and interrupt the rest, so that each stream gets its last event."""
+        self._closing = True
+        for job in list(self.running.values()):
+            job.interrupt()
+        if self._tasks:
+            await asyncio.wait(self._tasks)
+
+    def _launch(self, job: Job, begin: Callable[[], asyncio.Task[Outcome]]) -> None:
+        self._admit(job)
+        task = begin()
+        listening = ExitStack()
+
+        def hear(_: str, event: Event) -> None:
+            job.show(event)
+            if isinstance(event, Outcome):
+                listening.close()
+                self._finish(job, event)
+
+        def ended(_: object) -> None:
+            self._tasks.discard(task)
+            outcome = self._outcome(job, task)
+            if job.outcome is None:
+                hear(job.session_id, outcome)
+
+        listening.enter_context(self._runner.bus.listen(hear, job.session_id))
+        self.forget(job.session_id)
+        self.running[job.session_id] = job
+        self._free_turns -= job.turns
+        self._tasks.add(task)
+        task.add_done_callback(ended)
+
+    def _admit(self, job: Job) -> None:
+        if self._closing:
+            raise BabiError("The server is shutting down.", code="shutting_down")
+        if job.session_id in self.running:
+            raise SessionBusyError(
+                f"Session {job.session_id} is in the middle of a turn. Wait for it or stop it."
+            )
+        if job.turns > self._free_turns:
+            raise BabiError(
+                f"The server is at its limit of {self._max_turns} turns at a time (--max-turns).",
+                code="too_many_turns",
+            )
+
+    def _finish(self, job: Job, outcome: Outcome) -> None:
+        job.outcome, job.interrupt = outcome, lambda: None
+        job.feed.end()
+        self._free_turns += job.turns
+        self._finished[job.session_id] = self.running.pop(job.session_id)
+        self._finished_bytes += job.feed.size
+        while len(self._finished) > (KEPT_JOBS if self._finished_bytes <= KEPT_BYTES else 1):
+            self.forget(next(iter(self._finished)))
+
+    def _outcome(self, job: Job, task: asyncio.Task[Outcome]) -> Outcome:
+        if task.cancelled():
+            return Error("interrupted", "The turn was interrupted.", session_id=job.session_id)
+        if (error := task.exception()) is None:
+            return task.result()
+        log.debug("A job failed", exc_info=error)
+        if not isinstance(error, BabiError):
+            error = BabiError(f"{type(error).__name__}: {error}", code="internal")
+        message = self._runner.settings.keys.redact(error.message)
+        return Error(error.code, message, session_id=job.session_id)

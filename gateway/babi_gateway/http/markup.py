@@ -1,0 +1,110 @@
+"""Markdown and code as HTML that is safe to put in the page. Raw HTML stays text."""
+
+import re
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from html import escape
+from typing import Any
+
+import pygments
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+from msgspec import Struct
+from pygments import lexers
+from pygments.formatters import HtmlFormatter
+from pygments.lexer import Lexer
+from pygments.util import ClassNotFound
+
+MAX_HIGHLIGHTED = 200_000
+MAX_HIGHLIGHTED_LINE = 2_000
+"""Lexers are regular expressions, and some take quadratic time on a minified line."""
+MAX_MARKDOWN = 1_000_000
+
+_FORMATTER = HtmlFormatter(nowrap=True, classprefix="t-")
+
+
+class Rendered(Struct):
+    """`settled + open` is the whole. While a text grows, only `rest` needs rendering again."""
+
+    settled: str
+    """The blocks that no further text can join."""
+    open: str
+    rest: str
+    """The source of `open`."""
+
+
+def render_markdown(text: str) -> Rendered:
+    text = re.sub(r"\r\n?", "\n", text)
+    if len(text) > MAX_MARKDOWN:
+        return Rendered("", f"<pre><code>{escape(text)}</code></pre>", text)
+    parser, lines = _parser(), text.split("\n")
+    tokens = parser.parse(text)
+    # A block that begins on the unfinished last line may yet turn out to go on the one before.
+    cut = line = 0
+    for index, token in enumerate(tokens):
+        if token.level == 0 and token.map and token.map[0] < len(lines) - 1:
+            cut, line = index, token.map[0]
+    settled, open_ = (
+        parser.renderer.render(part, parser.options, {}) for part in (tokens[:cut], tokens[cut:])
+    )
+    return Rendered(settled, open_, "\n".join(lines[line:]))
+
+
+def highlight_file(code: str, name: str) -> str:
+    kind = lexers.find_lexer_class_for_filename(name)
+    return _highlight(code, kind(stripnl=False) if kind else None)
+
+
+def _highlight(code: str, lexer: Lexer | None) -> str:
+    too_long = len(code) > MAX_HIGHLIGHTED or max(map(len, code.split("\n"))) > MAX_HIGHLIGHTED_LINE
+    if lexer is None or too_long:
+        return escape(code)
+    return pygments.highlight(code, lexer, _FORMATTER)
+
+
+@lru_cache(maxsize=256)
+def _lexer(language: str) -> Lexer | None:
+    try:
+        return lexers.get_lexer_by_name(language, stripnl=False)
+    except ClassNotFound:
+        return None
+
+
+@cache
+def _parser() -> MarkdownIt:
+    def highlight(code: str, language: str, _attributes: str) -> str:
+        return _highlight(code, _lexer(language[:40]) if language else None)
+
+    parser = MarkdownIt("js-default", {"highlight": highlight, "tasklists": True})
+    parser.add_render_rule("image", _image)
+    parser.add_render_rule("link_open", _link)
+    parser.add_render_rule("th_open", _cell)
+    parser.add_render_rule("td_open", _cell)
+    return parser
+
+
+def _destination(url: str) -> str:
+    """A web address opens in a new tab, and a path in the preview. Nothing else is a link."""
+    if re.match(r"https?://|mailto:", url, re.IGNORECASE):
+        return f' href="{escape(url)}" title="{escape(url)}" target="_blank" rel="noreferrer"'
+    if re.match(r"[^:#]+(#|:\d|$)", url) and not url.startswith("//"):
+        return f' href="#" data-path="{escape(re.split("[:#]", url)[0])}"'
+    return ""
+
+
+def _link(_renderer: Any, tokens: Sequence[Token], index: int, *_: Any) -> str:
+    return f"<a{_destination(str(tokens[index].attrs['href']))}>"
+
+
+def _image(_renderer: Any, tokens: Sequence[Token], index: int, *_: Any) -> str:
+    """A link, since fetching an address that a model wrote could carry data out."""
+    image = tokens[index]
+    url = str(image.attrs["src"])
+    return f'<a class="image-link"{_destination(url)}>{escape(image.content or url[:100])}</a>'
+
+
+def _cell(_renderer: Any, tokens: Sequence[Token], index: int, *_: Any) -> str:
+    """Alignment as a class, since the page allows no inline style."""
+    cell = tokens[index]
+    side = str(cell.attrs.get("style", "")).removeprefix("text-align:")
+    return f'<{cell.tag} class="{side}">' if side else f"<{cell.tag}>"

@@ -1,0 +1,59 @@
+"""One turn, streamed or awaited."""
+
+from contextlib import suppress
+
+from fastapi import APIRouter, Response
+from pydantic import BaseModel, Field
+
+from babi_common.errors import NotFoundError
+from babi_common.events import Error
+from babi_common.session.store import new_id
+from babi_gateway.http.jobs import Job
+from babi_gateway.http.replies import (
+    EVENTS,
+    documented,
+    failed_turn_status,
+    json_reply,
+    stream_reply,
+)
+from babi_gateway.http.routes.sessions import LastEventId, resume
+from babi_gateway.http.service import Served, Service
+
+router = APIRouter(prefix="/api/chat", tags=["Turns"])
+
+
+class Chat(BaseModel, extra="forbid"):
+    message: str
+    session_id: str | None = Field(None, description="A session to go on with, or a new one's id.")
+    backend: str | None = Field(None, description="For this turn. Default: the server's.")
+    plan: bool | None = Field(None, description="Enter or leave plan mode.")
+
+
+@router.post("/stream", response_class=Response, responses=EVENTS)
+async def stream_a_turn(chat: Chat, service: Served, last_event_id: LastEventId = "") -> Response:
+    """Start a turn, which goes on if the connection drops.
+
+    With `Last-Event-ID`, nothing is started: the stream goes on after that event.
+    """
+    if last_event_id:
+        return resume(service, last_event_id)
+    return stream_reply(await _start(chat, service, can_ask=True))
+
+
+@router.post("/send", responses=documented("The `done` event.", "Done"))
+async def run_a_turn(chat: Chat, service: Served) -> Response:
+    """Run a turn and give its last event. A call that needs approval is denied."""
+    outcome = await (await _start(chat, service, can_ask=False)).wait()
+    return json_reply(outcome, failed_turn_status(outcome) if isinstance(outcome, Error) else 200)
+
+
+async def _start(chat: Chat, service: Service, *, can_ask: bool) -> Job:
+    settings = await service.settings_for(chat.backend)
+    stored = 0
+    if chat.session_id:
+        with suppress(NotFoundError):
+            stored = service.runner.store.info(chat.session_id).message_count
+    job = Job(chat.session_id or new_id(), stored)
+    approver = job.ask if can_ask else None
+    service.jobs.start_turn(job, chat.message, settings=settings, plan=chat.plan, approver=approver)
+    return job

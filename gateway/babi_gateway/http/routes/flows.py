@@ -1,0 +1,49 @@
+"""A workflow from the workspace, streamed as a turn is."""
+
+import asyncio
+from functools import partial
+
+from fastapi import APIRouter, Response
+from pydantic import BaseModel, Field
+
+from babi_common.errors import BabiError
+from babi_common.events import Error
+from babi_common.flows.loading import load_flow
+from babi_common.flows.running import run_flow
+from babi_common.session.store import new_id
+from babi_gateway.http.files import locate
+from babi_gateway.http.jobs import Job
+from babi_gateway.http.replies import EVENTS, stream_reply
+from babi_gateway.http.routes.sessions import LastEventId, resume
+from babi_gateway.http.service import Served
+
+router = APIRouter(tags=["Turns"])
+
+
+class FlowRun(BaseModel, extra="forbid"):
+    file: str = Field(description="A workflow file inside the workspace.")
+    input: str | None = Field(None, description="On a resume, the stored one by default.")
+    run_id: str | None = Field(None, description="A run to resume, or a new one's id.")
+    backend: str | None = Field(None, description="For the steps that name none.")
+
+
+@router.post("/api/flows/stream", response_class=Response, responses=EVENTS)
+async def stream_a_workflow(
+    run: FlowRun, service: Served, last_event_id: LastEventId = ""
+) -> Response:
+    """Start or resume a workflow. Its `run_id` works as a session's id does for a turn."""
+    if last_event_id:
+        return resume(service, last_event_id)
+    settings = await service.settings_for(run.backend)
+    path = locate(settings, run.file)
+    flow = await asyncio.to_thread(load_flow, path, settings, root=settings.workspace)
+    for backend in {step.spec.backend for _, step in flow.walk()}:
+        await service.settings_for(backend)
+
+    job = Job(run.run_id or new_id())
+    work = partial(run_flow, service.runner, flow, run.input, settings=settings, approver=job.ask)
+    service.jobs.start(job, partial(work, run_id=job.session_id))
+    await anext(job.feed.read())
+    if isinstance(job.outcome, Error) and len(job.feed.frames) == 1:  # Refused before it began.
+        raise BabiError(job.outcome.message, code=job.outcome.code)
+    return stream_reply(job)

@@ -1,0 +1,138 @@
+"""Stored sessions, and the controls of whatever is running under an id."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Header, Query, Response
+from msgspec import Struct
+from msgspec.structs import asdict
+from pydantic import BaseModel, Field
+
+from babi_common.errors import BabiError, InputError, NotFoundError
+from babi_common.events import Answer, ApprovalRequest, Error, Todo
+from babi_common.messages import Message
+from babi_common.session.store import SessionInfo
+from babi_gateway.http.feed import parse_event_id
+from babi_gateway.http.replies import EVENTS, documented, json_reply, stream_reply
+from babi_gateway.http.service import Served, Service
+
+router = APIRouter(prefix="/api/sessions", tags=["Sessions"])
+
+LastEventId = Annotated[str, Header(description="The `id:` of the last event that was read.")]
+
+
+class ListedSession(SessionInfo, frozen=True):
+    running: bool
+
+
+class SessionList(Struct):
+    sessions: list[ListedSession]
+
+
+class TurnInProgress(Struct):
+    feed_id: str
+    first_message: int
+    """Messages from this one on are also told by the turn's events."""
+    approvals: list[ApprovalRequest]
+
+
+class SessionView(SessionInfo, frozen=True):
+    messages: list[Message]
+    todos: list[Todo]
+    planning: bool
+    turn: TurnInProgress | None
+    last_error: Error | None
+
+
+class Decision(BaseModel, extra="forbid"):
+    decision: Literal["once", "always", "no"]
+    reason: str = Field("", description="Told to the model with a `no`.")
+    edited: str | None = Field(None, description="The plan, rewritten.")
+
+
+@router.get("", responses=documented("The latest first.", "SessionList"))
+async def list_sessions(
+    service: Served, limit: Annotated[int, Query(ge=1, le=10_000)] = 200
+) -> Response:
+    """The sessions of the server's workspace."""
+    found = service.runner.store.sessions(service.settings.workspace, limit)
+    running = service.jobs.running
+    return json_reply(
+        SessionList([ListedSession(**asdict(info), running=info.id in running) for info in found])
+    )
+
+
+@router.get("/{session_id}", responses=documented("The session.", "SessionView"))
+async def read_a_session(session_id: str, service: Served) -> Response:
+    """The transcript and todos, and the turn in progress if there is one."""
+    store, job = service.runner.store, service.jobs.latest(session_id)
+    session, turn = store.load(session_id), None
+    if job and not job.outcome:
+        waiting = [request for request, _ in job.approvals.values()]
+        turn = TurnInProgress(job.feed.id, job.first_message, waiting)
+    view = SessionView(
+        **asdict(store.info(session_id)),
+        messages=session.messages,
+        todos=session.state.todos,
+        planning=session.state.planning,
+        turn=turn,
+        last_error=job.outcome if job and isinstance(job.outcome, Error) else None,
+    )
+    return json_reply(view)
+
+
+@router.delete("/{session_id}")
+async def delete_a_session(session_id: str, service: Served) -> dict[str, bool]:
+    """Refused with 409 in the middle of a turn."""
+    service.runner.store.delete(session_id)
+    service.jobs.forget(session_id)
+    return {"deleted": True}
+
+
+@router.get("/{session_id}/events", response_class=Response, responses=EVENTS)
+async def follow_events(
+    session_id: str, service: Served, last_event_id: LastEventId = ""
+) -> Response:
+    """The events of the latest turn, comparison or workflow run with this id.
+
+    They begin at the first, or after `Last-Event-ID`. 204 means that no more will come.
+    """
+    if last_event_id:
+        return resume(service, last_event_id, session_id)
+    if job := service.jobs.latest(session_id):
+        return stream_reply(job)
+    service.runner.store.info(session_id)
+    return Response(status_code=204)
+
+
+@router.post("/{session_id}/interrupt")
+async def interrupt(session_id: str, service: Served) -> dict[str, bool]:
+    """Stop a turn, comparison or workflow run, and answer when it has stopped."""
+    if job := service.jobs.running.get(session_id):
+        job.interrupt()
+        await job.wait()
+    elif not service.jobs.latest(session_id):
+        service.runner.store.info(session_id)
+    return {"interrupted": job is not None}
+
+
+@router.post("/{session_id}/approvals/{approval_id}")
+async def answer_an_approval(
+    session_id: str, approval_id: str, decision: Decision, service: Served
+) -> dict[str, bool]:
+    """Answer an `approval_request` event."""
+    if (job := service.jobs.running.get(session_id)) is None:
+        raise NotFoundError(f"Session {session_id!r} has no turn in progress.")
+    job.answer(approval_id, Answer(decision.decision, decision.reason, decision.edited))
+    return {"answered": True}
+
+
+def resume(service: Service, last_event_id: str, session_id: str | None = None) -> Response:
+    if (place := parse_event_id(last_event_id)) is None:
+        raise InputError("Last-Event-ID must be the `id:` of an event, as it was sent.")
+    feed_id, position = place
+    job = service.jobs.with_feed(feed_id)
+    if job is None or session_id not in (None, job.session_id):
+        raise BabiError("Those events are no longer kept. Read the session instead.", code="gone")
+    if position > len(job.feed.frames):
+        raise InputError("Last-Event-ID names an event that was never sent.")
+    return stream_reply(job, position)

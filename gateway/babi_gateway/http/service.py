@@ -1,0 +1,66 @@
+"""What the routes share."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from babi_common.agent.backend import backend_names, load_backend
+from babi_common.agent.runner import Runner
+from babi_common.errors import InputError, did_you_mean
+from babi_common.settings import Settings
+from babi_gateway.http.jobs import Jobs
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    token: str = field(repr=False)
+    host: str = "127.0.0.1"
+    port: int = 0
+    public_names: tuple[str, ...] = ()
+    max_turns: int = 512
+    demo: bool = False
+    runs: Path | None = None
+    """Where run folders are, if not under BABI_HOME."""
+
+
+class Service:
+    def __init__(
+        self, runner: Runner, options: Options, metrics: Callable[[], tuple[bytes, str]]
+    ) -> None:
+        self.runner = runner
+        self.settings = runner.settings
+        self.options = options
+        self.metrics = metrics
+        self.jobs = Jobs(runner, options.max_turns)
+        self.backends = list(dict.fromkeys([*backend_names(), self.settings.backend]))
+        """All that a client may name. Any other name could be a dotted path, which loads code."""
+        self._imported: set[str] = set()
+        self._importing = asyncio.Lock()
+
+    async def settings_for(self, backend: str | None) -> Settings:
+        """The settings for a turn on this backend, which is ready when this returns."""
+        name = backend or self.settings.backend
+        if name not in self.backends:
+            raise InputError(
+                f"There is no backend {name[:100]!r}.{did_you_mean(name[:100], self.backends)} "
+                f"The backends are {', '.join(self.backends)}.",
+                code="unknown_backend",
+            )
+        if name not in self._imported:
+            # A framework takes seconds to import, and other streams must go on meanwhile.
+            async with self._importing:
+                await asyncio.to_thread(load_backend, name)
+            self._imported.add(name)
+        return self.settings.replace(backend=name)
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+Served = Annotated[Service, Depends(_service)]

@@ -1,0 +1,54 @@
+// Asks the user to approve a tool call or a plan.
+
+import { visible } from "./cards.js";
+import { el } from "./dom.js";
+import { Markdown } from "./markdown.js";
+
+const VERDICTS = { once: "Approved.", always: "Approved for the rest of the session.", no: "Refused." };
+
+export class Approval {
+  /** `send` takes the answer to the server. The card settles when the server tells of it. */
+  constructor(request, send) {
+    this.isPlan = request.kind === "plan";
+    this.detail = this.isPlan ? Markdown.of(request.detail) : el("pre", {}, visible(request.detail));
+    const reason = el("input", { "aria-label": "Reason for refusing", placeholder: "If not, why? (optional)" });
+    const button = (kind, label, decision) => {
+      const answer = () => {
+        const edited = this.detail.value === request.detail ? undefined : this.detail.value;
+        return send(decision === "no" ? { decision, reason: reason.value } : { decision, edited });
+      };
+      return el(kind, { onclick: answer }, label);
+    };
+    const edit = ({ target }) => {
+      this.#showDetail(el("textarea", { "aria-label": "The plan" }, request.detail));
+      this.detail.focus();
+      target.remove();
+    };
+    const choices = this.isPlan
+      ? [button("button.primary", "Approve", "once"), el("button", { onclick: edit }, "Edit"), button("button", "Reject", "no")]
+      : [button("button.primary", "Allow once", "once"), button("button", "Always allow this", "always"), button("button", "Deny", "no")];
+    const title = this.isPlan ? "Approve this plan?" : `Allow ${request.name}?`;
+    this.actions = el("div.actions", {}, choices, reason);
+    this.element = el(
+      "div.approval",
+      { role: "group", "aria-label": title },
+      el("p", {}, el("b", {}, title), " ", el("span.muted", {}, visible(request.reason))),
+      this.detail,
+      this.actions,
+    );
+    this.plan = request.detail;
+  }
+
+  /** With no answer, the turn ended first. */
+  settle(answer) {
+    const verdict = answer ? `${VERDICTS[answer.decision]} ${answer.reason}` : "Not answered.";
+    if (this.isPlan) this.#showDetail(Markdown.of(answer?.edited ?? this.plan));
+    this.actions.replaceWith(el("p.muted", {}, verdict));
+    this.element.classList.add("answered");
+  }
+
+  #showDetail(element) {
+    this.detail.replaceWith(element);
+    this.detail = element;
+  }
+}
