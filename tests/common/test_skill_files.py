@@ -140,11 +140,15 @@ def test_a_workspace_cannot_link_to_babis_home_inside_it(settings, skills, works
     assert load_skills(settings.replace(home=workspace / "home")).skills == []
 
 
-def test_a_users_link_into_the_workspace_cannot_be_led_out_again(settings, workspace, tmp_path):
-    (settings.home / "skills").mkdir(parents=True)
-    (settings.home / "skills/x.md").symlink_to(workspace / "x.md")
-    (workspace / "x.md").symlink_to(write(tmp_path / "private", "secret"))
-    assert load_skills(settings).skills == []
+@pytest.mark.parametrize("link", ["skills", "skills/x.md"])
+def test_a_users_link_into_the_workspace_cannot_be_led_out_again(settings, tmp_path, link):
+    (settings.workspace / "skills").mkdir()
+    (settings.workspace / "skills/x.md").symlink_to(write(tmp_path / "private", "secret"))
+    (settings.home / link).parent.mkdir(parents=True)
+    (settings.home / link).symlink_to(settings.workspace / link)
+    catalog = load_skills(settings)
+    assert catalog.skills == []
+    assert "leaves the workspace" in catalog.problems[0]
 
 
 def test_the_users_links_and_those_within_a_workspace_are_followed(settings, skills, tmp_path):

@@ -59,10 +59,8 @@ def folders(settings: Settings, kind: Kind[T]) -> list[Folder]:
     """In order: a later one wins."""
     found = []
     if settings.user_skills:
-        shared = os.path.expanduser(f"~/.agents/{kind.plural}")
-        if os.path.isdir(shared):
-            found.append(Folder(shared, "user", confined=_in_workspace(settings, shared)))
-        found.append(installed_folder(settings, kind))
+        shared = Folder(os.path.expanduser(f"~/.agents/{kind.plural}"), "user", confined=False)
+        found = [shared, installed_folder(settings, kind)]
     for parent in (".qoder", ".agents"):
         path = os.path.join(settings.workspace, parent, kind.plural)
         if all(path != folder.path for folder in found):
@@ -77,6 +75,8 @@ def load(settings: Settings, kind: Kind[T], places: list[Folder]) -> tuple[list[
     for folder in places:
         if not os.path.exists(folder.path):
             continue
+        if not folder.confined and _in_workspace(settings, folder.path):
+            folder = replace(folder, confined=True)
         here: dict[str, str] = {}
         for path, item in _scan(settings, kind, folder, problems):
             key = item.name.casefold()
@@ -163,7 +163,7 @@ def _locate(
         return None
     status = os.lstat(path)
     if stat.S_ISLNK(status.st_mode):
-        if folder.confined:
+        if folder.confined or _in_workspace(settings, os.path.dirname(path)):
             _confine(settings, path)
         status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):
