@@ -23,9 +23,9 @@ from babi_common.settings import KEY_VARIABLES, Keys, load_settings
 class Node:
     """The actor on each node."""
 
-    async def start(self, plan: Plan, key_name: str, address: str) -> dict[str, Ready] | str:
+    async def start(self, plan: Plan, key_name: str, node_id: str) -> dict[str, Ready] | str:
         """Its contestants, or why it cannot take part. The key is the node's own: none travels."""
-        name = f"{platform.node()} ({address})"
+        name = f"{platform.node()} ({node_id[:8]})"
         try:
             own = load_settings()
             keys = Keys(**{key_name: getattr(own.keys, key_name)}) if key_name else Keys()
@@ -60,7 +60,7 @@ async def ray_cluster(plan: Plan) -> AsyncIterator[Hosts]:
                 place = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
                 actor = ray.remote(Node).options(num_cpus=0, scheduling_strategy=place).remote()
                 actors.append(actor)
-                starts.append(actor.start.remote(keyless, key_name, node["NodeManagerAddress"]))
+                starts.append(actor.start.remote(keyless, key_name, node["NodeID"]))
         try:
             found = await asyncio.gather(*starts)
         except ray.exceptions.RayError as error:

@@ -198,7 +198,8 @@ class Host:
         detail.tools = measure.tools_on_the_wire(meter) if is_command else attempt.tools
         detail.answer = attempt.outcome.text if isinstance(attempt.outcome, Done) else ""
         trial.tool_calls, trial.flow_steps = len(detail.tools), attempt.flow_steps
-        trial.cpu_ms, trial.peak_memory_mb = attempt.cpu_ms, attempt.peak_memory_mb
+        trial.cpu_ms = round(attempt.cpu_ms, 3)
+        trial.peak_memory_mb = round(attempt.peak_memory_mb, 1)
         if self._live or not trial.crowded:
             measure.split_time(trial, meter, attempt, sees_tools=not is_command)
         if trial.crowded or timed_out:  # A tool that was stopped never told its time.

@@ -56,6 +56,14 @@ def pairings(
                 yield Pairing(task, repeat, names)
 
 
+def _flow_digest(path: Path) -> bytes:
+    from babi_common.flows.loading import load_flow
+
+    steps = [step for _, step in load_flow(path).walk()]
+    files = [path, *(step.nested.path for step in steps if step.nested)]
+    return msgspec.json.encode([[file.read_bytes() for file in files], [s.schema for s in steps]])
+
+
 def suite_digest(tasks: Sequence[Task]) -> str:
     """Covers the folders and workflows that tasks name by what they hold, not where they are."""
     digest = hashlib.sha256()
@@ -63,7 +71,7 @@ def suite_digest(tasks: Sequence[Task]) -> str:
     for task in tasks:
         digest.update(msgspec.json.encode(msgspec.structs.replace(task, workspace=None, flow=None)))
         if task.flow:
-            digest.update(Path(task.flow).read_bytes())
+            digest.update(_flow_digest(Path(task.flow)))
         if task.workspace:
             digest.update(Path(task.workspace).name.encode(errors="replace"))
         if task.workspace and task.workspace not in seen:

@@ -45,8 +45,8 @@ class Attempt(Struct, kw_only=True):
     tool_spans: list[Span] = []
     retry_spans: list[Span] = []
     flow_steps: list[FlowStep] = []
-    cpu_ms: float | None = None
-    peak_memory_mb: float | None = None
+    cpu_ms: float
+    peak_memory_mb: float = 0.0
 
 
 def encode(message: object) -> bytes:

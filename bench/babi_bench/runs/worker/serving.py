@@ -62,7 +62,7 @@ async def serve(setup: Setup, channel: socket.socket, shared_bytes: int) -> None
             following = asyncio.create_task(reader.readline())
             following.add_done_callback(playing.cancel)
             attempt = await playing
-            if attempt.peak_memory_mb is None:
+            if not attempt.peak_memory_mb:
                 attempt.peak_memory_mb = (unseen_bytes + _peak_bytes()) / 2**20
             writer.write(encode(attempt))
             await writer.drain()

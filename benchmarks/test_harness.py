@@ -1,0 +1,59 @@
+"""What a whole `babi bench` costs, workers and model server included, and a compare's copies."""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+
+import pytest
+
+from babi_bench.compare.changes import file_changes, snapshot
+from babi_bench.suites.workspace import copy_workspace
+from tests.support.bench import workload, write_suite
+
+
+def children_cpu():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+@pytest.mark.parametrize(
+    ("tasks", "backends"),
+    [(1, "native"), (200, "native"), (2000, "native"), (200, "native langgraph pydanticai")],
+)
+def test_whole_command(benchmark, tmp_path, tasks, backends):
+    """Tasks of five model calls, ten at a time, from the start of the command to its report."""
+    command = [
+        sys.executable,
+        "-m",
+        "babi_gateway",
+        "bench",
+        write_suite(tmp_path, workload(tasks)),
+    ]
+    command += ["--jobs=10", "--format=json", *(f"--backend={name}" for name in backends.split())]
+    environment = os.environ | {"BABI_HOME": str(tmp_path / "home")}
+    before = children_cpu()
+    output = benchmark.pedantic(subprocess.check_output, (command,), {"env": environment})
+    benchmark.extra_info["cpu_seconds"] = round(children_cpu() - before, 2)
+    found = json.loads(output)["backends"]
+    assert [(found[name]["passed"], found[name]["model_calls"]) for name in backends.split()] == [
+        (tasks, tasks * 5)
+    ] * len(found)
+
+
+@pytest.mark.parametrize("files", [1000, 10_000])
+def test_copy_and_find_changes(benchmark, tmp_path, files):
+    original, copy = tmp_path / "original", tmp_path / "copy"
+    for number in range(files):
+        path = original / f"package{number // 50}" / f"module{number}.py"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"value = {number}\n" * 300)
+
+    def one_backend():
+        copy_workspace(original, copy)
+        before = snapshot(copy)
+        (copy / "package0" / "module0.py").write_text("changed\n")
+        return file_changes(original, copy, before)
+
+    assert len(benchmark.pedantic(one_backend)) == 1

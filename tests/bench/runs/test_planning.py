@@ -1,0 +1,160 @@
+"""What is decided or refused before any worker starts, and the arithmetic after."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from babi_bench.model.meter import Call, Meter
+from babi_bench.runs import measure
+from babi_bench.runs.contestants import parse_contestants
+from babi_bench.runs.crowd import Crowd
+from babi_bench.runs.limits import MAX_ERRORS_IN_A_ROW, Limits
+from babi_bench.runs.plan import pairings, suite_digest
+from babi_bench.runs.preparing import Request, prepare
+from babi_bench.runs.protocol import Attempt
+from babi_bench.runs.records import Trial
+from babi_bench.runs.writer import open_run
+from babi_bench.suites.task import Task
+from babi_common import sandbox
+from babi_common.errors import InputError
+from babi_common.events import Done, Usage
+from babi_common.settings import Keys, load_settings
+from tests.support.bench import write_suite
+
+
+def trial(outcome="passed", **fields):
+    return Trial(task="t", contestant="c", repeat=0, outcome=outcome, **fields)
+
+
+def test_contestants_are_each_agent_on_each_model():
+    found = parse_contestants(["native", "native"], ["sh -c true"], ["a", "b"], stock=False)
+    names = ["native/a", "native/a#2", "sh/a", "native/b", "native/b#2", "sh/b"]
+    assert [contestant.name for contestant in found] == names
+    found = parse_contestants(["langgraph@langgraph>=1,<2@openai==3"], [], [], stock=True)
+    assert found[0].requirements == ["langgraph>=1,<2", "openai==3"]
+    assert [(c.kind, c.backend) for c in found[1:]] == [
+        ("stock", "langgraph"),
+        ("stock", "pydanticai"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("asked", "complaint"),
+    [
+        ({"backends": ("langraph",)}, "Did you mean `langgraph`"),
+        ({"backends": ("native:stock",)}, "no stock agent"),
+        ({"backends": ("native@--index-url=x",)}, "a package and its version"),
+        ({"commands": ("x=no-such-program-here",)}, "no such program"),
+        ({"commands": ("x=sh 'open",)}, "quotation"),
+        ({"models": ("m",), "commands": ("sh",)}, "--sandbox off"),
+        ({"models": ("m",)}, "needs a sandbox. None here"),
+        ({"models": ("m",), "suites": ("faults",)}, "without --model"),
+        ({"resume": True}, "no run to resume"),
+    ],
+)
+def test_a_wrong_call_is_refused(asked, complaint, monkeypatch):
+    monkeypatch.setattr(sandbox, "sandbox_problem", lambda: "None here.")
+    with pytest.raises(InputError, match=complaint):
+        prepare(Request(load_settings(), **asked))
+
+
+def test_a_task_without_a_script_needs_a_real_model(tmp_path):
+    suite = write_suite(tmp_path, [{"name": "bare", "prompt": "Go."}])
+    with pytest.raises(InputError, match="no script for the task `bare`"):
+        prepare(Request(load_settings(), suites=(suite,)))
+
+
+def test_a_folder_in_use_is_never_written_over(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(InputError, match="not an empty folder"):
+        prepare(Request(load_settings(), out=tmp_path))
+    with open_run(tmp_path / "run", Keys()), pytest.raises(InputError, match="Another"):
+        open_run(tmp_path / "run", Keys()).__enter__()
+
+
+def test_the_fault_suite_brings_the_stock_agents():
+    run = prepare(Request(load_settings(), suites=("faults",)))
+    assert [c.kind for c in run.manifest.contestants].count("stock") == 2
+
+
+def test_the_order_is_seeded_and_finished_trials_leave_the_rest_in_place():
+    tasks = [Task(name=str(number), prompts=("x",)) for number in range(8)]
+
+    def order(seed, finished=()):
+        found = pairings(tasks, "abc", 2, seed, finished)
+        return [(p.task.name, name, p.repeat) for p in found for name in p.contestants]
+
+    assert order(1) == order(1) != order(2)
+    assert len(set(order(1))) == 48
+    assert {name for _, name, _ in order(1)[::3]} == set("abc")
+    assert order(1, set(order(1)[:20])) == order(1)[20:]
+
+
+def test_the_digest_sees_inside_a_workspace_and_a_nested_workflow(tmp_path):
+    (tmp_path / "w").mkdir()
+    (tmp_path / "outer.yaml").write_text("steps:\n  a: {flow: inner.yaml, prompt: x}\n")
+    tasks = [
+        Task(name="t", prompts=(), workspace=str(tmp_path / "w"), flow=f"{tmp_path}/outer.yaml")
+    ]
+    digests = set()
+    for text, prompt in ("aa", "ba", "bb", "bb"):
+        (tmp_path / "w" / "file").write_text(text)
+        (tmp_path / "inner.yaml").write_text(f"steps:\n  b: {{prompt: {prompt}}}\n")
+        digests.add(suite_digest(tasks))
+    assert len(digests) == 3
+
+
+@given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 30))))
+def test_overlapping_time_is_counted_once(spans):
+    ticks = {tick for start, end in spans for tick in range(start, end) if 5 <= tick < 25}
+    assert measure.covered(spans, (5, 25)) == len(ticks)
+
+
+def test_waits_for_a_rate_limit_or_a_retry_are_not_overhead():
+    calls = [Call(b"", {}, "m", 1, 5), Call(b"", {}, "m", 7, 8)]
+    meter = Meter(None, "", (), calls=calls, throttled=[(1, 4)])
+    spans = {"retry_spans": [(5, 7)], "tool_spans": [(8, 10), (9, 11)], "first_token": 7.5}
+    attempt = Attempt(outcome=Done("", 0, Usage()), span=(0, 12), cpu_ms=0, **spans)
+    measure.split_time(found := trial(), meter, attempt, sees_tools=True)
+    assert (found.latency_ms, found.first_token_ms) == (9000, 4500)
+    assert (found.model_ms, found.tool_ms, found.overhead_ms) == (4000, 3000, 2000)
+
+
+def test_one_reply_without_usage_makes_the_total_unknown():
+    silent = Call(b"", {}, "m", 0, status=200, response=[b'{"choices":[{"finish_reason":"stop"}]}'])
+    calls = [Call(b"", {}, "m", 0, status=200, usage=Usage(1, 1)), silent]
+    measure.count_tokens(found := trial(), Meter(None, "", (), calls=calls))
+    assert (found.model_calls, found.usage) == (2, None)
+
+
+def test_a_trial_that_waits_for_a_live_model_crowds_nobody():
+    crowd = Crowd(room=1)
+    with crowd.seat() as first:
+        with crowd.away(first), crowd.seat() as second:
+            pass
+        assert not first.crowded
+        with crowd.seat() as third:
+            pass
+    assert (first.crowded, second.crowded, third.crowded) == (True, False, True)
+
+
+def test_a_cost_limit_needs_a_price_and_usage(tmp_path):
+    with pytest.raises(InputError, match="price of mine"):
+        Limits(max_cost=1).begin({"mine"}, "127.0.0.1:1")
+    (tmp_path / "prices.yaml").write_text("mine: {input: 1, output: 2}")
+    limits = Limits(max_cost=4, prices=tmp_path / "prices.yaml")
+    limits.begin({"mine"}, "127.0.0.1:1")
+    limits.spend(costly := trial(usage={"mine": Usage(10**6, 10**6)}))
+    assert limits.reached() == ""
+    limits.spend(trial(usage=None))
+    assert "no usage" in limits.reached()
+    limits.spend(costly)
+    assert "It cost $6" in limits.reached()
+
+
+def test_a_provider_that_only_fails_stops_the_run():
+    (limits := Limits()).begin({"m"}, "127.0.0.1:1")
+    for outcome in ["error", "failed", *["error"] * MAX_ERRORS_IN_A_ROW]:
+        assert limits.reached() == ""
+        limits.note_outcome(trial(outcome, reason="No credit."))
+    assert limits.reached().endswith("No credit.")

@@ -1,0 +1,196 @@
+"""Real workers behind the real model server."""
+
+import os
+import sys
+
+import pytest
+
+from babi_bench.runs import pool
+from babi_bench.runs.limits import Limits
+from babi_bench.runs.records import Selection
+from babi_common.errors import InputError
+from babi_common.events import Usage
+from babi_common.settings import Keys, load_settings
+from tests.support.bench import by_task, run_bench, step, task, workload
+from tests.support.provider import Failure, call
+
+KEY = "sk-a-real-looking-key"
+UNRULY = "tests.support.bench:unruly"
+
+
+@pytest.fixture(autouse=True)
+def at_the_root(monkeypatch, pytestconfig):
+    """A dotted path is also looked for in the current folder."""
+    monkeypatch.chdir(pytestconfig.rootpath)
+
+
+async def test_a_scripted_run_measures_and_judges_each_trial(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("BABI_MODEL", "a-paid-model")
+    (tmp_path / "flow.yaml").write_text("steps:\n  a: {prompt: A}\n  b: {prompt: B, needs: [a]}\n")
+    write = step("write_file", file_path="made.txt", content="x")
+    tasks = [
+        task("writes", write, checks=[{"file_exists": "made.txt"}]),
+        task("starts-clean", checks=[{"file_exists": "made.txt"}]),
+        task("sleeps", step("shell_command", command="sleep 0.2")),
+        task("two-turns", {"text": "First."}, turns=["a", "b"]),
+        task("flow", flow="flow.yaml"),
+        {"name": "short-script", "prompt": "Go.", "script": [write]},
+    ]
+    folder = await run_bench(tmp_path, tasks)
+
+    trials = by_task(folder)
+    assert {name: trial.outcome for name, trial in trials.items() if trial.reason} == {
+        "starts-clean": "failed",
+        "short-script": "error",
+    }
+    assert folder.manifest.model_kind == "scripted"
+    assert folder.manifest.stopped == ""
+    assert folder.manifest.contestants[0].versions["openai"]
+    sleeps = trials["sleeps"]
+    assert (sleeps.model_calls, sleeps.tool_calls) == (2, 1)
+    assert sleeps.tool_ms >= 200
+    parts = sleeps.model_ms + sleeps.tool_ms + sleeps.overhead_ms
+    assert parts == pytest.approx(sleeps.latency_ms, abs=0.01)
+    assert min(sleeps.overhead_ms, sleeps.first_token_ms, sleeps.cpu_ms, sleeps.peak_memory_mb) > 0
+    assert [(s.name, s.model_calls) for s in trials["flow"].flow_steps] == [("a", 1), ("b", 1)]
+    detail = folder.detail(trials["two-turns"])
+    assert detail.answer == "Done."
+    assert [len(call.request["messages"]) for call in detail.calls] == [2, 4]
+    assert detail.calls[1].request["tools"] == detail.calls[0].request["tools"]
+
+
+async def test_a_worker_that_dies_or_hangs_costs_one_trial(tmp_path, monkeypatch):
+    monkeypatch.setattr(pool, "GRACE_SECONDS", 0.3)
+    tasks = [task("die"), task("block", timeout=0.2), task("wait", timeout=0.2), task("crash")]
+    trials = by_task(await run_bench(tmp_path, [*tasks, *workload(4)], backends=(UNRULY,)))
+    assert {name: trial.outcome for name, trial in trials.items()} == {
+        **dict.fromkeys(["die", "block", "wait"], "error"),
+        "crash": "failed",
+        **{f"task-{number}": "passed" for number in range(4)},
+    }
+    assert "died" in trials["die"].reason
+    assert "hung" in trials["block"].reason
+    assert "no such thing" in trials["crash"].reason
+
+
+async def test_crowded_trials_give_no_timings_and_a_sample_runs_alone(tmp_path):
+    trials = list((await run_bench(tmp_path, workload(12), jobs=4)).trials())
+    assert all(trial.outcome == "passed" for trial in trials)
+    assert all(trial.overhead_ms and not trial.crowded for trial in trials[:6])
+    assert any(trial.crowded for trial in trials[6:])
+    assert all(t.overhead_ms is t.latency_ms is None for t in trials if t.crowded)
+
+
+async def test_a_live_run_is_recorded_without_keys_and_replays(tmp_path, provider, monkeypatch):
+    def respond(body):
+        prompt, last = body["messages"][1]["content"], body["messages"][-1]
+        if prompt == "refused":
+            return Failure(401, f"Incorrect API key: {KEY}")
+        if last["role"] == "tool":
+            return "Done."
+        return call("shell_command", command="cat a.txt; pwd; echo key=$OPENAI_API_KEY")
+
+    provider.play(Failure(429, "slow down"), respond)
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    settings = load_settings(base_url=provider.url, sandbox="off", temperature=0.5)
+    tasks = [task(name, files={"a.txt": "alpha"}) for name in ("same", "changes", "refused")]
+    live = await run_bench(tmp_path, tasks, settings=settings, models=("big",))
+
+    trials = by_task(live)
+    assert [trials[t["name"]].outcome for t in tasks] == ["passed", "passed", "error"]
+    assert trials["same"].usage == {"big": Usage(20, 10)}
+    assert "Check OPENAI_API_KEY" in trials["refused"].reason
+    assert {(r["model"], r["temperature"]) for r in provider.requests} == {("big", 0.5)}
+    assert {headers["Authorization"] for headers in provider.headers} == {f"Bearer {KEY}"}
+    assert live.detail(trials["same"]).tools[0].output.strip().endswith("key=")
+    assert not any(KEY in path.read_text() for path in live.path.iterdir())
+
+    asked = len(provider.requests)
+    tasks[1]["files"] = {"a.txt": "beta"}
+    keyless = load_settings(sandbox="off").replace(keys=Keys())
+    replay = await run_bench(tmp_path, tasks, settings=keyless, replay=live.path, out="again")
+    again = by_task(replay)
+    assert len(provider.requests) == asked
+    assert (replay.manifest.model_kind, replay.manifest.settings["temperature"]) == ("replay", 0.5)
+    assert (again["same"].outcome, again["same"].strayed) == ("passed", "")
+    assert again["same"].usage == trials["same"].usage
+    assert again["refused"].outcome == "error"
+    assert "model call 2: in message 4 (tool), 'beta" in again["changes"].strayed
+
+
+async def test_a_budget_stops_the_run_and_a_resume_finishes_it(tmp_path):
+    folder = await run_bench(tmp_path, workload(3), limits=Limits(max_tokens=1), repeats=2)
+    assert len(list(folder.trials())) == 1
+    assert "--max-tokens" in folder.manifest.stopped
+    for name in ("trials.jsonl", "details.jsonl"):
+        with (folder.path / name).open("a") as file:
+            file.write('{"task": "cut sho')
+
+    for change, complaint in [
+        ({"seed": 7}, "the seed was 0"),
+        ({"backends": ("langgraph",)}, "contestants"),
+        ({"selection": Selection(limit=1)}, "suite has changed"),
+        ({"settings": load_settings(max_steps=3)}, "max_steps was 50"),
+    ]:
+        with pytest.raises(InputError, match=complaint):
+            await run_bench(tmp_path, resume=True, **change)
+
+    folder = await run_bench(tmp_path, resume=True)
+    trials = list(folder.trials())
+    assert sorted((t.task, t.repeat) for t in trials) == [
+        (f"task-{number}", repeat) for number in range(3) for repeat in range(2)
+    ]
+    assert all(folder.detail(trial).prompts == [trial.task] for trial in trials)
+    assert folder.manifest.stopped == ""
+
+
+async def test_any_program_that_honours_the_base_url_can_compete(tmp_path, monkeypatch):
+    (tmp_path / "agent.py").write_text(
+        """
+import json, os, sys, urllib.request
+assert "SOME_SECRET" not in os.environ
+body = {"model": "x", "messages": [{"role": "user", "content": sys.argv[1]}]}
+url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+reply = json.load(urllib.request.urlopen(url, json.dumps(body).encode()))
+open("prompt.txt", "w").write(sys.argv[1])
+print(reply["choices"][0]["message"]["content"])
+sys.exit("it gave up" if sys.argv[1] == "fails" else 0)
+"""
+    )
+    monkeypatch.setenv("SOME_SECRET", KEY)
+    prompt = "it's $(echo not run) {model}"
+    checks = [{"answer_equals": "Done."}, {"file_equals": {"path": "prompt.txt", "text": prompt}}]
+    tasks = [task("works", prompt=prompt, checks=checks), task("fails")]
+    command = f"mine={sys.executable} {tmp_path / 'agent.py'} {{prompt}}"
+    trials = by_task(await run_bench(tmp_path, tasks, backends=(), commands=(command,)))
+    works = trials["works"]
+    assert (works.contestant, works.outcome, works.model_calls) == ("mine", "passed", 1)
+    assert works.usage["scripted"].output_tokens > 0
+    assert works.overhead_ms is None
+    assert (trials["fails"].outcome, trials["fails"].reason[-10:]) == ("failed", "it gave up")
+
+
+async def test_a_contestant_that_cannot_start_leaves_no_run(tmp_path):
+    with pytest.raises(InputError, match=r"cannot start.*No module named 'nowhere'"):
+        await run_bench(tmp_path, workload(1), backends=("nowhere:Backend",))
+    assert not (tmp_path / "run").exists()
+
+
+async def test_other_package_versions_come_first_in_their_worker(tmp_path, monkeypatch):
+    uv = tmp_path / "bin" / "uv"
+    uv.parent.mkdir()
+    uv.write_text(
+        f"""#!{sys.executable}
+import pathlib, sys
+if "compile" in sys.argv:
+    pathlib.Path(sys.argv[sys.argv.index("-o") + 1]).open("a").write("\\nExtra_Thing==1.0")
+else:
+    assert [word for word in sys.argv if "==" in word] == ["extra-thing==1.0"]
+    pathlib.Path(sys.argv[sys.argv.index("--target") + 1], "extra_thing-1.0.dist-info").mkdir()
+"""
+    )
+    uv.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{uv.parent}{os.pathsep}{os.environ['PATH']}")
+    folder = await run_bench(tmp_path, workload(1), backends=("native@extra-thing==1.0",))
+    assert folder.manifest.contestants[0].versions["extra-thing"] == "1.0"

@@ -1,0 +1,105 @@
+import asyncio
+import json
+import os
+import tempfile
+from contextlib import aclosing
+
+import pytest
+
+from babi_bench.compare import Comparison, compare
+from babi_bench.compare.changes import file_changes, snapshot
+from babi_bench.compare.side_by_side import show
+from babi_bench.suites.workspace import copy_workspace
+from babi_common.agent.backend import BUILT_IN
+from babi_common.errors import InputError
+from babi_common.events import Done, Token
+from babi_common.memory import memory_path
+from tests.support.agent import babi
+from tests.support.provider import Failure, Stream, call, chunk
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    (tmp_path / "tmp").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "tmp"))
+    yield
+    assert list((tmp_path / "tmp").iterdir()) == []
+
+
+def edit_then_answer(body):
+    if body["messages"][-1]["role"] == "tool":
+        return "Fixed \x1b[2J[red]it."
+    return call("edit_file", file_path="a.py", old_text="old", new_text="new")
+
+
+async def test_each_backend_changes_only_its_own_copy(provider, settings, workspace, capsys):
+    (workspace / "a.py").write_text("old\n")
+    memory_path(settings).parent.mkdir(parents=True)
+    memory_path(settings).write_text("- The user likes tabs.\n")
+    at_home = set(settings.home.rglob("*"))
+    provider.play(edit_then_answer)
+    events = [item async for item in compare(None, "Go.", backends=BUILT_IN, settings=settings)]
+
+    results = {name: [e for n, e in events if n == name][-2:] for name in BUILT_IN}
+    for done, comparison in results.values():
+        assert (type(done), type(comparison)) == (Done, Comparison)
+        assert [made.name for made in comparison.tool_calls] == ["edit_file"]
+        assert (comparison.steps, comparison.usage.input_tokens) == (2, 20)
+        assert [change.diff[-10:] for change in comparison.changes] == ["-old\n+new\n"]
+    assert (workspace / "a.py").read_text() == "old\n"
+    assert set(settings.home.rglob("*")) == at_home
+    assert all("likes tabs" in request["messages"][0]["content"] for request in provider.requests)
+
+    show(results)
+    shown = capsys.readouterr().out
+    assert shown.count("+new") == 1
+    assert shown.count("Fixed \\x1b[2J[red]it.") == 3
+
+
+async def test_closing_it_early_stops_the_turns(provider, settings):
+    provider.play(Stream([chunk({"content": "Hm"})], "stall"))
+    async with asyncio.timeout(60):
+        async with aclosing(compare(None, "Go.", backends=["native"], settings=settings)) as events:
+            async for _, event in events:
+                if isinstance(event, Token):
+                    break
+
+
+@pytest.mark.parametrize(
+    ("prompt", "backends"), [(" ", ["native"]), ("Go.", ["nativ"]), ("Go.", ["native"] * 2)]
+)
+async def test_a_wrong_call_is_refused_before_any_event(settings, prompt, backends):
+    with pytest.raises(InputError):
+        await anext(compare(None, prompt, backends=backends, settings=settings))
+
+
+def test_changes_follow_no_link_and_skip_what_only_looks_changed(tmp_path, workspace):
+    for name in ("gone", "touched", "same size"):
+        (workspace / name).write_text("a\n")
+    (tmp_path / "secret").write_text("secret\n")
+    copy_workspace(workspace, copy := tmp_path / "copy")
+    before = snapshot(copy)
+    (copy / "gone").unlink()
+    (copy / "touched").write_text("a\n")
+    (copy / "new").write_text("b\n")
+    os.replace(copy / "new", copy / "same size")
+    (copy / "link").symlink_to(tmp_path / "secret")
+    (copy / "binary").write_bytes(b"\0")
+    os.mkfifo(copy / "pipe")
+    assert [(c.path, c.change, bool(c.diff)) for c in file_changes(workspace, copy, before)] == [
+        ("binary", "added", False),
+        ("gone", "deleted", True),
+        ("link", "added", False),
+        ("pipe", "added", False),
+        ("same size", "modified", True),
+    ]
+
+
+async def test_the_command_tags_events_and_fails_with_a_backend(provider, workspace):
+    provider.play(Failure(401, "bad key"))
+    options = ("--backend", "native", "--base-url", provider.url, "--workspace", workspace)
+    ran = await babi("compare", "-", "--json", *options, stdin=b"Go.")
+    events = [json.loads(line) for line in ran.stdout.splitlines()]
+    assert ran.status == 1
+    assert [event["type"] for event in events] == ["turn_start", "error", "comparison"]
+    assert {event["backend"] for event in events} == {"native"}

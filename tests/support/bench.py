@@ -1,0 +1,92 @@
+"""Suites and runs for the harness's tests and benchmarks, and backends that misbehave."""
+
+import asyncio
+import json
+import os
+import signal
+import time
+
+from babi_bench.runs.folder import RunFolder
+from babi_bench.runs.limits import Limits
+from babi_bench.runs.preparing import Request, prepare
+from babi_bench.runs.running import execute
+from babi_common.settings import load_settings
+
+
+def step(name, /, **arguments):
+    return {"tool_calls": [{"name": name, "arguments": arguments}]}
+
+
+def task(name, *script, **fields):
+    fields = {"prompt": name} | fields if "turns" not in fields else fields
+    return {"name": name, "script": [*script, {"text": "Done."}]} | fields
+
+
+def workload(count, calls=5):
+    """Tasks of `calls` model calls, all but the last of which read a file."""
+    reads = [step("read_file", file_path="a.txt")] * (calls - 1)
+    fields = {"files": {"a.txt": "alpha\n"}, "checks": [{"answer_contains": "done"}]}
+    return [task(f"task-{number}", *reads, **fields) for number in range(count)]
+
+
+def write_suite(folder, tasks):
+    (folder / "suite.yaml").write_text(json.dumps({"tasks": tasks}), encoding="utf-8")
+    return str(folder / "suite.yaml")
+
+
+async def run_bench(folder, tasks=None, *, settings=None, limits=None, out="run", **asked):
+    """Run in this process, on the native backend unless told otherwise."""
+    if tasks is not None:
+        asked = {"suites": (write_suite(folder, tasks),), "backends": ("native",)} | asked
+    run = prepare(Request(settings or load_settings(), out=folder / out, **asked))
+    await execute(run, limits or Limits())
+    return RunFolder(run.path)
+
+
+def by_task(folder):
+    return {trial.task: trial for trial in folder.trials()}
+
+
+async def until(condition, seconds=120):
+    async with asyncio.timeout(seconds):
+        while not condition():
+            await asyncio.sleep(0.02)
+
+
+def saved_trials(path):
+    file = path / "trials.jsonl"
+    return file.read_bytes().count(b"\n") if file.exists() else 0
+
+
+def unruly(client):
+    """The native backend, which first does what its prompt names."""
+    from babi_native import NativeBackend
+
+    class Unruly(NativeBackend):
+        async def run(self, turn):
+            match turn.context.session.messages[0].content:
+                case "die":
+                    os.kill(os.getpid(), signal.SIGKILL)
+                case "block":
+                    time.sleep(600)
+                case "wait":
+                    await asyncio.sleep(600)
+                case "crash":
+                    raise KeyError("no such thing")
+            await super().run(turn)
+
+    return Unruly(client)
+
+
+def slowed(client):
+    """The native backend with 2 ms of work planted in each step."""
+    from babi_native import NativeBackend
+
+    class Slowed(NativeBackend):
+        async def _call_model(self, turn):
+            until = time.perf_counter() + 0.002
+            while time.perf_counter() < until:
+                pass
+            return await super()._call_model(turn)
+
+    return Slowed(client)
