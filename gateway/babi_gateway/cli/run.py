@@ -1,13 +1,10 @@
 """`babi run`: one turn."""
 
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from babi_common.errors import BabiError
-from babi_gateway.cli import FAILED, INTERRUPTED
 from babi_gateway.cli.options import agent_options
 from babi_gateway.terminal.resume import session_options, take_up
 
@@ -34,11 +31,9 @@ def run(as_json: bool, quiet: bool, verbose: bool, schema: Path | None, **given:
     A PROMPT of - is read from standard input. When standard output is piped it gets the final
     answer alone, and the activity goes to standard error.
     """
-    from babi_common.events import Error
     from babi_gateway.terminal.printer import JsonPrinter, Printer
-    from babi_gateway.terminal.signals import raise_on_stop
+    from babi_gateway.terminal.turn import run_to_exit
 
-    raise_on_stop()
     printer = (
         JsonPrinter()
         if as_json
@@ -46,18 +41,7 @@ def run(as_json: bool, quiet: bool, verbose: bool, schema: Path | None, **given:
             "quiet" if quiet else "verbose" if verbose else "normal", json_answer=bool(schema)
         )
     )
-    try:
-        outcome = _turn(printer, schema, **given)
-    except KeyboardInterrupt:
-        outcome = Error("interrupted", "The turn was interrupted.")
-        if not printer.ended:
-            printer(outcome)
-    except BabiError as error:
-        if as_json and not printer.ended:
-            printer(Error(error.code, error.message))
-        raise
-    if isinstance(outcome, Error):
-        sys.exit(INTERRUPTED if outcome.code == "interrupted" else FAILED)
+    run_to_exit(printer, lambda: _turn(printer, schema, **given))
 
 
 def _turn(
@@ -80,7 +64,9 @@ def _turn(
     from babi_common.agent.context import Role
     from babi_common.agent.runner import MAX_PROMPT, Runner
     from babi_common.agent.structured import load_schema
+    from babi_common.events import Done
     from babi_gateway.observability import tracing
+    from babi_gateway.terminal.activity import warning
     from babi_gateway.terminal.stdin import read_all
     from babi_gateway.terminal.turn import show_turn
 
@@ -94,6 +80,9 @@ def _turn(
                 outcome, _ = await show_turn(
                     runner, text, printer, session_id=session_id, role=role, plan=plan
                 )
+            if isinstance(outcome, Done) and runner.store.load(session_id).state.planning:
+                way_on = f"babi run --session {session_id} --no-plan 'Go ahead.'"
+                printer.tell(warning(f"The session is in plan mode. To start work: {way_on}"))
         return outcome
 
     return asyncio.run(turn())

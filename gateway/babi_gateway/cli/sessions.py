@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from babi_common.errors import InputError, NotFoundError
+from babi_gateway.terminal.resume import complete_session
 
 if TYPE_CHECKING:
     from babi_common.session.store import Store
@@ -82,7 +83,7 @@ def list_(workspace: Path | None, limit: int | None, as_json: bool) -> None:
 
 
 @sessions.command()
-@click.argument("session_id", metavar="ID")
+@click.argument("session_id", metavar="ID", shell_complete=complete_session)
 @click.option("--last", type=click.IntRange(1), metavar="N", help="Only the last N messages.")
 @click.option("-v", "--verbose", is_flag=True, help="Show reasoning and all tool output.")
 def show(session_id: str, last: int | None, verbose: bool) -> None:
@@ -95,7 +96,7 @@ def show(session_id: str, last: int | None, verbose: bool) -> None:
 
 
 @sessions.command()
-@click.argument("session_id", metavar="ID")
+@click.argument("session_id", metavar="ID", shell_complete=complete_session)
 @click.option(
     "--format",
     "form",
@@ -119,7 +120,9 @@ def export(session_id: str, form: str | None, output: Path | None) -> None:
 
 
 @sessions.command()
-@click.argument("session_ids", metavar="ID...", nargs=-1, required=True)
+@click.argument(
+    "session_ids", metavar="ID...", nargs=-1, required=True, shell_complete=complete_session
+)
 def delete(session_ids: tuple[str, ...]) -> None:
     """Delete sessions for good. Each ID must be whole."""
     with closing(_store()) as store:

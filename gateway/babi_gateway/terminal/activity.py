@@ -64,9 +64,14 @@ def result_lines(title: str, result: ToolResult, *, whole: bool = False) -> list
     output = result.output.rstrip("\n").split("\n")
     notes = [f"{result.seconds:.1f} s"] if result.seconds >= 1 else []
     details = _display_lines(result.display, whole)
-    if result.state != "success":
-        notes.append(result.state)
-        details = details or [dim(line) for line in _excerpt(output, OUTPUT_LINES, whole)]
+    if result.state == "interrupted":
+        notes.append("interrupted: its outcome is unknown")
+    elif result.state != "success":
+        # The first line says what failed, and the last ones most often why.
+        cause = _excerpt(output[:1], 1, whole) + _excerpt(
+            output[1:], OUTPUT_LINES, whole, from_end=True
+        )
+        details = details or [dim(line) for line in cause]
     elif not details and (whole or result.name == "shell_command"):
         details = [dim(line) for line in _excerpt(output, OUTPUT_LINES, whole, from_end=True)]
     elif not details and len(output) > 1 and result.name != "todo_write":

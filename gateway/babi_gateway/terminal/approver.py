@@ -17,7 +17,7 @@ from babi_gateway.terminal.screen import Screen, echo, is_terminal
 _QUESTIONS = {
     "tool": "Run it? [y]es once, [a]lways in this session, [n]o: ",
     "plan": "Go ahead? [y]es, [e]dit, [n]o: ",
-    "step": "Run it? [y]es, [n]o: ",
+    "step": "Run it? [y]es, [e]dit, [n]o: ",
 }
 _NO = re.compile(r"no?(?:[\s,.:;，]+(.*))?", re.IGNORECASE | re.DOTALL)
 
@@ -71,16 +71,16 @@ class TerminalApprover:
                 return Answer("once")
             if word in ("a", "always") and request.kind == "tool":
                 return Answer("always")
-            if word in ("e", "edit") and request.kind == "plan":
-                echo(dim("Alt+Enter approves the plan. Ctrl-X Ctrl-E opens $EDITOR."), err=True)
-                plan = await _read(
+            if word in ("e", "edit") and request.kind != "tool":
+                echo(dim("Alt+Enter approves it. Ctrl-X Ctrl-E opens $EDITOR."), err=True)
+                edited = await _read(
                     "",
                     default=printable(request.detail),
                     multiline=True,
                     enable_open_in_editor=True,
                 )
-                if plan.strip():
-                    return Answer("once", edited=plan)
+                if edited.strip():
+                    return Answer("once", edited=edited)
             elif refusal := _NO.fullmatch(typed):
                 reason = refusal[1] or await _read("Why, or what instead? (Enter skips) ")
                 return Answer("no", reason.strip())

@@ -137,8 +137,8 @@ def _backends(settings: Settings) -> Iterator[Finding]:
 
 def _tools(settings: Settings) -> Iterator[Finding]:
     if settings.sandbox == "off":
-        yield Finding("note", "sandbox", "off: commands run unconfined, once you approve them")
-    elif problem := sandbox_problem():
+        yield Finding("note", "sandbox", "off: commands run unconfined")
+    elif problem := sandbox_problem(settings.workspace):
         yield Finding("fail", "sandbox", problem)
     else:
         yield Finding("ok", "sandbox", "bubblewrap works")

@@ -2,6 +2,7 @@
 
 import io
 import re
+from contextlib import suppress
 from itertools import pairwise
 
 import pygments
@@ -16,6 +17,7 @@ from rich.table import Table
 from rich.theme import Theme
 
 from babi_common.text import printable
+from babi_gateway.terminal.activity import dim
 
 MAX_STYLED = 20_000
 """A longer block, in characters, is shown as it was written."""
@@ -57,6 +59,7 @@ class MarkdownStream:
         self._pending = ""
         self._arrived: list[str] = []
         self._parsed_length = 0
+        self._previewed: tuple[str, int, list[str]] = ("", 0, [])
 
     def add(self, text: str) -> None:
         self._arrived.append(text)
@@ -77,15 +80,15 @@ class MarkdownStream:
         self._parsed_length = len(self._pending)
         return [_render(block, width) for block in blocks if block.strip()]
 
-    def preview(self, width: int) -> list[str]:
-        """The rows of the block in progress, or of its end."""
-        text = self._pending
-        if len(text) > PREVIEW_LENGTH:
-            fence = re.match(r"(```|~~~).{0,80}\n", text)
-            tail = text[-PREVIEW_LENGTH:]
-            text = (fence[0] if fence else "") + (tail.partition("\n")[2] or tail)
-        blocks = [_render(block, width) for block in _split(printable(text)) if block.strip()]
-        return "\n\n".join(blocks).expandtabs().split("\n") if blocks else []
+    def preview(self, width: int, height: int) -> list[str]:
+        """The rows of the block in progress, or of as much of its end as a screen holds."""
+        text = "\n".join(self._pending[-PREVIEW_LENGTH:].split("\n")[-height:])
+        if text != self._pending and (fence := re.match(r"(```|~~~).{0,80}\n", self._pending)):
+            text = fence[0] + text
+        if self._previewed[:2] != (text, width):
+            blocks = [_render(block, width) for block in _split(printable(text)) if block.strip()]
+            self._previewed = text, width, "\n\n".join(blocks).split("\n") if blocks else []
+        return self._previewed[2]
 
 
 def render(text: str, width: int) -> str:
@@ -129,11 +132,8 @@ def _code(fence: Token) -> str:
     """Highlighted, but neither padded nor wrapped, so that it can be copied as it is."""
     language = fence.info.strip().partition(" ")[0]
     code = fence.content
-    try:
+    with suppress(ClassNotFound):
         if language:
-            code = pygments.highlight(
-                code, get_lexer_by_name(language), TerminalFormatter(bg="dark")
-            )
-    except ClassNotFound:
-        pass
-    return f"\x1b[2m```{language}\x1b[0m\n{code.removesuffix(chr(10))}\n\x1b[2m```\x1b[0m"
+            lexer = get_lexer_by_name(language, stripnl=False)
+            code = pygments.highlight(code, lexer, TerminalFormatter(bg="dark"))
+    return "\n".join([dim(f"```{language}"), code.removesuffix("\n"), dim("```")])

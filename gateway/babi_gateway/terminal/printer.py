@@ -82,7 +82,7 @@ class Printer:
             case events.Retry():
                 self._reasoning.clear()
                 if self._reply.withdraw():
-                    self._tell(activity.warning("↑ The unfinished reply above is withdrawn."))
+                    self.tell(activity.warning("↑ The unfinished reply above is withdrawn."))
                 self._show_activity(event)
             case events.Done() | events.Error():
                 self._finish(event)
@@ -103,10 +103,10 @@ class Printer:
                 title = activity.call_title(event)
                 self._running[session_id, event.id] = label + title
                 if not self.screen.live:
-                    self._tell(f"→ {label}{title}")
+                    self.tell(f"→ {label}{title}")
             case events.ToolResult():
                 title = self._running.pop((session_id, event.id), label + one_line(event.name))
-                self._tell(*activity.result_lines(title, event, whole=self._detail == "verbose"))
+                self.tell(*activity.result_lines(title, event, whole=self._detail == "verbose"))
             case events.Todos(todos):
                 lines = activity.todo_lines(todos)
             case events.Retry(reason, model, wait):
@@ -120,7 +120,7 @@ class Printer:
                 lines = [dim(f"done in {activity.count(event.steps, 'step')}")]
             case events.Error():
                 lines = [activity.failure(event.message)]
-        self._tell(*(label + line for line in lines))
+        self.tell(*(label + line for line in lines))
 
     def _finish(self, outcome: events.Outcome) -> None:
         self.ended = True
@@ -146,14 +146,15 @@ class Printer:
             ]
             if self._name_session:
                 facts.append(f"session {self._turn.session_id}")
-            self._tell(dim(" · ".join(facts)))
+            self.tell(dim(" · ".join(facts)))
 
     def _end_reasoning(self) -> None:
         if self._reasoning and self._detail == "verbose":
-            self._tell(dim("".join(self._reasoning).strip()))
+            self.tell(dim("".join(self._reasoning).strip()))
         self._reasoning.clear()
 
-    def _tell(self, *lines: str) -> None:
+    def tell(self, *lines: str) -> None:
+        """Write printable lines among the activity."""
         if lines and self._detail != "quiet":
             self.screen.write("\n".join(lines))
 

@@ -68,7 +68,7 @@ class LiveReply(HeldReply):
 
     def passing_rows(self) -> list[str]:
         self._write_finished(ended=False)
-        rows = self._markdown.preview(self._screen.size.columns)
+        rows = self._markdown.preview(*self._screen.size)
         return ["", *rows] if rows else []
 
     def end(self) -> None:

@@ -8,13 +8,31 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from babi_common.errors import InputError, NotFoundError
+from babi_common.errors import BabiError, InputError, NotFoundError
 
 if TYPE_CHECKING:
     from babi_common.settings import Settings
 
+
+def complete_session(_context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
+    from babi_common.session.store import Store
+    from babi_common.settings import load_settings
+
+    try:
+        with closing(Store(load_settings().home)) as store:
+            return [info.id for info in store.sessions(limit=200) if info.id.startswith(start)]
+    except BabiError:  # A message would land in the middle of the line being typed.
+        return []
+
+
 _OPTIONS = (
-    click.option("--session", "session_id", metavar="ID", help="Go on with it, or start it."),
+    click.option(
+        "--session",
+        "session_id",
+        metavar="ID",
+        shell_complete=complete_session,
+        help="Go on with this session, or start it.",
+    ),
     click.option("-c", "--continue", "latest", is_flag=True, help="This workspace's last session."),
     click.option("--plan/--no-plan", default=None, help="Change nothing until a plan is approved."),
     click.option("-v", "--verbose", is_flag=True, help="Show reasoning and all tool output."),

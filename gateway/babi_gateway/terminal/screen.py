@@ -10,6 +10,7 @@ from typing import TextIO
 import click
 
 _WRAP_OFF, _WRAP_ON = "\x1b[?7l", "\x1b[?7h"
+_WIPE_ROW_ABOVE = "\x1b[A\x1b[2K"
 
 
 def is_terminal(stream: TextIO | None) -> bool:
@@ -63,10 +64,10 @@ class Screen:
         rows = rows[-max(self.size.lines - 2, 1) :]
         if os.environ.get("NO_COLOR"):
             rows = [click.unstyle(row) for row in rows]
-        up = f"\x1b[{self._passing_rows}A" if self._passing_rows else ""
-        drawn = "".join(f"\x1b[2K{row}\x1b[0m\n" for row in rows)
+        wiped = _WIPE_ROW_ABOVE * self._passing_rows
+        drawn = "".join(f"{row}\x1b[0m\n" for row in rows)
         self._passing_rows = len(rows)
-        sys.stderr.write(f"\r{up}{_WRAP_OFF}{drawn}{_WRAP_ON}\x1b[J")
+        sys.stderr.write(f"\r\x1b[2K{wiped}{_WRAP_OFF}{drawn}{_WRAP_ON}")
         sys.stderr.flush()
 
     @contextmanager

@@ -1,12 +1,38 @@
 """One turn at the terminal: shown as it happens, with approvals, until it ends or is stopped."""
 
-from typing import Unpack
+from __future__ import annotations
 
-from babi_common.agent.runner import Runner, TurnOptions
-from babi_common.events import Event, Outcome
+import asyncio
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Unpack
+
+from babi_common.errors import BabiError
+from babi_common.events import Error, Event, Outcome
+from babi_gateway.cli import FAILED, INTERRUPTED
 from babi_gateway.terminal.approver import terminal_approver
-from babi_gateway.terminal.printer import Printer
-from babi_gateway.terminal.signals import on_stop
+from babi_gateway.terminal.printer import JsonPrinter, Printer
+from babi_gateway.terminal.signals import on_stop, raise_on_stop
+
+if TYPE_CHECKING:
+    from babi_common.agent.runner import Runner, TurnOptions
+
+
+def run_to_exit(printer: Printer, work: Callable[[], Outcome]) -> None:
+    """Exit as the outcome says. `--json` gets its last event even if the work never began."""
+    raise_on_stop()
+    try:
+        outcome = work()
+    except KeyboardInterrupt:
+        outcome = Error("interrupted", "The turn was interrupted.")
+        if not printer.ended:
+            printer(outcome)
+    except BabiError as error:
+        if isinstance(printer, JsonPrinter) and not printer.ended:
+            printer(Error(error.code, error.message))
+        raise
+    if isinstance(outcome, Error):
+        sys.exit(INTERRUPTED if outcome.code == "interrupted" else FAILED)
 
 
 async def show_turn(
@@ -21,7 +47,7 @@ async def show_turn(
             printer(event)
         except OSError as error:  # The reader is gone or the disk is full: do not work on unseen.
             failures.append(error)
-            running.interrupt()
+            asyncio.get_running_loop().call_soon(running.interrupt)
 
     with on_stop(lambda: running.interrupt()) as signals:
         running = runner.start(prompt, **options)
