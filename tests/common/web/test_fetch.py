@@ -47,6 +47,14 @@ async def test_a_redirect_meets_the_address_rule_and_the_users_rules(use, site, 
     assert (await use("fetch_url", url=url)).output == f"[Redirected to {other_site.url}/inner]\nHi"
 
 
+async def test_a_rule_holds_however_the_address_is_spelt(use, site):
+    use.settings["permissions"] = (Rule("deny", "*", f"{site.url}/a*"), Rule("deny", "*", "/user"))
+    for url in (f"HTTP://{site.host}/a", f"http://me@{site.host}/%61", f"{site.url}/b/../a"):
+        assert (await use("fetch_url", url=url)).state == "denied"
+    assert (await use("github_api_request", path="user/")).state == "denied"
+    assert site.seen == []
+
+
 async def test_a_proxy_is_used_and_the_rule_still_holds(use, site, other_site, monkeypatch):
     monkeypatch.setattr(client, "proxy_for", lambda _: other_site.url)
     other_site.serve("/page", answer("From the proxy"))

@@ -2,17 +2,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from babi_common.errors import ToolError
+from babi_common.tools.web import markdown
 from babi_common.tools.web.markdown import from_html
 
 URL = "https://example.com/docs/page"
 
 
 @pytest.mark.parametrize(
-    ("html", "markdown"),
+    ("html", "text"),
     [
         ("<title> A\n b </title><nav>Menu</nav><script>x</script>Hi", "Title: A b\n\nHi"),
         ("Side<main>Body<footer>Note</footer></main>", "BodyNote"),
         ("<main></main>Body<footer>Legal</footer><p hidden>No", "Body"),
+        ("<?xml version='1.0'?><html><h2>A<a href='#a'>¶</a></h2>", "## A"),
         ("<p>snake_case * 2", "snake_case * 2"),
         ("<a href='../a b' title=t>A</a>", "[A](https://example.com/a%20b)"),
         ("<base href='/v2/'><a href=a>A</a>", "[A](https://example.com/v2/a)"),
@@ -24,12 +27,19 @@ URL = "https://example.com/docs/page"
         ("<table><tr><td><h1>A</h1><pre>1\n2</pre><td>B</table>", "# A\n\n```\n1\n2\n```\n\nB"),
     ],
 )
-def test_conversion(html, markdown):
-    assert from_html(html, URL) == markdown
+def test_conversion(html, text):
+    assert from_html(html, URL) == text
 
 
 def test_deep_nesting_loses_no_text():
     assert from_html("<div><b>word " * 2000, URL).count("word") == 2000
+
+
+@pytest.mark.parametrize(("limit", "value"), [("MAX_SECONDS", -1), ("MAX_CHARACTERS", 1000)])
+def test_conversion_has_limits(monkeypatch, limit, value):
+    monkeypatch.setattr(markdown, limit, value)
+    with pytest.raises(ToolError, match="too tangled"):
+        from_html("<a href=x>y</a>" * 50, URL)
 
 
 TAGS = "p li ol table tr td caption a pre code main dl dd base img h1 blockquote"
@@ -38,4 +48,6 @@ PIECES = [form.format(tag) for tag in TAGS.split() for form in ("<{}>", "</{}>",
 
 @given(st.lists(st.sampled_from([*PIECES, "text", "\n", "&#x0;"]), max_size=30))
 def test_tag_soup_converts(pieces):
-    assert from_html("<p>first</p>" + "".join(pieces), URL).count("text") <= pieces.count("text")
+    assert from_html("<p>first</p>" + "".join(pieces), URL).startswith("first") or any(
+        "main" in piece for piece in pieces
+    )

@@ -25,9 +25,11 @@ async def fetch_url(context: Context, url: str, offset: Offset = 0) -> str:
     """Read a web page as Markdown."""
     accept = "text/markdown, text/html;q=0.9, */*;q=0.8"
     request = Request(parse_url(url), headers={"Accept": accept})
+    permit = partial(_permit, context, fetch_url, url)
+    await permit(request.url)
 
     async def attempt() -> str:
-        response = await send(context, request, partial(_permit_redirect, context, fetch_url))
+        response = await send(context, request, permit)
         text = await _readable(response)
         if response.status >= 300:
             said = text[:MAX_ERROR_PAGE]
@@ -54,9 +56,11 @@ async def http_request(
     if content and "content-type" not in map(str.lower, headers):
         headers = {**headers, "Content-Type": _content_type(content)}
     request = Request(parse_url(url), method, headers, content)
+    permit = partial(_permit, context, http_request, url)
+    await permit(request.url)
 
     async def attempt() -> str:
-        response = await send(context, request, partial(_permit_redirect, context, http_request))
+        response = await send(context, request, permit)
         lines = "".join(f"{name}: {value}\n" for name, value in response.headers.items())
         head = f"{_moved(request, response)}{response.status_line}\n{lines}"
         text = f"{head}\n{response.text()}{response.cut_note}"
@@ -69,9 +73,10 @@ async def http_request(
     return await paged(context, (method, request.url), offset, load, safe=reads)
 
 
-async def _permit_redirect(context: Context, tool: Tool, url: URL) -> None:
-    """The user's rules about URLs hold for where a redirect leads, too."""
-    await authorize(context, tool, {"url": str(url)})
+async def _permit(context: Context, tool: Tool, written: str, url: URL) -> None:
+    """The user's rules hold however a URL is spelt, and wherever a redirect leads."""
+    if (meant := str(url.with_user(None))) != written:
+        await authorize(context, tool, {"url": meant})
 
 
 def _moved(request: Request, response: Response) -> str:

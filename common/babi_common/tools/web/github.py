@@ -11,6 +11,7 @@ import msgspec
 from yarl import URL
 
 from babi_common.agent.context import Context
+from babi_common.agent.permissions import authorize
 from babi_common.errors import ToolError
 from babi_common.provider.failures import MAX_QUOTED, retry_after
 from babi_common.settings import Settings
@@ -49,6 +50,8 @@ async def github_api_request(
     reads = methods.only_reads(method, body)
     methods.check_call(context, method, path, reads=reads)
     url = _url(api, path)
+    if (meant := str(url).removeprefix(api)) != path:  # The user's rules hold however it is spelt.
+        await authorize(context, github_api_request, {"path": meant})
 
     async def load() -> str:
         response = await _call(context, url, method, methods.encode_body(body, method), safe=reads)

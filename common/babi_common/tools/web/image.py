@@ -59,7 +59,6 @@ async def generate_image(
         image, suffix = await retrying(partial(_download, context, link))
         name = f"{FOLDER}/{words}-{secrets.token_hex(4)}{suffix}"
         path = resolve(settings, name, write=True)
-        path.parent.mkdir(exist_ok=True)
         await asyncio.to_thread(write_atomically, path, image)
     except (ToolError, OSError) as error:
         raise ToolError(

@@ -2,15 +2,20 @@
 
 import re
 import textwrap
+import time
 import warnings
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urljoin
 
-from bs4 import BeautifulSoup, Tag, UnusualUsageWarning
+from bs4 import BeautifulSoup, ProcessingInstruction, Tag, UnusualUsageWarning
 from bs4.dammit import EncodingDetector
 from markdownify import MarkdownConverter
 
+from babi_common.errors import ToolError
+
+MAX_SECONDS = 15.0
+MAX_CHARACTERS = 10_000_000
 MAX_DEPTH = 120
 """The converter recurses, so deeper elements become siblings."""
 
@@ -33,7 +38,32 @@ _ENDED_BY_START_OF = dict.fromkeys(_BLOCKS.split(), frozenset({"p"})) | {
 warnings.filterwarnings("ignore", category=UnusualUsageWarning)
 
 
+class _Budget:
+    """A thread cannot be stopped from outside, and broken HTML can keep the parser for hours."""
+
+    def __init__(self) -> None:
+        self._deadline = time.monotonic() + MAX_SECONDS
+
+    def check(self, characters: int = 0) -> None:
+        if characters > MAX_CHARACTERS or time.monotonic() > self._deadline:
+            raise ToolError("The page is too tangled to convert. Read it with http_request.")
+
+
 class _Page(BeautifulSoup):
+    def __init__(self, html: str, budget: _Budget) -> None:
+        self._budget = budget
+        super().__init__(html, "html.parser")
+
+    def handle_data(self, data: str) -> None:
+        self._budget.check()
+        super().handle_data(data)
+
+    def endData(self, containerClass: Any = None) -> None:  # noqa: N802, N803
+        self._budget.check()  # Called at every tag.
+        if containerClass is ProcessingInstruction:  # Such as `<?xml ...?>`.
+            self.current_data.clear()
+        super().endData(containerClass)
+
     def handle_starttag(self, name: str, *details: Any, **options: Any) -> Tag | None:
         ended = _ENDED_BY_START_OF.get(name, ())
         while self.tagStack[-1].name in ended or len(self.tagStack) > MAX_DEPTH:
@@ -43,14 +73,14 @@ class _Page(BeautifulSoup):
 
 
 class _Converter(MarkdownConverter):
-    def __init__(self, base_url: str) -> None:
+    def __init__(self, base_url: str, budget: _Budget) -> None:
         super().__init__(
             heading_style="ATX",
             escape_asterisks=False,
             escape_underscores=False,
             code_language_callback=_language,
         )
-        self._base_url = base_url
+        self._base_url, self._budget, self._link_characters = base_url, budget, 0
         self._next_number: dict[int, int] = {}
 
     def process_tag(self, node: Tag, parent_tags: set[str] | None = None) -> str:
@@ -63,7 +93,9 @@ class _Converter(MarkdownConverter):
                 return str(node["alt"])
         elif node.name == "table" and any(inner.name in _LAYOUT_SIGNS for inner in _tags(node)):
             _make_blocks(node)
-        return super().process_tag(node, parent_tags)  # type: ignore[misc, no-any-return]
+        text: str = super().process_tag(node, parent_tags)  # type: ignore[misc]
+        self._budget.check(max(len(text), self._link_characters))
+        return "" if text == "¶" else text  # A heading's permalink.
 
     # The library's own lists and tables take time that grows with the square of their length.
 
@@ -91,6 +123,7 @@ class _Converter(MarkdownConverter):
         if not isinstance(link, str) or link.startswith("#"):
             return ""
         url = _join(self._base_url, link)
+        self._link_characters += len(url)
         return url.replace(" ", "%20") if url.startswith(("http:", "https:", "mailto:")) else ""
 
 
@@ -99,14 +132,15 @@ def declared_charset(body: bytes) -> str | None:
 
 
 def from_html(html: str, url: str) -> str:
-    page = _Page(html, "html.parser")
+    budget = _Budget()
+    page = _Page(html, budget)
     first: dict[str, Tag] = {}
     for node in _tags(page):
         if not node.has_attr("hidden"):
             first.setdefault("main" if node.get("role") == "main" else node.name, node)
     if "base" in first:
         url = _join(url, str(first["base"].get("href", ""))) or url
-    converter = _Converter(url)
+    converter = _Converter(url, budget)
     text = converter.process_tag(first["main"]).strip() if "main" in first else ""
     text = text or converter.process_tag(page).strip()
     title = " ".join(first["title"].get_text().split()) if "title" in first else ""

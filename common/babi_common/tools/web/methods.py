@@ -12,7 +12,8 @@ from babi_common.tools.definition import Arguments
 from babi_common.tools.web.client import READ_METHODS
 
 Method = Annotated[str, "GET, HEAD, OPTIONS, POST, PUT, PATCH or DELETE"]
-Body = Annotated[str | dict[str, Any] | list[Any] | None, "Text, or an object to send as JSON"]
+# Declared as text, which every provider's schema check accepts. An object is taken too.
+Body = Annotated[Any, msgspec.Meta(extra_json_schema={"type": "string"}), "Text or JSON"]
 
 _METHODS = (*READ_METHODS, "POST", "PUT", "PATCH", "DELETE")
 # Many web frameworks let these turn a GET into any other method.

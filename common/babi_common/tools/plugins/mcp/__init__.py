@@ -51,7 +51,8 @@ async def check_servers(settings: Settings) -> dict[str, str]:
             return error.message
         try:
             await connection.settled.wait()
-            return connection.problem or f"{len(connection.listing)} tools"
+            count = len(connection.listing)
+            return connection.problem or f"{count} {'tool' if count == 1 else 'tools'}"
         finally:
             await connection.aclose()
 
