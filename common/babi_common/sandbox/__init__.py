@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import json
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,13 +10,17 @@ from pathlib import Path
 from babi_common.errors import ToolError
 from babi_common.sandbox import git, mounts, repositories
 from babi_common.sandbox.environment import environment, find_program
+from babi_common.sandbox.guard import Guard, guard
 from babi_common.sandbox.process import PYTHON, CommandResult, run_process
+from babi_common.text import printable
 
 __all__ = ["CommandResult", "run_command", "sandbox_problem"]
 
 MAX_COMMAND_BYTES = 120_000
 """Linux takes 128 KiB in one argument."""
 
+# The user's own Git config is hidden, so commits get their name from a private file.
+_WITH_IDENTITY = 'export GIT_CONFIG_GLOBAL=/dev/shm/git; printf %s "$0" >/dev/shm/git; exec "$@"'
 _REMEDIES = (
     "Install bubblewrap (Linux: `apt install bubblewrap`) and let it make user namespaces, "
     "or pass `--sandbox off` to run commands unconfined."
@@ -69,30 +74,28 @@ async def run_command(
     if not confined:
         return await run(shell, env=variables)
 
-    def prepare() -> tuple[list[str], git.Guard]:
+    def prepare() -> tuple[list[str], Guard]:
         if problem := sandbox_problem(workspace):
             raise ToolError(problem)
-        guard = git.Guard() if read_only else git.guard(workspace)
-        view = mounts.View(workspace, read_only, network, readable, hidden, guard)
-        bwrap = find_program("bwrap", workspace) or ""
-        return [bwrap, *view.arguments(variables.get("PATH", ""))], guard
+        guarded = Guard() if read_only else guard(workspace, hidden)
+        shown = [*readable, *git.main_repository(workspace)]
+        view = mounts.View(workspace, read_only, network, shown, hidden, guarded)
+        words = [find_program("bwrap", workspace) or "", *view.arguments(variables["PATH"])]
+        if identity := git.identity(workspace):
+            words += ["/bin/sh", "-c", _WITH_IDENTITY, identity]
+        return [*words, *shell], guarded
 
-    sandbox, guard = await asyncio.to_thread(prepare)
-    shell = [*git.identity_wrapper(workspace), *shell]
+    words, guarded = await asyncio.to_thread(prepare)
     if read_only:
-        return await run([*sandbox, *shell], env=variables)
-    sweep = [str(workspace), *guard.trusted]
+        return await run(words, env=variables)
+    sweep = [*PYTHON, repositories.__file__, str(workspace), json.dumps(guarded.before)]
     try:
-        result = await run(
-            [*sandbox, *shell],
-            env=variables,
-            if_orphaned=[*PYTHON, repositories.__file__, *sweep],
-        )
+        result = await run(words, env=variables, if_orphaned=sweep)
     finally:
-        disarmed = await asyncio.to_thread(repositories.sweep, *sweep)
-    if disarmed:
+        undone = await asyncio.to_thread(repositories.sweep, str(workspace), guarded.before)
+    if undone:
         result.output += (
-            "\n[Git would run these outside the sandbox, so they were set aside as "
-            f"*{repositories.SET_ASIDE}: {', '.join(disarmed[:20])}]"
+            "\n[These would take effect outside the sandbox, so what the command put there was "
+            f"set aside as *{repositories.SET_ASIDE}: {printable(', '.join(undone[:20]))}]"
         )
     return result

@@ -1,47 +1,21 @@
 """Which files Git later obeys outside the sandbox, so that the agent may not write them."""
 
 import contextlib
+import functools
 import os
 import subprocess
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from babi_common.sandbox.environment import find_program
-from babi_common.sandbox.repositories import CONTROLS, entry_id, find, is_git_folder
+from babi_common.sandbox.repositories import is_git_folder
 
 
-@dataclass
-class Guard:
-    folders: set[Path] = field(default_factory=set)
-    """Git folders. They are writable, so that commits work, but cannot be replaced."""
-    read_only: set[Path] = field(default_factory=set)
-    named: set[Path] = field(default_factory=set)
-    """Those of `read_only` that Git reaches by a path in its config or by a link."""
-    trusted: list[str] = field(default_factory=list)
-    """The state before the command, for `repositories.sweep`."""
-
-
-def guard(workspace: Path) -> Guard:
-    git_folders, trees = find(str(workspace))
-    found = Guard(folders=set(map(Path, git_folders)))
-    controls = [Path(folder, name) for folder in git_folders for name in CONTROLS]
-    controls += [Path(tree, ".git") for tree in trees if f"{tree}/.git" not in git_folders]
-    for path in controls:
-        if os.path.islink(path):
-            # A link cannot be mounted over, so it is trusted only while it stays the same.
-            found.trusted.append(entry_id(str(path.parent), path.name))
-        elif os.path.exists(path):
-            found.trusted.append(entry_id(str(path.parent), path.name))
-            found.read_only.add(path)
-    for tree in {workspace, *map(Path, trees)}:
-        for path in _obeyed(tree, workspace):
-            if not os.path.exists(path):
-                found.trusted += [] if path in controls else [str(path)]
-            elif path not in found.read_only:
-                found.named.add(path)
-    found.read_only |= found.named
-    return found
+class Setting(NamedTuple):
+    origin: Path
+    key: str
+    value: str
 
 
 def obeys(path: Path, workspace: Path) -> bool:
@@ -58,54 +32,97 @@ def obeys(path: Path, workspace: Path) -> bool:
             return True
         if os.path.lexists(f"{entry.parent}/.git"):
             trees.add(entry.parent)
-    return any(path.is_relative_to(named) for tree in trees for named in _obeyed(tree, workspace))
+    places = {Path(os.path.realpath(p)) for tree in trees for p in obeyed(tree, workspace)}
+    return any(workspace in place.parents and path.is_relative_to(place) for place in places)
 
 
-def identity_wrapper(workspace: Path) -> list[str]:
-    """Words to put before a confined command, so that its commits carry the user's name."""
+def obeyed(folder: Path, workspace: Path) -> Iterator[Path]:
+    """The config files and hooks that apply in `folder`, as Git names them. Some may not exist."""
+    tree = _work_tree(folder)
+    settings = _settings(tree, workspace)
+    configs = _config_files(tree, settings)
+    yield from configs
+    hook_folders = {c.with_name("hooks") for c in configs if os.path.exists(c.with_name("HEAD"))}
+    for _, key, value in settings:
+        if key == "core.hookspath" and value:
+            hooks = (tree or folder) / os.path.expanduser(value)
+            # Husky's hooks in `_` do nothing but run the scripts beside that folder.
+            hook_folders.add(hooks.parent if hooks.name == "_" else hooks)
+    for hooks in hook_folders:
+        yield hooks
+        with contextlib.suppress(OSError):
+            yield from [Path(hook) for hook in os.scandir(hooks) if hook.is_symlink()]
+
+
+def identity(workspace: Path) -> str:
+    """A config file with the user's name and email alone. Theirs may hold tokens."""
+    found = {key: value for _, key, value in _settings(_work_tree(workspace), workspace)}
+    lines = [
+        '{} = "{}"\n'.format(name, value.replace("\\", "\\\\").replace('"', '\\"'))
+        for name in ("name", "email")
+        if (value := found.get(f"user.{name}", "")) and "\n" not in value
+    ]
+    return "".join(["[user]\n", *lines]) if lines else ""
+
+
+def main_repository(workspace: Path) -> list[Path]:
+    """The Git folder that a linked work tree belongs to, if that folder says so too."""
+    with contextlib.suppress(OSError, ValueError):
+        if (link := workspace / ".git").is_file():
+            own = (workspace / link.read_text().removeprefix("gitdir:").strip()).resolve()
+            outside = own.parent.name == "worktrees" and not own.is_relative_to(workspace)
+            if outside and (own / (own / "gitdir").read_text().strip()).resolve() == link:
+                return [own.parent.parent]
     return []
 
 
-def _obeyed(folder: Path, workspace: Path) -> Iterator[Path]:
-    """The config files and hooks in the workspace that apply in `folder`, wherever they are."""
-    tree = next((p for p in (folder, *folder.parents) if os.path.lexists(p / ".git")), folder)
-    paths = [tree / ".git/config", *_user_configs()]
-    hook_folders = [tree / ".git/hooks"]
-    for origin, key, value in _config(tree, workspace):
-        paths.append(origin)
-        if key == "core.hookspath":
-            hooks = tree / os.path.expanduser(value)
-            hook_folders.append(hooks.parent if hooks.name == "_" else hooks)  # `_` is Husky's.
-        elif key.startswith("include") and key.endswith(".path"):
-            paths.append(origin.parent / os.path.expanduser(value))
-    for hooks in hook_folders:
-        paths.append(hooks)
+def _work_tree(folder: Path) -> Path | None:
+    return next((p for p in (folder, *folder.parents) if os.path.lexists(f"{p}/.git")), None)
+
+
+def _config_files(tree: Path | None, settings: list[Setting]) -> set[Path]:
+    user_folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    files = {Path.home() / ".gitconfig", user_folder / "git/config"}
+    if tree:
+        files.add(tree / ".git/config")
+    for origin, key, value in settings:
+        files.add(origin)
+        if key.startswith("include") and key.endswith(".path"):
+            files.add(origin.parent / os.path.expanduser(value))
+    return files
+
+
+def _settings(tree: Path | None, workspace: Path) -> list[Setting]:
+    """What is in force in a work tree. Git is asked again only when one of its files changes."""
+    settings = _ask_git(tree, workspace, _stamp(_config_files(tree, [])))
+    if (files := _config_files(tree, settings)) != _config_files(tree, []):
+        return _ask_git(tree, workspace, _stamp(files))
+    return settings
+
+
+def _stamp(files: set[Path]) -> frozenset[tuple[Path, int, int, int]]:
+    found = set()
+    for file in files:
         with contextlib.suppress(OSError):
-            paths += [Path(hook) for hook in os.scandir(hooks) if hook.is_symlink()]
-    for path in dict.fromkeys(paths):
-        real = Path(os.path.realpath(path))
-        if workspace in real.parents:
-            yield real
+            status = file.stat()
+            found.add((file, status.st_ino, status.st_size, status.st_ctime_ns))
+    return frozenset(found)
 
 
-def _user_configs() -> list[Path]:
-    folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-    return [Path.home() / ".gitconfig", folder / "git/config"]
-
-
-def _config(tree: Path, workspace: Path) -> list[tuple[Path, str, str]]:
-    """Each setting in force in a work tree, with the file that it comes from."""
-    program = find_program("git", workspace)
+@functools.lru_cache(maxsize=1024)
+def _ask_git(tree: Path | None, workspace: Path, stamp: frozenset[object]) -> list[Setting]:
+    program = find_program("git", workspace) if tree or stamp else None
     if program is None:
         return []
-    command = [program, f"--git-dir={tree}/.git", "config", "--list", "--show-origin", "-z"]
+    folder = tree / ".git" if tree else os.devnull
+    command = [program, f"--git-dir={folder}", "config", "--list", "--show-origin", "-z"]
     try:
         listing = subprocess.run(command, input=b"", capture_output=True, timeout=10, cwd="/")
     except (OSError, subprocess.TimeoutExpired):
         return []
     words = os.fsdecode(listing.stdout).split("\0")
     return [
-        (Path(origin.removeprefix("file:")), *setting.partition("\n")[::2])
+        Setting(Path(origin.removeprefix("file:")), *setting.partition("\n")[::2])
         for origin, setting in zip(words[::2], words[1::2], strict=False)
         if origin.startswith("file:")
     ]

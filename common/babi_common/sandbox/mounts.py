@@ -1,12 +1,14 @@
 """What a confined command sees of the machine, as bubblewrap's arguments."""
 
+import contextlib
 import os
-from collections.abc import Iterator, Sequence
+import pwd
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from babi_common.errors import ToolError
-from babi_common.sandbox.git import Guard
+from babi_common.sandbox.guard import Guard
 from babi_common.sandbox.toolchains import SYSTEM, in_system, toolchains
 
 # Root keeps its capabilities unless they are dropped, and could then undo the mounts.
@@ -30,6 +32,13 @@ def home_secrets() -> list[Path]:
     return [home / name for name in _HOME_SECRETS]
 
 
+def agent_writes(path: Path, workspace: Path, hidden: Collection[Path]) -> bool:
+    """Whether the agent could turn `path` into a link to somewhere else."""
+    return path.is_relative_to(workspace) and not any(
+        workspace in folder.parents and folder in path.parents for folder in hidden
+    )
+
+
 def system() -> list[str]:
     arguments = ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--tmpfs", "/var/tmp"]
     for folder in SYSTEM:
@@ -40,6 +49,16 @@ def system() -> list[str]:
     return arguments
 
 
+def _too_wide(workspace: Path) -> set[Path]:
+    """Folders that hold far more than a toolchain, even if they are on PATH."""
+    homes = [Path.home()]
+    with contextlib.suppress(KeyError):
+        homes.append(Path(pwd.getpwuid(os.getuid()).pw_dir))
+    folders = [home.resolve() / name for home in homes for name in (".config", ".local/share")]
+    folders += [workspace, *map(Path, _SHARED_FOLDERS)]
+    return {above for folder in folders for above in (folder, *folder.parents)}
+
+
 @dataclass
 class View:
     workspace: Path
@@ -47,7 +66,7 @@ class View:
     network: bool
     readable: Sequence[Path]
     hidden: Sequence[Path]
-    git: Guard
+    guard: Guard
 
     def arguments(self, search_path: str) -> list[str]:
         if self.workspace in map(Path.resolve, self.hidden):
@@ -58,8 +77,8 @@ class View:
         masks = set(self._masks([*map(Path, SYSTEM), self.workspace, *shown]))
         plan = dict.fromkeys(shown, "--ro-bind-try")
         if not self.read_only:
-            plan |= dict.fromkeys(self._pins(masks), "--bind")
-            plan |= dict.fromkeys(self.git.read_only, "--ro-bind-try")
+            plan |= dict.fromkeys(self.guard.pinned | self._above(masks), "--bind")
+            plan |= dict.fromkeys(self.guard.read_only, "--ro-bind-try")
         plan = {
             path: kind
             for path, kind in plan.items()
@@ -91,15 +110,13 @@ class View:
         wanted = {*toolchains(search_path, self.workspace), *self.readable}
         if self.network:
             wanted.add(Path("/etc/resolv.conf").resolve())
-        # Showing one of these, or a folder above it, would show far more than a toolchain.
-        too_wide = {Path.home().resolve(), self.workspace, *map(Path, _SHARED_FOLDERS)}
-        too_wide |= {parent for folder in too_wide for parent in folder.parents}
-        real = {path: path.resolve() for path in wanted}
-        ours = [path for path in wanted if path.is_relative_to(self.workspace)]
+        too_wide = _too_wide(self.workspace)
+        hidden = {path.resolve() for path in self.hidden}
+        real = {path: Path(os.path.realpath(path)) for path in wanted}
         candidates = {
             form
-            for path in wanted.difference(ours)
-            if real[path] not in too_wide
+            for path in wanted
+            if real[path] not in too_wide and not agent_writes(path, self.workspace, hidden)
             for form in (path, real[path])
         }
         shown: list[Path] = []
@@ -107,7 +124,6 @@ class View:
             if not self._covered(path, [self.workspace, *shown]):
                 shown.append(path)
         # A readable folder may lie in a hidden one, as skills do in BABI_HOME.
-        hidden = {path.resolve() for path in self.hidden}
         return shown + [p for p in self.readable if real[p] == p and hidden & {*p.parents}]
 
     def _masks(self, visible: list[Path]) -> Iterator[Path]:
@@ -120,10 +136,8 @@ class View:
                     if f"{real}/".startswith(f"{source}/"):
                         yield mount / real.relative_to(source)
 
-    def _pins(self, masks: set[Path]) -> set[Path]:
-        """A mount point cannot be renamed, so nothing protected can be swapped for a copy."""
-        pins = {parent for path in (*masks, *self.git.named) for parent in path.parents}
-        return {pin for pin in pins | self.git.folders if self.workspace in pin.parents}
+    def _above(self, paths: set[Path]) -> set[Path]:
+        return {folder for p in paths for folder in p.parents if self.workspace in folder.parents}
 
     @staticmethod
     def _covered(path: Path, mounts: list[Path]) -> bool:

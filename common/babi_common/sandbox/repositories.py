@@ -5,6 +5,7 @@ as it ends. If Babi dies first, this file runs as a script, so it needs the stan
 """
 
 import contextlib
+import json
 import os
 import re
 import stat
@@ -25,6 +26,13 @@ _HARMLESS = re.compile(
     r"|precomposeunicode)|extensions\.(objectformat|refstorage)|user\.(name|email)|commit\.gpgsign"
     r"|remote\.(url|fetch|tagopt|mirror)|branch\.(remote|merge)|submodule\.(url|active)"
 )
+
+
+class Before(NamedTuple):
+    controls: list[str]
+    """The `entry_id` of each control that the command found there."""
+    links: dict[str, str | None]
+    """Protected paths that were links, with their targets, or that did not exist."""
 
 
 class _Folder(NamedTuple):
@@ -92,58 +100,81 @@ def _unlocked(folder: str, needs: int = os.R_OK) -> Iterator[None]:
         os.chmod(folder, mode)
 
 
-def entry_id(folder: str, name: str) -> str:
+def controls(git_folders: list[str], trees: list[str]) -> list[str]:
+    """Where these repositories could be told to run a program. A `.git` file leads elsewhere."""
+    paths = {f"{folder}/{name}" for folder in git_folders for name in CONTROLS}
+    return sorted(paths | {f"{tree}/.git" for tree in trees}.difference(git_folders))
+
+
+def entry_id(path: str) -> str:
     """Names an entry of a folder in a way that survives moving the folder."""
-    return f"{os.lstat(folder).st_ino}/{name}"
-
-
-def sweep(workspace: str, *trusted: str) -> list[str]:
-    """Disarm each control that is not among the `trusted` entry ids. Returns their paths.
-
-    An absolute path among them is a file that Git's config names and that did not exist.
-    """
-    git_folders, trees = find(workspace)
-    suspects = [(folder, name) for folder in git_folders for name in CONTROLS]
-    suspects += [(tree, ".git") for tree in trees if f"{tree}/.git" not in git_folders]
-    suspects += [os.path.split(path) for path in trusted if os.path.isabs(path)]
-    known, disarmed = set(trusted), []
-    for folder, name in suspects:
-        path = f"{folder}/{name}"
-        with contextlib.suppress(OSError):
-            if os.path.lexists(path) and entry_id(folder, name) not in known:
-                with _unlocked(folder, os.W_OK):
-                    if _disarm(path, workspace, git_folders):
-                        disarmed.append(os.path.relpath(path, workspace))
-    return disarmed
-
-
-def _disarm(path: str, workspace: str, git_folders: list[str]) -> bool:
     folder, name = os.path.split(path)
-    if not f"{os.path.realpath(folder)}/".startswith(f"{workspace}/"):
+    return f"{os.lstat(folder).st_ino}/{name}/{_link_target(path) or ''}"
+
+
+def sweep(workspace: str, before: Before) -> list[str]:
+    """Set aside what a command put in a protected place, and return those places."""
+    changed = []
+    for path, target in before.links.items():
+        with contextlib.suppress(OSError):
+            inside = f"{os.path.realpath(os.path.dirname(path))}/".startswith(f"{workspace}/")
+            if inside and (_link_target(path) != target if target else os.path.lexists(path)):
+                changed.append(path)
+                _set_aside(path, link=target)
+
+    git_folders, trees = find(workspace)
+    known = set(before.controls)
+    for path in controls(git_folders, trees):
+        with contextlib.suppress(OSError):
+            if os.path.lexists(path) and entry_id(path) not in known:
+                text = _small_text(path)
+                if not _is_harmless(path, text, git_folders):
+                    changed.append(path)
+                    is_config = os.path.basename(path).startswith("config")
+                    _set_aside(path, text=harmless_config(text) if text and is_config else "")
+    return [os.path.relpath(path, workspace) for path in changed]
+
+
+def _link_target(path: str) -> str | None:
+    return os.readlink(path) if os.path.islink(path) else None
+
+
+def _small_text(path: str) -> str | None:
+    status = os.lstat(path)
+    if not (stat.S_ISREG(status.st_mode) and status.st_size < 2**20 and os.access(path, os.R_OK)):
+        return None
+    with open(path, "rb") as file:
+        return os.fsdecode(file.read())
+
+
+def _is_harmless(path: str, text: str | None, git_folders: list[str]) -> bool:
+    folder, name = os.path.split(path)
+    if name == "hooks":
+        listable = stat.S_ISDIR(os.lstat(path).st_mode) and os.access(path, os.R_OK)
+        return listable and all(hook.endswith(".sample") for hook in os.listdir(path))
+    if text is None or "\0" in text:
         return False
-    mode, kept = os.lstat(path).st_mode, None
-    if stat.S_ISDIR(mode) and name == "hooks" and os.access(path, os.R_OK):
-        if all(hook.endswith(".sample") for hook in os.listdir(path)):
-            return False
-    elif stat.S_ISREG(mode) and os.access(path, os.R_OK):
-        with open(path, encoding="latin-1", newline="") as file:
-            text = file.read(2**20)
-        if name in ("commondir", ".git"):
-            target = os.path.join(folder, text.removeprefix("gitdir: ").rstrip("\r\n"))
-            if "\0" not in text and os.path.realpath(target.encode("latin-1", "ignore")) in map(
-                os.fsencode, git_folders
-            ):
-                return False
-        elif folder in git_folders and (kept := harmless_config(text)) == text:
-            return False
-    aside = path + SET_ASIDE
-    while os.path.lexists(aside):
-        aside += SET_ASIDE
-    os.rename(path, aside)
-    if kept:
-        with open(path, "x", encoding="latin-1", newline="") as file:
-            file.write(kept)
-    return True
+    if name.startswith("config"):
+        return harmless_config(text) == text
+    if name == "commondir":
+        return text == "../..\n" and folder.rsplit("/", 2)[0] in git_folders
+    target = os.path.join(folder, text.removeprefix("gitdir: ").rstrip("\r\n"))
+    return os.path.realpath(target) in git_folders
+
+
+def _set_aside(path: str, *, link: str | None = None, text: str = "") -> None:
+    """Rename `path`, and put a link or a file in its place if one is given."""
+    with _unlocked(os.path.dirname(path), os.W_OK):
+        aside = path + SET_ASIDE
+        if os.path.lexists(aside):
+            aside += f"-{os.urandom(4).hex()}"
+        if os.path.lexists(path):
+            os.rename(path, aside)
+        if link:
+            os.symlink(link, path)
+        elif text:
+            with open(path, "xb") as file:
+                file.write(os.fsencode(text))
 
 
 def harmless_config(text: str) -> str:
@@ -166,4 +197,4 @@ def harmless_config(text: str) -> str:
 
 
 if __name__ == "__main__":
-    sweep(*sys.argv[1:])
+    sweep(sys.argv[1], Before(*json.loads(sys.argv[2])))

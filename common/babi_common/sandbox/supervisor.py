@@ -19,6 +19,7 @@ def main(lifeline: int, command: list[str], if_orphaned: list[str]) -> None:
     if sys.platform == "linux":
         # Daemons then become our children instead of init's, whatever session they move to.
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    babi = os.getppid()
     os.set_inheritable(lifeline, False)
     leader = os.posix_spawn(
         command[0], command, os.environ, setpgroup=0, setsigdef=(SIGPIPE, SIGXFSZ)
@@ -35,7 +36,7 @@ def main(lifeline: int, command: list[str], if_orphaned: list[str]) -> None:
         pass
     kill(-leader)
     end_descendants()
-    if orphaned and if_orphaned:
+    if if_orphaned and (orphaned or os.getppid() != babi):
         os.execv(if_orphaned[0], if_orphaned)
     code = os.waitstatus_to_exitcode(ended[1])
     os._exit(code if code >= 0 else 128 - code)

@@ -10,13 +10,14 @@ SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc"
 # What lies beside `bin` or `shims` in a prefix, a virtual environment or a version manager.
 # The prefix is never shown whole: ~/.cargo and ~/.local also hold credentials.
 _PARTS = (
-    *("bin", "lib", "lib64", "libexec", "include", "share", "pyvenv.cfg", "conda-meta", "ssl"),
+    *("bin", "lib", "lib64", "libexec", "include", "share", "pyvenv.cfg"),
     *("shims", "versions", "version", "plugins", "installs", "pyenv.d", "rbenv.d"),
     *("Cellar", "opt"),
 )
 _PARTS_BY_PROGRAM = {
     "go": ("pkg", "src", "go.env", "VERSION"),
     "java": ("conf", "jmods", "release"),
+    "conda": ("conda-meta", "condabin", "ssl"),
     "cargo": ("registry",),
 }
 

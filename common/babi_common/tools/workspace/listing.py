@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from babi_common.sandbox.environment import find_program
 from babi_common.settings import Settings
-from babi_common.tools.workspace.paths import open_file, private_paths, within
+from babi_common.tools.workspace.paths import open_file, private_paths
 from babi_common.tools.workspace.patterns import IgnoreRules
 
 T = TypeVar("T")
@@ -25,13 +25,25 @@ MAX_IGNORE_BYTES = 2**20
 # Only .gitignore files count, so that results do not depend on whose machine this is.
 _WALK = (
     *("--hidden", "--no-require-git", "--no-ignore-dot", "--no-ignore-exclude"),
-    *("--no-ignore-global", "--no-ignore-parent", "--glob=!.git", "--ignore-file=/dev/stdin"),
+    *(
+        "--no-ignore-global",
+        "--no-ignore-parent",
+        "--no-ignore-messages",
+        "--glob=!.git",
+        "--ignore-file=/dev/stdin",
+    ),
 )
 
 
 async def list_files(settings: Settings) -> list[str]:
     """The workspace's files: relative paths, sorted."""
-    return sorted(await Tree.at(settings, settings.workspace).files())
+    files = await Tree.at(settings, settings.workspace).files()
+    return sorted(path if path.isascii() else as_text(path) for path in files)
+
+
+def as_text(names: str) -> str:
+    """File names need not be UTF-8."""
+    return os.fsencode(names).decode(errors="replace")
 
 
 @dataclass
@@ -56,12 +68,10 @@ class Tree:
             start = "".join(f"{part}/" for part in folder.relative_to(top).parts)
             if (rules := _rules_down_to(str(top), start)) is not None:
                 break
-        private = tuple(
-            f"{path}/".removeprefix(f"{str(folder).rstrip('/')}/")
-            for path in private_paths(settings)
-            if within(path, folder)
-        )
-        return cls(str(top), start, rules or (), private, find_program("rg", workspace))
+        inside = f"{str(folder).rstrip('/').lower()}/"
+        private = tuple(p[len(inside) :] for p in private_paths(settings) if p.startswith(inside))
+        ripgrep = find_program("rg", workspace) if start.isprintable() else None
+        return cls(str(top), start, rules or (), private, ripgrep)
 
     async def files(self, name_glob: str = "") -> list[str]:
         """Paths relative to the start. Those whose names fail `name_glob` may be left out."""
@@ -138,7 +148,7 @@ class Tree:
     def _public(self, paths: list[str]) -> list[str]:
         if not self.private:
             return paths
-        return [p for p in paths if "" not in self.private and not f"{p}/".startswith(self.private)]
+        return [p for p in paths if not f"{p.lower()}/".startswith(self.private)]
 
 
 async def in_thread(work: Callable[[threading.Event], T]) -> T:
@@ -175,7 +185,10 @@ def _ignored(rules: Rules, path: str, name: str) -> bool:
 
 
 def _ignore_text(folder: str) -> str:
-    with contextlib.suppress(OSError), open_file(Path(folder, ".gitignore").resolve()) as file:
+    with (
+        contextlib.suppress(OSError),
+        open_file(Path(os.path.realpath(f"{folder}/.gitignore"))) as file,
+    ):
         return file.read(MAX_IGNORE_BYTES).decode("utf-8-sig", "replace")
     return ""
 

@@ -7,11 +7,9 @@ import os
 import re
 import threading
 from collections.abc import Iterator
-from pathlib import Path
 
 from babi_common.errors import ToolError
 from babi_common.tools.workspace.listing import Tree, in_thread
-from babi_common.tools.workspace.paths import open_file
 from babi_common.tools.workspace.patterns import MATCH_SECONDS, compile_pattern
 
 MAX_LINE = 300
@@ -83,7 +81,7 @@ class Search:
             if b"\0" in block:
                 return
             text = block.decode("utf-8" if passed else "utf-8-sig", "replace").replace("\r\n", "\n")
-            if self._line_by_line or search(text):
+            if self._may_match(text):
                 for number, line in enumerate(text.removesuffix("\n").split("\n"), passed + 1):
                     if stop.is_set():
                         return
@@ -91,10 +89,17 @@ class Search:
                         yield file, number, _cut(line)
             passed += block.count(b"\n")
 
+    def _may_match(self, lines: str) -> bool:
+        """A quick look at many lines at once, which spares most files the loop over each."""
+        with contextlib.suppress(TimeoutError):
+            return self._line_by_line or bool(self._pattern.search(lines, timeout=0.05))
+        return True
+
     def _blocks(self, file: str, stop: threading.Event) -> Iterator[bytes]:
         """A file's contents, in runs of whole lines."""
-        path = Path(self._tree.top, self._tree.start, file)
-        with contextlib.suppress(OSError), open_file(path) as opened:
+        path = f"{self._tree.top}/{self._tree.start}{file}"
+        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        with contextlib.suppress(OSError), open(os.open(path, flags), "rb") as opened:
             while not stop.is_set() and (block := opened.read(_BLOCK)):
                 yield block + opened.readline(_MAX_WHOLE_LINE)
 

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from babi_common.errors import ToolError
 from babi_common.sandbox import git
-from babi_common.sandbox.mounts import home_secrets
+from babi_common.sandbox.mounts import agent_writes, home_secrets
 from babi_common.settings import Settings
 
 MAX_PATH = 4096
@@ -23,17 +23,22 @@ def resolve(
     """The real path, free of links and `..`. Raises `ToolError` if it is off limits."""
     if "\0" in path or len(path) > MAX_PATH:
         raise ToolError(f"A path has at most {MAX_PATH} characters, and no NUL.")
+    if path == "~" or path.startswith("~/"):
+        raise ToolError("~ is not expanded. Use a path relative to the workspace.")
     real = os.path.realpath(os.path.join(settings.workspace, path))
     private = private_paths(settings)
-    if within(real, settings.workspace) and not within(real, *private):
+    if within(real, settings.workspace) and not f"{real.lower()}/".startswith(private):
         if write and git.obeys(Path(real), settings.workspace):
             raise ToolError(
                 f"{path} is protected: Git runs its hooks and config outside the sandbox. "
                 "Ask the user to make this change."
             )
         return Path(real)
-    for folder in map(os.path.realpath, readable):
-        if within(real, folder) and not any(within(secret, folder) for secret in private):
+    lent = [
+        path for path in readable if not agent_writes(path, settings.workspace, [settings.home])
+    ]
+    for folder in map(os.path.realpath, lent):
+        if within(real, folder) and not any(within(secret, folder.lower()) for secret in private):
             if write:
                 raise ToolError(f"{path} is read-only.")
             return Path(real)
@@ -43,7 +48,8 @@ def resolve(
 
 
 def private_paths(settings: Settings) -> tuple[str, ...]:
-    """What no tool may read or write, even inside the workspace."""
+    """What no tool may read or write, even inside the workspace. Each ends in `/`, and is in lower
+    case since some file systems ignore case."""
     return _private_paths(settings.home, settings.workspace, os.environ.get("HOME"))
 
 
@@ -51,11 +57,11 @@ def private_paths(settings: Settings) -> tuple[str, ...]:
 def _private_paths(home: Path, workspace: Path, _user_home: str | None) -> tuple[str, ...]:
     # The config may be a link into the workspace, as when that is a repository of dotfiles.
     paths = map(os.path.realpath, (home, home / "config.toml", *home_secrets()))
-    return tuple(path for path in paths if Path(path) not in workspace.parents)
+    return tuple(f"{path.lower()}/" for path in paths if Path(path) not in workspace.parents)
 
 
-def within(path: str, *folders: str | Path) -> bool:
-    return f"{path}/".startswith(tuple(f"{str(folder).rstrip('/')}/" for folder in folders))
+def within(path: str, folder: str | Path) -> bool:
+    return f"{path}/".startswith(f"{str(folder).rstrip('/')}/")
 
 
 def shown(settings: Settings, path: str | Path) -> str:

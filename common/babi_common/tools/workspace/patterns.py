@@ -83,17 +83,18 @@ class IgnoreRules:
                 continue
             if not runs or runs[-1][0] != ignores:
                 runs.append((ignores, [], []))
-            runs[-1][1 if "/" in glob else 2].append(source)
+            _, by_path, by_name = runs[-1]
+            (by_path if "/" in glob else by_name).append(source)
         self._runs = [
-            (ignores, by_name, regex.compile("|".join(sources)))
+            (ignores, names_only, regex.compile("|".join(sources)))
             for ignores, *groups in reversed(runs)
-            for by_name, sources in enumerate(groups)
+            for names_only, sources in enumerate(groups)
             if sources
         ]
 
     def verdict(self, path: str, name: str) -> bool | None:
         """True if ignored, False if brought back by a `!` rule, None if no rule matches."""
-        for ignores, by_name, pattern in self._runs:
-            if pattern.fullmatch(name if by_name else path, timeout=MATCH_SECONDS):
+        for ignores, names_only, pattern in self._runs:
+            if pattern.fullmatch(name if names_only else path, timeout=MATCH_SECONDS):
                 return ignores
         return None

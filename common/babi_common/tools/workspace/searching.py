@@ -10,10 +10,11 @@ from typing import Annotated
 from babi_common.agent.context import Context
 from babi_common.errors import ToolError
 from babi_common.tools.definition import tool
-from babi_common.tools.workspace.listing import Tree, in_thread
+from babi_common.tools.workspace.listing import Tree, as_text, in_thread
 from babi_common.tools.workspace.matching import Search
 from babi_common.tools.workspace.paths import explained, open_file, resolve, shown
 from babi_common.tools.workspace.patterns import MATCH_SECONDS, compile_pattern, glob_source
+from babi_common.tools.workspace.reading import require_text
 
 MAX_FILES = 500
 MAX_MATCHES = 200
@@ -36,7 +37,7 @@ async def glob_files(context: Context, pattern: Annotated[str, "Such as src/**/*
     name = glob.rpartition("/")[2]
     async with _time_limit():
         files = []
-        if folder.is_dir():
+        if os.path.isdir(folder):
             tree = Tree.at(context.settings, folder)
             files = await tree.files(name if _SIMPLE_NAME.fullmatch(name) else "")
         if glob != "**":
@@ -50,7 +51,7 @@ async def glob_files(context: Context, pattern: Annotated[str, "Such as src/**/*
     lines = _fitting([prefix + path for path in sorted(files)[:MAX_FILES]])
     if left := len(files) - len(lines):
         lines.append(f"[Cut: {left:,} more files. Use a narrower pattern to see them.]")
-    return _text(lines)
+    return as_text("\n".join(lines))
 
 
 @tool(read_only=True)
@@ -61,14 +62,15 @@ async def code_search(
 ) -> str:
     """Search the contents of files, except those in .gitignore. Gives path:line:text."""
     target = resolve(context.settings, path or "", readable=context.readable)
-    folder = target if target.is_dir() else target.parent
+    folder = target if os.path.isdir(target) else target.parent
     async with _time_limit():
         search = Search(pattern, Tree.at(context.settings, folder))
         if target == folder:
             files = await search.files()
         else:
-            with explained(path or ""), open_file(target):
-                files = [target.name]
+            with explained(path or ""), open_file(target) as file:
+                require_text(path or "", file.read(8192))
+            files = [target.name]
         matches = await search.lines(files, MAX_MATCHES + 1)
     prefix = shown(context.settings, f"{folder}/")
     lines = _fitting([f"{prefix}{file}:{number}:{text}" for file, number, text in matches])
@@ -78,7 +80,7 @@ async def code_search(
             f"[Cut: there are more matches; {len(files):,} files have some. "
             "Use a narrower pattern or path to see them.]"
         )
-    return _text(lines) or "No matches."
+    return as_text("\n".join(lines)) or "No matches."
 
 
 @contextlib.asynccontextmanager
@@ -93,8 +95,3 @@ async def _time_limit() -> AsyncIterator[None]:
 def _fitting(lines: list[str]) -> list[str]:
     room = MAX_CHARACTERS
     return [line for line in lines if (room := room - len(line) - 1) >= 0]
-
-
-def _text(lines: list[str]) -> str:
-    """File names need not be UTF-8."""
-    return os.fsencode("\n".join(lines)).decode(errors="replace")

@@ -1,5 +1,6 @@
 """shell_command."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -8,8 +9,8 @@ import msgspec
 from babi_common.agent.context import Context
 from babi_common.errors import DeniedError, ToolError
 from babi_common.sandbox import run_command, sandbox_problem
+from babi_common.settings import Settings
 from babi_common.tools.definition import Arguments, tool
-from babi_common.tools.workspace.paths import private_paths
 
 DEFAULT_TIMEOUT = 120
 MAX_TIMEOUT = 3600
@@ -56,7 +57,7 @@ async def shell_command(
         read_only=context.read_only,
         network=network,
         readable=context.readable,
-        hidden=[settings.home, *map(Path, private_paths(settings))],
+        hidden=_own_files(settings),
     )
     output = result.output.rstrip("\n")
     if result.timed_out:
@@ -64,3 +65,9 @@ async def shell_command(
     if result.exit_code:
         raise ToolError(f"The command failed with exit code {result.exit_code}.\n{output}")
     return output
+
+
+def _own_files(settings: Settings) -> list[Path]:
+    """Babi's folder and config, also by the name that the next start will follow to them."""
+    named = Path(os.environ.get("BABI_HOME") or "~/.babi").expanduser().absolute()
+    return list({settings.home, settings.home / "config.toml", named})

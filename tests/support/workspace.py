@@ -1,0 +1,53 @@
+"""Calls the workspace tools directly, with no model, and lays out files for them."""
+
+import asyncio
+import shutil
+import subprocess
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from babi_common.sandbox import sandbox_problem
+from babi_common.tools.workspace import TOOLS
+
+needs_sandbox = pytest.mark.skipif(bool(sandbox_problem()), reason=sandbox_problem() or "")
+needs_ripgrep = pytest.mark.skipif(not shutil.which("rg"), reason="ripgrep is not installed")
+needs_git = pytest.mark.skipif(not shutil.which("git"), reason="Git is not installed")
+
+
+class Tools:
+    """`await tools.read_file(file_path="a.py")`, and so on."""
+
+    def __init__(self, settings, *, readable=(), read_only=False):
+        self.context = SimpleNamespace(
+            settings=settings, workspace=settings.workspace, readable=readable, read_only=read_only
+        )
+
+    def __getattr__(self, name):
+        (tool,) = [tool for tool in TOOLS if tool.name == name]
+        return lambda **arguments: tool.run(self.context, arguments)
+
+
+def lay_out(folder, files):
+    for name, content in files.items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+def git(folder, *arguments):
+    command = ["git", "-c", "user.name=T", "-c", "user.email=t@example.com", *map(str, arguments)]
+    return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
+
+
+def processes_in(folder):
+    """The ids of the live processes that work in this folder."""
+    processes = psutil.process_iter(["cwd"])
+    return [process.pid for process in processes if process.info["cwd"] == str(folder)]
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.02)
