@@ -127,10 +127,11 @@ async def test_a_turn_does_not_wait_long_for_a_slow_server(use, monkeypatch):
 
 
 async def test_check_servers(settings):
-    servers = {"kit": kit(), "typo": McpServer(url="localhost:1")}
+    servers = {"kit": kit(), "typo": McpServer(url="localhost:1"), "blank": McpServer(command="")}
     assert await check_servers(settings.replace(mcp_servers=servers)) == {
         "kit": "8 tools",
         "typo": "Its `url` must start with http:// or https://.",
+        "blank": "Its `command` is empty.",
     }
 
 

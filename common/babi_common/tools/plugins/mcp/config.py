@@ -19,6 +19,8 @@ def expanded(settings: Settings, name: str) -> McpServer:
         return re.sub(r"\$\{(\w+)\}", value, os.path.expanduser(text))
 
     server = settings.mcp_servers[name]
+    if server.command == "":
+        raise InputError("Its `command` is empty.")
     url = server.url and fill(server.url)
     if url is not None and not url.lower().startswith(("http://", "https://")):
         raise InputError("Its `url` must start with http:// or https://.")
