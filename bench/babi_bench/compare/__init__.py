@@ -8,7 +8,7 @@ import tempfile
 import time
 from collections.abc import AsyncGenerator, Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from babi_bench.compare.changes import FileChange, file_changes, snapshot
 from babi_bench.runs.scratch import remove_folder
@@ -18,6 +18,8 @@ from babi_common.settings import Settings
 
 if TYPE_CHECKING:
     from babi_common.agent.runner import Runner
+
+T = TypeVar("T")
 
 KEPT_FROM_HOME = ("skills", "agents")
 
@@ -40,6 +42,7 @@ async def compare(
 
     `runner` only lends the tools and hooks that it was given.
     """
+    from babi_common.agent.backend import load_backend
     from babi_common.agent.runner import Runner
     from babi_common.provider.endpoint import resolve_endpoint
 
@@ -53,11 +56,10 @@ async def compare(
         tools, hooks = (runner.tools, runner.hooks) if runner else ((), ())
         async with Runner(throwaway, tools=tools, hooks=hooks) as own:
             for name in backends:
-                own.backend(name)  # Imported now, so that no turn is timed with an import.
+                await asyncio.to_thread(load_backend, name)  # No turn is timed with an import.
+                own.backend(name)
             copies = [
-                await asyncio.to_thread(
-                    _copy, settings.replace(backend=name), scratch / str(number)
-                )
+                await _in_thread(_copy, settings.replace(backend=name), scratch / str(number))
                 for number, name in enumerate(backends)
             ]
             queue: asyncio.Queue[tuple[str, Event] | Exception] = asyncio.Queue()
@@ -78,13 +80,22 @@ async def compare(
                     turn.cancel()
                 await asyncio.wait(turns)
     finally:
-        await asyncio.to_thread(remove_folder, scratch)
+        await _in_thread(remove_folder, scratch)
+
+
+async def _in_thread(work: Callable[..., T], *arguments: object) -> T:
+    """A thread cannot be cancelled, so wait for it, or its files would outlive the clean-up."""
+    running = asyncio.get_running_loop().run_in_executor(None, work, *arguments)
+    try:
+        return await asyncio.shield(running)
+    finally:
+        await asyncio.wait([running])
 
 
 def _copy(settings: Settings, folder: Path) -> Settings:
     """The settings for a turn in a copy of the workspace, with a copy of what it reads at home."""
     from babi_bench.suites.workspace import copy_workspace
-    from babi_common.memory import memory_path
+    from babi_common.memory import read_memory, write_memory
 
     if folder.is_relative_to(settings.workspace):
         raise InputError(f"The workspace {settings.workspace} holds the temporary folder.")
@@ -95,9 +106,8 @@ def _copy(settings: Settings, folder: Path) -> Settings:
         if (settings.home / name).is_dir():
             shutil.copytree(settings.home / name, home / name, ignore_dangling_symlinks=True)
     copied = settings.replace(home=home, workspace=workspace)
-    if memory_path(settings).is_file():
-        memory_path(copied).parent.mkdir(parents=True)
-        shutil.copyfile(memory_path(settings), memory_path(copied))
+    if memory := read_memory(settings):
+        write_memory(copied, memory)
     return copied
 
 

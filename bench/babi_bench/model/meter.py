@@ -8,7 +8,6 @@ from contextlib import (
     asynccontextmanager,
     contextmanager,
     nullcontext,
-    suppress,
 )
 from dataclasses import dataclass, field
 
@@ -16,13 +15,23 @@ import msgspec
 from aiohttp import web
 
 from babi_bench.model import wire
+from babi_bench.runs.records import WireCall
 from babi_common.events import Usage
 from babi_common.provider.failures import PassingError
-from babi_common.provider.framing import ChunkReader
+from babi_common.provider.framing import Chunk, ChunkReader
 from babi_common.provider.usage import parse_usage
 
 WORKSPACE = "/workspace"
 """Stands for the trial's own folder in recorded requests, so that trials can be compared."""
+
+
+def read_chunks(body: bytes) -> list[Chunk]:
+    """The JSON chunks of a response, or of a piece of one. A malformed one has none."""
+    reader = ChunkReader()
+    try:
+        return reader.feed(body) + reader.finish()
+    except PassingError:
+        return []
 
 
 @dataclass
@@ -46,16 +55,16 @@ class Call:
         self.status, self.response, self.first_byte = status, [body], time.monotonic()
         return web.Response(status=status, body=body, headers={"Content-Type": content_type})
 
+    def record(self) -> WireCall:
+        response = b"".join(self.response).decode(errors="replace")
+        return WireCall(request=self.request, status=self.status, response=response)
+
     def read_usage(self) -> tuple[bool, Usage | None]:
         """Whether the reply came to its end, and the tokens that it reported."""
         if self.usage is not None:
             return True, self.usage
-        reader, chunks = ChunkReader(), []
-        with suppress(PassingError):
-            chunks += reader.feed(b"".join(self.response))
-            chunks += reader.finish()
         finished, usage = False, None
-        for chunk in chunks:
+        for chunk in read_chunks(b"".join(self.response)):
             choices = chunk.get("choices")
             choice = choices[0] if isinstance(choices, list) and choices else None
             choice = choice if isinstance(choice, dict) else {}

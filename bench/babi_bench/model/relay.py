@@ -10,11 +10,10 @@ import msgspec
 from aiohttp import web
 
 from babi_bench.model import wire
-from babi_bench.model.meter import Call, Meter
+from babi_bench.model.meter import Call, Meter, read_chunks
 from babi_common.agent.failover import MAX_RETRY_AFTER_SECONDS, backoff
 from babi_common.provider.endpoint import Endpoint, request_parameters
-from babi_common.provider.failures import PassingError, from_response
-from babi_common.provider.framing import ChunkReader
+from babi_common.provider.failures import classify, from_response, retry_after
 from babi_common.provider.transport import CONNECT_SECONDS, MAX_ERROR_BYTES, proxy_for
 from babi_common.settings import Settings
 
@@ -35,15 +34,15 @@ class Throttle:
             meter.throttled.append((now, self._until))
             await asyncio.sleep(self._until - now)
 
-    def refused(self, retry_after: float | None) -> bool:
+    def refused(self, asked: float | None) -> bool:
         """Note a 429, and say whether to wait and ask again."""
         now = time.monotonic()
         if not self._refusals:
             self._since = now
-        if now - self._since > PATIENCE_SECONDS or (retry_after or 0) > MAX_RETRY_AFTER_SECONDS:
+        if now - self._since > PATIENCE_SECONDS or (asked or 0) > MAX_RETRY_AFTER_SECONDS:
             return False
         self._refusals += now >= self._until  # Requests refused together count once.
-        self._until = max(self._until, now + max(retry_after or 0, backoff(self._refusals)))
+        self._until = max(self._until, now + max(asked or 0, backoff(self._refusals)))
         return True
 
     def answered(self) -> None:
@@ -72,15 +71,19 @@ class Relay:
                 await throttle.wait(meter)
                 async with await self._post(call) as upstream:
                     if upstream.status < 300:
-                        throttle.answered()
-                        return await self._forward(request, call, upstream)
+                        first = await upstream.content.readany()
+                        if not self._is_throttle(first, call):
+                            throttle.answered()
+                        elif throttle.refused(None):
+                            continue
+                        return await self._forward(request, call, upstream, first)
                     body = await _error_body(upstream)
                 body = self._settings.keys.redact(body.decode(errors="replace")).encode()
                 failure = from_response(
                     upstream.status, upstream.headers, body, self._endpoint, call.model
                 )
-                is_limit = isinstance(failure, PassingError) and failure.code == "rate_limit"
-                if not (is_limit and throttle.refused(getattr(failure, "retry_after", None))):
+                asked = retry_after(upstream.headers)
+                if not (failure.code == "rate_limit" and throttle.refused(asked)):
                     break
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             cause = self._settings.keys.redact(str(error)) or "it sent nothing"
@@ -90,6 +93,12 @@ class Relay:
         response = call.answer(upstream.status, upstream.content_type, body)
         response.headers.update({h: v for h in _RETRY_HEADERS if (v := upstream.headers.get(h))})
         return response
+
+    def _is_throttle(self, first: bytes, call: Call) -> bool:
+        """Some providers, DashScope among them, say 200 and then open the stream with a 429."""
+        errors = [chunk for chunk in read_chunks(first) if chunk.get("error")]
+        failures = (classify(None, error, self._endpoint, call.model) for error in errors)
+        return any(failure.code == "rate_limit" for failure in failures)
 
     async def _post(self, call: Call) -> aiohttp.ClientResponse:
         settings, url = self._settings, self._endpoint.chat_url
@@ -113,11 +122,11 @@ class Relay:
         )
 
     async def _forward(
-        self, request: web.Request, call: Call, upstream: aiohttp.ClientResponse
+        self, request: web.Request, call: Call, upstream: aiohttp.ClientResponse, first: bytes
     ) -> web.StreamResponse:
         call.status = upstream.status
         response = web.StreamResponse(headers={"Content-Type": upstream.content_type})
-        pieces = _recorded(upstream, call)
+        pieces = _recorded(first, upstream, call)
         if upstream.content_type == wire.EVENT_STREAM and not wire.wants_usage(call.request):
             pieces = _less_usage(pieces)
         try:
@@ -138,11 +147,14 @@ async def _error_body(upstream: aiohttp.ClientResponse) -> bytes:
         return shorter.partial
 
 
-async def _recorded(upstream: aiohttp.ClientResponse, call: Call) -> AsyncIterator[bytes]:
-    async for piece in upstream.content.iter_any():
-        call.first_byte = call.first_byte or time.monotonic()
+async def _recorded(
+    piece: bytes, upstream: aiohttp.ClientResponse, call: Call
+) -> AsyncIterator[bytes]:
+    call.first_byte = time.monotonic()
+    while piece:
         call.response.append(piece)
         yield piece
+        piece = await upstream.content.readany()
 
 
 async def _less_usage(pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
@@ -157,7 +169,7 @@ async def _less_usage(pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
 
 def without_usage_chunk(events: bytes) -> bytes:
     def is_usage(line: bytes) -> bool:
-        chunks = ChunkReader().feed(line) if b'"usage"' in line else []
+        chunks = read_chunks(line) if b'"usage"' in line else []
         return any(chunk.get("usage") and not chunk.get("choices") for chunk in chunks)
 
     return b"".join(line for line in events.splitlines(keepends=True) if not is_usage(line))

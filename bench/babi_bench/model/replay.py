@@ -80,7 +80,7 @@ def _call_text(item: Any) -> str:
         arguments = json.dumps(json.loads(arguments), sort_keys=True, ensure_ascii=False)
     except (TypeError, ValueError, RecursionError):
         arguments = str(arguments)
-    return f"{function.get('name')}({arguments})"
+    return f"{function.get('name')}({arguments}) {function.get('description') or ''}".strip()
 
 
 def _likeness(recorded: Parts, asked: Parts) -> tuple[bool, int]:

@@ -10,14 +10,16 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from babi_bench.runs.host import Finished, Host
+from babi_bench.runs.host import Host
 from babi_bench.runs.plan import Pairing, Plan
-from babi_bench.runs.preparing import require_sandbox
 from babi_bench.runs.protocol import Ready
+from babi_bench.runs.refusals import require_sandbox
 from babi_bench.runs.running import HostLostError, Hosts
+from babi_bench.runs.trial import Finished
 from babi_common.errors import BabiError, InputError
-from babi_common.provider.endpoint import resolve_endpoint
 from babi_common.settings import KEY_VARIABLES, Keys, load_settings
+
+STOP_SECONDS = 10
 
 
 class Node:
@@ -41,6 +43,9 @@ class Node:
     async def run(self, pairing: Pairing) -> list[Finished]:
         return [finished async for finished in self._host.run(pairing)]
 
+    async def stop(self) -> None:
+        await self._host.__aexit__()
+
 
 @asynccontextmanager
 async def ray_cluster(plan: Plan) -> AsyncIterator[Hosts]:
@@ -50,11 +55,11 @@ async def ray_cluster(plan: Plan) -> AsyncIterator[Hosts]:
 
     key_name = ""
     if plan.model_kind == "live":
-        key = resolve_endpoint(plan.settings.replace(model=plan.contestants[0].model)).key
+        key = plan.endpoint.key
         key_name = "" if not key else "openai" if key == plan.settings.keys.openai else "dashscope"
     keyless = replace(plan, settings=plan.settings.replace(keys=Keys(), mcp_servers={}))
+    actors, starts = [], []
     try:
-        actors, starts = [], []
         for node in ray.nodes():
             if node["Alive"] and node["Resources"].get("CPU"):
                 place = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
@@ -69,7 +74,9 @@ async def ray_cluster(plan: Plan) -> AsyncIterator[Hosts]:
         _refuse_unlike(found)
         yield Hosts([partial(_run_on, actor) for actor in actors] * plan.jobs, found[0])
     finally:
-        ray.shutdown()  # The actors end with it, and their workers then clean up.
+        stops = asyncio.gather(*(actor.stop.remote() for actor in actors), return_exceptions=True)
+        await asyncio.wait([stops], timeout=STOP_SECONDS)
+        ray.shutdown()
 
 
 def _connect() -> Any:

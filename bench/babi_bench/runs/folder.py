@@ -1,5 +1,6 @@
 """Reads a run folder: `manifest.json`, `trials.jsonl` and `details.jsonl`."""
 
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
@@ -38,8 +39,8 @@ class RunFolder:
         with path.open("rb") as lines:
             for number, line in enumerate(lines, 1):
                 try:
-                    if line.strip():
-                        yield decode(line)
+                    if record := line.removeprefix(BOM_UTF8).strip():
+                        yield decode(record)
                 except ValueError as error:
                     if line.endswith(b"\n"):
                         raise InputError(f"{path}:{number} is damaged: {error}") from None

@@ -12,6 +12,7 @@ import msgspec
 from babi_bench.runs.records import Contestant, WireCall
 from babi_bench.suites.task import Task
 from babi_bench.suites.workspace import list_entries
+from babi_common.provider.endpoint import Endpoint, resolve_endpoint
 from babi_common.settings import Settings
 
 ModelKind = Literal["scripted", "live", "replay"]
@@ -28,6 +29,11 @@ class Plan:
     timeout: float
     run_alone: int
     """This many pairings run one at a time first, so that some timings are free of crowding."""
+
+    @property
+    def endpoint(self) -> Endpoint:
+        """The live provider, which all contestants share."""
+        return resolve_endpoint(self.settings.replace(model=self.contestants[0].model))
 
 
 @dataclass

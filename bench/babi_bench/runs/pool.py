@@ -76,6 +76,7 @@ class Worker:
 class Pool:
     def __init__(self, setup: Setup, packages: Path | None) -> None:
         """`packages` is a folder of other package versions, which come first on import."""
+        self.contestant = setup.contestant
         self._setup = setup
         self._packages = packages
         self._log = setup.scratch / f"log-{id(self)}"
@@ -84,7 +85,6 @@ class Pool:
         self._idle: list[Worker] = []
 
     async def start(self) -> Ready:
-        name = self._setup.contestant.name
         ours, theirs = socket.socketpair()
         self._control = ours
         paths = [str(self._packages)] if self._packages else []
@@ -117,7 +117,7 @@ class Pool:
             writer.close()
         if ready.problem:
             self._first.kill()
-            raise InputError(f"The contestant {name} cannot start. {ready.problem}")
+            raise InputError(f"The contestant {self.contestant.name} cannot start. {ready.problem}")
         return ready
 
     async def take(self) -> Worker:

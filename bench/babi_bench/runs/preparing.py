@@ -10,10 +10,11 @@ from typing import Any
 
 import msgspec
 
-from babi_bench.runs.contestants import SCRIPTED, parse_contestants
+from babi_bench.runs.contestants import parse_contestants
 from babi_bench.runs.folder import MANIFEST, RunFolder
 from babi_bench.runs.plan import ModelKind, suite_digest
 from babi_bench.runs.records import Contestant, Manifest, Selection
+from babi_bench.runs.refusals import refuse_changes, refuse_foreign_code, refuse_unfit
 from babi_bench.suites.loading import DEFAULT_SUITE, FAULT_SUITE, load_suites
 from babi_bench.suites.task import Task
 from babi_common.errors import InputError
@@ -77,7 +78,7 @@ def prepare(request: Request) -> Run:
     is_live = request.models or (earlier and earlier.model_kind == "live")
     kind: ModelKind = "replay" if replayed else "live" if is_live else "scripted"
     settings = _settings(request.settings, base, kind, replayed)
-    _refuse_unfit(tasks, contestants, kind, settings)
+    refuse_unfit(tasks, contestants, kind, settings)
 
     provider = ""
     if kind == "live":
@@ -100,7 +101,7 @@ def prepare(request: Request) -> Run:
         replay_of=str(replay.resolve()) if replay else "",
     )
     if earlier:
-        _refuse_changes(path, earlier, manifest)
+        refuse_changes(path, earlier, manifest)
         manifest = msgspec.structs.replace(
             earlier, repeats=manifest.repeats, jobs=manifest.jobs, timeout=manifest.timeout
         )
@@ -132,6 +133,8 @@ def _place(suite: str) -> str:
 def _contestants(request: Request, base: Manifest | None, all_faults: bool) -> list[Contestant]:
     named = request.backends or request.commands
     if base and not (named or request.stock or request.models):
+        if not request.resume:
+            refuse_foreign_code(base.contestants)
         return base.contestants
     models = request.models
     if base and not models:
@@ -168,57 +171,6 @@ def _settings(
     )
 
 
-def _refuse_unfit(
-    tasks: list[Task], contestants: list[Contestant], kind: ModelKind, settings: Settings
-) -> None:
-    unscripted = [task.name for task in tasks if not (task.script or task.quirk)]
-    if kind == "scripted" and unscripted:
-        more = f" and {len(unscripted) - 1} more" if unscripted[1:] else ""
-        raise InputError(
-            f"The {SCRIPTED} model has no script for the task `{unscripted[0]}`{more}. Add a "
-            "`script`, or name a real model with --model."
-        )
-    if kind == "live" and any(task.quirk for task in tasks):
-        raise InputError("The fault suite plays its own provider. Run it without --model.")
-    flow = next((task.name for task in tasks if task.flow), None)
-    if flow and (unfit := [c.name for c in contestants if c.kind != "backend"]):
-        raise InputError(f"The task `{flow}` is a workflow, which {unfit[0]} cannot run.")
-    commands = [c.name for c in contestants if c.kind == "command"]
-    if commands and settings.sandbox != "off":
-        raise InputError(
-            f"{commands[0]} would run a model's code outside the sandbox, since it needs the "
-            "network to reach the model. Use a container or a spare machine, with --sandbox off."
-        )
-    require_sandbox(settings)
-
-
-def require_sandbox(settings: Settings) -> None:
-    if settings.sandbox == "off":
-        return
-    from babi_common.sandbox import sandbox_problem
-
-    if problem := sandbox_problem():
-        raise InputError(f"This run would execute a model's code, so it needs a sandbox. {problem}")
-
-
-def _refuse_changes(path: Path, earlier: Manifest, now: Manifest) -> None:
-    def facts(manifest: Manifest) -> dict[str, object]:
-        return {
-            "the kind of model": manifest.model_kind,
-            "the provider": manifest.provider,
-            "the list of contestants": [(c.name, c.backend, c.model) for c in manifest.contestants],
-            "the seed": manifest.seed,
-        } | {f"the setting {name}": value for name, value in manifest.settings.items()}
-
-    if now.suite_digest != earlier.suite_digest:
-        raise InputError(f"Cannot resume {path}: the suite has changed. Start a new run.")
-    for name, old in facts(earlier).items():
-        if (new := facts(now).get(name, old)) != old:
-            raise InputError(f"Cannot resume {path}: {name} was {old!r}, and is now {new!r}.")
-    if now.repeats < earlier.repeats:
-        raise InputError(f"Cannot resume {path} with fewer than its {earlier.repeats} --trials.")
-
-
 def _machine() -> dict[str, Any]:
     return {
         "host": platform.node(),
@@ -226,5 +178,6 @@ def _machine() -> dict[str, Any]:
         "architecture": platform.machine(),
         "cores": os.cpu_count(),
         "memory_gb": round(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30, 1),
+        "load": round(os.getloadavg()[0], 2),
         "python": platform.python_version(),
     }

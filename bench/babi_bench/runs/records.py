@@ -1,13 +1,15 @@
 """What a run folder holds. Times are in milliseconds, and None means not measured."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from babi_bench.faults.quirk import Verdict
 from babi_common.events import ToolState, Usage
 
 FORMAT = 1
+MAX_REPEATS = 1_000_000
+MAX_JOBS = 128
 
 
 class Contestant(Struct, kw_only=True):
@@ -42,13 +44,13 @@ class Manifest(Struct, kw_only=True):
     selection: Selection = Selection()
     suite_digest: str
     task_count: int
-    repeats: int
+    repeats: Annotated[int, Meta(ge=1, le=MAX_REPEATS)]
     seed: int
-    jobs: int
+    jobs: Annotated[int, Meta(ge=1, le=MAX_JOBS)]
     timeout: float = 0.0
     """In seconds, for a task that sets none."""
     replay_of: str = ""
-    contestants: list[Contestant]
+    contestants: Annotated[list[Contestant], Meta(min_length=1)]
     settings: dict[str, Any] = {}
     machine: dict[str, Any] = {}
     layers: dict[str, Any] = {}
@@ -83,7 +85,7 @@ class Trial(Struct, kw_only=True):
 
     task: str
     contestant: str
-    repeat: int
+    repeat: Annotated[int, Meta(ge=0, lt=MAX_REPEATS)]
     outcome: Literal["passed", "failed", "error"]
     """An error is the provider's or the harness's, and counts apart from a failed task."""
     reason: str = ""

@@ -6,13 +6,14 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 
 from babi_bench.runs.folder import RunFolder
-from babi_bench.runs.host import Finished, Host
+from babi_bench.runs.host import Host
 from babi_bench.runs.limits import Limits
 from babi_bench.runs.plan import Pairing, Plan, pairings
 from babi_bench.runs.preparing import Run
 from babi_bench.runs.protocol import Ready
 from babi_bench.runs.recording import Recording
-from babi_bench.runs.records import Manifest, Trial
+from babi_bench.runs.records import Trial
+from babi_bench.runs.trial import Finished
 from babi_bench.runs.writer import open_run
 from babi_common.errors import BabiError, InputError
 
@@ -58,6 +59,7 @@ async def execute(
         with open_run(run.path, run.settings.keys) as writer:
             finished = _Finished()
             for trial in RunFolder(run.path).trials() if run.resumed else ():
+                writer.require_detail(trial)
                 finished.add(trial)
                 limits.spend(trial)
                 on_trial(trial)
@@ -106,7 +108,7 @@ def _recording(run: Run) -> Recording | None:
 
 
 def _note_versions(run: Run, ready: dict[str, Ready]) -> None:
-    manifest: Manifest = run.manifest
+    manifest = run.manifest
     if run.resumed:
         for contestant in manifest.contestants:
             for package, old in contestant.versions.items():

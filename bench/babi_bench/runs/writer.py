@@ -27,6 +27,11 @@ class RunWriter:
         draft.write_bytes(msgspec.json.format(self._line(manifest)) + b"\n")
         os.replace(draft, self._path / MANIFEST)
 
+    def require_detail(self, trial: Trial) -> None:
+        """New details would otherwise land where an earlier trial points."""
+        if trial.detail_offset >= self._details.tell():
+            raise InputError(f"{self._path / DETAILS} is damaged: it lacks the task {trial.task}.")
+
     def add(self, trial: Trial, detail: TrialDetail) -> None:
         """The detail goes first: a trial counts only once its own line is whole."""
         trial.detail_offset = self._details.tell()

@@ -11,15 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from babi_bench.runs.records import MAX_JOBS, MAX_REPEATS, Selection, Trial
 from babi_common.errors import BabiError
 from babi_common.text import printable
 from babi_gateway.cli.options import agent_options
 
 if TYPE_CHECKING:
-    from babi_bench.runs.records import Trial
     from babi_common.settings import Settings
 
-MAX_JOBS = 256
 COUNT = click.IntRange(min=1)
 FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -51,7 +50,13 @@ def _amount(_: click.Context, __: click.Parameter, value: float | None) -> float
 @click.option("--only", multiple=True, metavar="PATTERN", help="Tasks by name. Repeats.")
 @click.option("--tag", "tags", multiple=True, metavar="TAG", help="Tasks by tag. Repeats.")
 @click.option("--limit", type=COUNT, metavar="N", help="Only the first N tasks.")
-@click.option("--trials", "repeats", type=COUNT, metavar="N", help="For each task. Default: 1.")
+@click.option(
+    "--trials",
+    "repeats",
+    type=click.IntRange(1, MAX_REPEATS),
+    metavar="N",
+    help="For each task. Default: 1.",
+)
 @click.option("--jobs", type=click.IntRange(1, MAX_JOBS), metavar="N", help="Trials at a time.")
 @click.option("--seed", type=int, metavar="N", help="For the order of trials. Default: 0.")
 @click.option(
@@ -92,7 +97,6 @@ def bench(
     from babi_bench.runs.folder import MANIFEST, RunFolder
     from babi_bench.runs.limits import Limits
     from babi_bench.runs.preparing import Request, prepare
-    from babi_bench.runs.records import Selection
 
     run = prepare(Request(settings, selection=Selection(only, tags, limit), **asked))
     manifest, limits = run.manifest, Limits(max_tokens, max_cost, prices)
@@ -144,7 +148,7 @@ def _say(text: str) -> None:
 
 
 @contextmanager
-def _progress(total: int) -> Iterator[Callable[["Trial"], None]]:
+def _progress(total: int) -> Iterator[Callable[[Trial], None]]:
     if not sys.stderr.isatty():
         yield lambda _: None
         return
@@ -157,7 +161,7 @@ def _progress(total: int) -> Iterator[Callable[["Trial"], None]]:
     bar = Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=2)
     task = bar.add_task("starting the contestants", total=total)
 
-    def advance(trial: "Trial") -> None:
+    def advance(trial: Trial) -> None:
         counts[trial.outcome] += 1
         tally = f"{counts['passed']} passed, {counts['failed']} failed, {counts['error']} errors"
         bar.update(task, advance=1, description=tally)

@@ -82,7 +82,8 @@ async def test_a_key_that_the_provider_echoes_goes_no_further(provider, settings
 
 async def test_a_rate_limit_is_waited_out_until_patience_ends(provider, settings, monkeypatch):
     busy = Failure(429, "slow down", headers={"Retry-After": "0.01"})
-    provider.play(*[busy] * 8, "Hello.", busy)
+    in_stream = Stream([{"error": {"code": "Throttling.RateQuota", "message": "Later."}}])
+    provider.play(*[busy, in_stream] * 4, "Hello.", busy)
     async with relayed(settings) as (ask, meter, _):
         assert "Hello." in await (await ask()).text()
         assert (len(meter.calls), len(provider.requests)) == (1, 9)

@@ -42,6 +42,7 @@ async def test_a_lost_node_loses_no_trial_and_splits_no_pair(tmp_path, pytestcon
     assert set(Counter((trial.task, trial.host) for trial in trials).values()) == {2}
     (_, on_survivor), (_, on_lost) = Counter(trial.host for trial in trials).most_common()
     assert on_survivor > on_lost
+    assert len(list(tmp_path.glob("babi-bench-*"))) <= 1  # The lost node could not clean up.
 
 
 def run_and_lose_a_node(folder):

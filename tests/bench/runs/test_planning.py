@@ -72,6 +72,14 @@ def test_a_folder_in_use_is_never_written_over(tmp_path):
         open_run(tmp_path / "run", Keys()).__enter__()
 
 
+def test_a_recording_cannot_choose_code_to_run(tmp_path):
+    manifest = prepare(Request(load_settings(), backends=("theirs.py:Backend",))).manifest
+    with open_run(tmp_path, Keys()) as writer:
+        writer.save_manifest(manifest)
+    with pytest.raises(InputError, match="not an installed backend"):
+        prepare(Request(load_settings(sandbox="off"), replay=tmp_path))
+
+
 def test_the_fault_suite_brings_the_stock_agents():
     run = prepare(Request(load_settings(), suites=("faults",)))
     assert [c.kind for c in run.manifest.contestants].count("stock") == 2

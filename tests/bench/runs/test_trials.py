@@ -79,7 +79,7 @@ async def test_crowded_trials_give_no_timings_and_a_sample_runs_alone(tmp_path):
     assert all(trial.outcome == "passed" for trial in trials)
     assert all(trial.overhead_ms and not trial.crowded for trial in trials[:6])
     assert any(trial.crowded for trial in trials[6:])
-    assert all(t.overhead_ms is t.latency_ms is None for t in trials if t.crowded)
+    assert all(t.overhead_ms is t.latency_ms is t.cpu_ms is None for t in trials if t.crowded)
 
 
 async def test_a_live_run_is_recorded_without_keys_and_replays(tmp_path, provider, monkeypatch):

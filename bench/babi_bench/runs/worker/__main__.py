@@ -27,7 +27,6 @@ GRACE_SECONDS = 2.0
 
 def main(control: socket.socket) -> None:
     control.set_inheritable(False)
-    harness = os.getppid()
     gc.disable()  # Imports make much that lasts and little garbage.
     setup = decode(control.makefile("rb").readline(), Setup)
     if "." in setup.contestant.backend or ":" in setup.contestant.backend:
@@ -46,10 +45,11 @@ def main(control: socket.socket) -> None:
         while channels := socket.recv_fds(control, 1, 1)[1]:
             _reap(workers)
             workers.add(_fork(setup, control, socket.socket(fileno=channels[0])))
+    except ConnectionError:
+        pass
     finally:
         _end(workers)
-        if os.getppid() != harness:  # It was killed, and cannot clean up.
-            remove_folder(setup.scratch)
+    remove_folder(setup.scratch)  # The run is over, and a harness that was killed cannot clean up.
 
 
 def _fork(setup: Setup, control: socket.socket, channel: socket.socket) -> int:
@@ -102,6 +102,5 @@ def _versions(contestant: Contestant) -> dict[str, str]:
 
 
 if __name__ == "__main__":
-    with suppress(ConnectionError):
-        main(socket.socket(fileno=int(sys.argv[1])))
+    main(socket.socket(fileno=int(sys.argv[1])))
     os._exit(0)  # Tearing a framework down takes a good part of a second.
