@@ -24,7 +24,7 @@ CHANGES = {
     "swap .git": "cp -r .git new; config new/config; mv .git old && mv new .git",
     "commondir": "cp -r .git new; config new/config; rm new/HEAD; echo ../new > .git/commondir",
     "per-worktree config": "config .git/config.worktree",
-    "bare in the root": "cp -r .git/* .; rm .git/HEAD; config config; hook hooks",
+    "bare in the root": "cp -r .git/* .; rm .git/HEAD; config config; echo worktree=. >> config",
     "a new repository": "git init sub; config sub/.git/config; hook sub/.git/hooks",
     "a locked one": "git init sub; config sub/.git/config; chmod 111 sub/.git sub",
     "a .git file": "git init --separate-git-dir store sub; config store/config",

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import os
 import re
+import subprocess
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from typing import TypeVar
 
 from babi_common.sandbox.environment import find_program
 from babi_common.settings import Settings
-from babi_common.tools.workspace.paths import open_file, private_paths
+from babi_common.tools.workspace.paths import open_file, private_paths, within
 from babi_common.tools.workspace.patterns import IgnoreRules
 
 T = TypeVar("T")
@@ -21,6 +22,8 @@ Rules = tuple[tuple[int, IgnoreRules], ...]
 """The rules in force, innermost first, each with the length of its folder's path."""
 
 MAX_IGNORE_BYTES = 2**20
+
+_PLAIN_NAME = re.compile(r"(?:[\w.-]|\*(?!\*)|\{[\w.]+(?:,[\w.]+)*\})+")
 
 # Only .gitignore files count, so that results do not depend on whose machine this is.
 _WALK = (
@@ -68,14 +71,19 @@ class Tree:
             start = "".join(f"{part}/" for part in folder.relative_to(top).parts)
             if (rules := _rules_down_to(str(top), start)) is not None:
                 break
-        inside = f"{str(folder).rstrip('/').lower()}/"
-        private = tuple(p[len(inside) :] for p in private_paths(settings) if p.startswith(inside))
+        secrets = [path for path in private_paths(settings) if within(path, folder)]
+        private = tuple(f"{os.path.relpath(p, folder)}/" for p in secrets if os.path.lexists(p))
         ripgrep = find_program("rg", workspace) if start.isprintable() else None
         return cls(str(top), start, rules or (), private, ripgrep)
 
-    async def files(self, name_glob: str = "") -> list[str]:
-        """Paths relative to the start. Those whose names fail `name_glob` may be left out."""
-        only = [f"--type-add=wanted:{name_glob}", "--type=wanted"] if name_glob else []
+    async def files(self, glob: str = "**") -> list[str]:
+        """Paths relative to the start. Some that cannot match `glob` may be left out."""
+        only = []
+        name = glob.rpartition("/")[2]
+        if name.strip("*") and _PLAIN_NAME.fullmatch(name) and "{" not in glob[: -len(name)]:
+            only += [f"--type-add=wanted:{name}", "--type=wanted"]
+        if "**" not in glob:
+            only.append(f"--max-depth={(self.start + glob).count('/') + 1}")
         found = await self.ripgrep_files("--files", *only)
         return await in_thread(self.walk) if found is None else found
 
@@ -103,23 +111,17 @@ class Tree:
     async def run_ripgrep(self, *arguments: str, stdin: bytes = b"") -> bytes | None:
         if self.ripgrep is None:
             return None
-        pipe = asyncio.subprocess.PIPE
-        process = await asyncio.create_subprocess_exec(
-            *(self.ripgrep, "--no-config", "--no-messages", "--null", *arguments),
-            stdin=pipe,
-            stdout=pipe,
-            stderr=pipe,
-            cwd=self.top,
-            limit=2**20,
-        )
+        command = [self.ripgrep, "--no-config", "--no-messages", "--null", *arguments]
+        pipe = subprocess.PIPE
+        process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, cwd=self.top)
         try:
-            output, complaint = await process.communicate(stdin)
+            # In a thread, since the event loop would wake for each of many small writes.
+            output, complaint = await asyncio.to_thread(process.communicate, stdin)
         finally:
-            if process.returncode is None:
-                process.kill()
-                await process.communicate()
+            process.kill()
         # Status 2 with no complaint means only that some file could not be read.
-        return None if process.returncode not in (0, 1) and complaint and not output else output
+        rejected = process.returncode == 2 and complaint and not output
+        return output if process.returncode in (0, 1, 2) and not rejected else None
 
     def walk(self, stop: threading.Event) -> list[str]:
         found = self._walk(self.start, self.rules, stop)
@@ -148,7 +150,7 @@ class Tree:
     def _public(self, paths: list[str]) -> list[str]:
         if not self.private:
             return paths
-        return [p for p in paths if not f"{p.lower()}/".startswith(self.private)]
+        return [p for p in paths if not f"{p}/".startswith(self.private)]
 
 
 async def in_thread(work: Callable[[threading.Event], T]) -> T:

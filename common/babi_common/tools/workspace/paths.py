@@ -27,7 +27,8 @@ def resolve(
         raise ToolError("~ is not expanded. Use a path relative to the workspace.")
     real = os.path.realpath(os.path.join(settings.workspace, path))
     private = private_paths(settings)
-    if within(real, settings.workspace) and not f"{real.lower()}/".startswith(private):
+    # Some file systems ignore case.
+    if within(real, settings.workspace) and not within(real.lower(), *map(str.lower, private)):
         if write and git.obeys(Path(real), settings.workspace):
             raise ToolError(
                 f"{path} is protected: Git runs its hooks and config outside the sandbox. "
@@ -38,7 +39,7 @@ def resolve(
         path for path in readable if not agent_writes(path, settings.workspace, [settings.home])
     ]
     for folder in map(os.path.realpath, lent):
-        if within(real, folder) and not any(within(secret, folder.lower()) for secret in private):
+        if within(real, folder) and not any(within(secret, folder) for secret in private):
             if write:
                 raise ToolError(f"{path} is read-only.")
             return Path(real)
@@ -48,8 +49,7 @@ def resolve(
 
 
 def private_paths(settings: Settings) -> tuple[str, ...]:
-    """What no tool may read or write, even inside the workspace. Each ends in `/`, and is in lower
-    case since some file systems ignore case."""
+    """What no tool may read or write, even inside the workspace."""
     return _private_paths(settings.home, settings.workspace, os.environ.get("HOME"))
 
 
@@ -57,11 +57,11 @@ def private_paths(settings: Settings) -> tuple[str, ...]:
 def _private_paths(home: Path, workspace: Path, _user_home: str | None) -> tuple[str, ...]:
     # The config may be a link into the workspace, as when that is a repository of dotfiles.
     paths = map(os.path.realpath, (home, home / "config.toml", *home_secrets()))
-    return tuple(f"{path.lower()}/" for path in paths if Path(path) not in workspace.parents)
+    return tuple(path for path in paths if Path(path) not in workspace.parents)
 
 
-def within(path: str, folder: str | Path) -> bool:
-    return f"{path}/".startswith(f"{str(folder).rstrip('/')}/")
+def within(path: str, *folders: str | Path) -> bool:
+    return f"{path}/".startswith(tuple(f"{str(folder).rstrip('/')}/" for folder in folders))
 
 
 def shown(settings: Settings, path: str | Path) -> str:

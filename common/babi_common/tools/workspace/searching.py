@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import heapq
 import os
 import re
 from collections.abc import AsyncIterator
@@ -22,7 +23,6 @@ MAX_CHARACTERS = 30_000
 SEARCH_SECONDS = 60
 
 _FIXED_FOLDERS = re.compile(r"(?:[^*?\[{\\/]*/)*")
-_SIMPLE_NAME = re.compile(r"\*?[\w.-]+\*?[\w.-]*")
 
 
 @tool(read_only=True)
@@ -34,13 +34,11 @@ async def glob_files(context: Context, pattern: Annotated[str, "Such as src/**/*
     if glob in ("", ".", "..") or os.path.isdir(folder / glob):
         folder, glob = resolve(context.settings, pattern, readable=context.readable), "**"
     wanted = compile_pattern(rf"\0({glob_source(glob)})(?=\0)", "glob")
-    name = glob.rpartition("/")[2]
     async with _time_limit():
         files = []
         if os.path.isdir(folder):
-            tree = Tree.at(context.settings, folder)
-            files = await tree.files(name if _SIMPLE_NAME.fullmatch(name) else "")
-        if glob != "**":
+            files = await Tree.at(context.settings, folder).files(glob)
+        if glob not in ("**", "**/*"):
             listing = "\0".join(["", *files, ""])
             files = await in_thread(
                 lambda _: wanted.findall(listing, concurrent=True, timeout=MATCH_SECONDS)
@@ -48,7 +46,7 @@ async def glob_files(context: Context, pattern: Annotated[str, "Such as src/**/*
     if not files:
         return "No files match." + " Use **/ to look in subfolders too." * ("**" not in glob)
     prefix = shown(context.settings, f"{folder}/")
-    lines = _fitting([prefix + path for path in sorted(files)[:MAX_FILES]])
+    lines = _fitting([prefix + path for path in heapq.nsmallest(MAX_FILES, files)])
     if left := len(files) - len(lines):
         lines.append(f"[Cut: {left:,} more files. Use a narrower pattern to see them.]")
     return as_text("\n".join(lines))
