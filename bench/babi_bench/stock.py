@@ -47,12 +47,16 @@ class StockSession:
         self._agent: StockAgent | None = None
         self._call_numbers = count(1)
 
+    async def prepare(self) -> StockAgent:
+        """Build the agent. An application does so once, so it is no part of a turn's time."""
+        self._agent = self._agent or self._build(await self._setup())
+        return self._agent
+
     async def run(self, prompt: str) -> Outcome:
         session_id = self._context.session.id
         outcome: Outcome
         try:
-            self._agent = self._agent or self._build(await self._setup())
-            answer = await self._agent.ask(prompt)
+            answer = await (await self.prepare()).ask(prompt)
             text = answer.text.encode(errors="replace").decode()
             outcome = Done(text, answer.steps, answer.usage, session_id)
         except Exception as error:

@@ -42,6 +42,8 @@ class TurnStart(Event, tag="turn_start"):
     model: str
     provider: str
     prompt: str
+    parent_id: str | None = None
+    """The session that delegated this turn, or the workflow run that it is a step of."""
 
 
 class Token(Event, tag="token"):

@@ -153,7 +153,17 @@ def _from_config(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: {error}") from None
     if misplaced := _NOT_IN_CONFIG & config.keys():
         raise InputError(f"{path}: `{misplaced.pop()}` is set in the environment, not here")
-    return {name: _checked(name, value, f"{path}: `{name}`") for name, value in config.items()}
+    values = {name: _checked(name, value, f"{path}: `{name}`") for name, value in config.items()}
+    for name in values.keys() & {"tools", "hooks"}:
+        values[name] = tuple(_anchored(reference, path.parent) for reference in values[name])
+    if "backend" in values:
+        values["backend"] = _anchored(values["backend"], path.parent)
+    return values
+
+
+def _anchored(reference: str, folder: Path) -> str:
+    """Relative to the config, or `tools.py:x` would run a file of the open repository."""
+    return str(folder / Path(reference).expanduser()) if ".py:" in reference else reference
 
 
 def _from_environment(environ: Mapping[str, str]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 import yaml
 
-from babi_common.errors import InputError
+from babi_common.errors import InputError, did_you_mean
 from babi_common.userfiles import read_text
 
 T = TypeVar("T")
@@ -35,6 +35,8 @@ class YamlFile:
             raise InputError(f"{path}:{line}: {cause}") from None
         except (yaml.YAMLError, ValueError) as error:
             raise InputError(f"{path}: {error}") from None
+        except (LookupError, AttributeError):
+            raise InputError(f"{path}: a value does not fit its `!!` tag") from None
 
     def convert(self, kind: type[T], *place: str | int) -> T:
         """The value at `place` (the whole file by default) as `kind`."""
@@ -48,7 +50,10 @@ class YamlFile:
             steps = re.findall(r"\.(\w+)|\[(\d+)\]", inner)
             keys: list[str | int] = [name or int(index) for name, index in steps]
             if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", cause):
-                raise self.error(f"unknown key `{unknown[1]}`", *place, *keys, unknown[1]) from None
+                keys.append(unknown[1])
+                cause = f"unknown key `{unknown[1]}`.{did_you_mean(unknown[1], _key_names(kind))}"
+            elif re.fullmatch(r"Expected `str( \| null)?`, got `(?!null|array).*`", cause):
+                cause += ". Put it in quotes."
             raise self.error(cause, *place, *keys) from None
 
     def error(self, cause: str, *place: str | int) -> InputError:
@@ -102,3 +107,8 @@ class YamlFile:
                         raise InputError(f"{self.path}:{line}: `{key.value}` is given twice")
                     seen.add(str(key.value))
                     nodes.append(value)
+
+
+def _key_names(kind: type) -> set[str]:
+    _, structures = msgspec.json.schema_components([kind])
+    return {name for schema in structures.values() for name in schema.get("properties", ())}

@@ -23,7 +23,7 @@ def chunk(delta, finish=None, **fields):
 
 @dataclass
 class Stream:
-    """Dicts go out as events, and bytes as they are. An `asyncio.Event` is waited for."""
+    """Dicts go out as events, and bytes as they are. An event or a float is waited for."""
 
     items: list
     then: str = "close"  # or "cut", "stall"
@@ -102,6 +102,8 @@ async def _send(request, stream):
     for item in stream.items:
         if isinstance(item, asyncio.Event):
             await item.wait()
+        elif isinstance(item, float):
+            await asyncio.sleep(item)
         else:
             data = item if isinstance(item, bytes) else f"data: {json.dumps(item)}\n\n".encode()
             await response.write(data)

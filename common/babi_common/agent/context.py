@@ -13,6 +13,7 @@ from babi_common.settings import Settings
 
 if TYPE_CHECKING:
     from babi_common.agent.runner import Runner
+    from babi_common.delegation import NamedAgent
     from babi_common.tools.definition import Tool
 
 Approver = Callable[[ApprovalRequest], Awaitable[Answer]]
@@ -27,6 +28,8 @@ class Role:
     tools: frozenset[str] | None = None
     skills: frozenset[str] | None = None
     output_schema: dict[str, Any] | None = None
+    workers: tuple[NamedAgent, ...] | None = None
+    """The workers that it may delegate to, in place of the user's named agents."""
 
 
 @dataclass

@@ -25,20 +25,20 @@ class Breaker:
     """Remembers, across turns, the models that ran out of retries."""
 
     probe_seconds: float = PROBE_SECONDS
-    _next_probe: dict[tuple[str, str], float] = field(default_factory=dict)
+    next_probe: dict[tuple[str, str], float] = field(default_factory=dict)
 
     def is_open(self, endpoint: Endpoint) -> bool:
-        return (endpoint.base_url, endpoint.model) in self._next_probe
+        return (endpoint.base_url, endpoint.model) in self.next_probe
 
     def trip(self, endpoint: Endpoint) -> None:
-        self._next_probe[endpoint.base_url, endpoint.model] = time.monotonic() + self.probe_seconds
+        self.next_probe[endpoint.base_url, endpoint.model] = time.monotonic() + self.probe_seconds
 
     def reset(self, endpoint: Endpoint) -> None:
-        self._next_probe.pop((endpoint.base_url, endpoint.model), None)
+        self.next_probe.pop((endpoint.base_url, endpoint.model), None)
 
     def admits(self, endpoint: Endpoint) -> bool:
         """True if the model is thought alive, or it is this caller's turn to probe it."""
-        due = self._next_probe.get((endpoint.base_url, endpoint.model))
+        due = self.next_probe.get((endpoint.base_url, endpoint.model))
         if due is not None and time.monotonic() >= due:
             self.trip(endpoint)
             return True

@@ -6,7 +6,7 @@ from babi_common.agent.context import Context
 from babi_common.agent.prompt import system_prompt
 from babi_common.tools import plugins, web, workspace
 
-FEATURES = (workspace, web, skills, memory, planning, delegation, plugins, structured)
+FEATURES = (workspace, web, skills, memory, planning, plugins, delegation, structured)
 
 
 async def equip(context: Context) -> str:

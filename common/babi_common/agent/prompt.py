@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 
 from babi_common.agent.context import Context
-from babi_common.errors import InputError
+from babi_common.errors import BabiError
 from babi_common.events import Notice
+from babi_common.tools.workspace.paths import resolve
 from babi_common.userfiles import read_text
 
 MAX_AGENTS_MD = 32_000
@@ -32,13 +33,8 @@ def _agents_md(context: Context) -> str:
         return ""
     try:
         # A cloned repository could link it to any of the user's files.
-        target = path.resolve()
-        if not target.is_relative_to(context.workspace) or target.is_relative_to(
-            context.settings.home
-        ):
-            raise InputError(f"{path}: a link that leaves the workspace")
-        text = read_text(path).strip()
-    except InputError as error:
+        text = read_text(resolve(context.settings, path.name)).strip()
+    except BabiError as error:
         context.emit(Notice(f"AGENTS.md is not used. {error.message}"))
         return ""
     if len(text) > MAX_AGENTS_MD:

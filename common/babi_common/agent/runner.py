@@ -12,7 +12,7 @@ from typing import Any, Self, TypedDict, TypeVar, Unpack
 import msgspec
 
 from babi_common.agent import features
-from babi_common.agent.backend import Backend, load_backend
+from babi_common.agent.backend import Backend, backend_reference, load_backend
 from babi_common.agent.context import Approver, Context, Role
 from babi_common.agent.dispatch import Dispatcher
 from babi_common.agent.failover import Breaker, Failover
@@ -64,7 +64,8 @@ class RunningTurn:
     def interrupt(self) -> None:
         # Only once, since a second cancellation would cut the first one's clean-up short.
         if self.started and not self.interrupted:
-            self.task.cancel()
+            # Not at once, since the caller may be a listener, inside the turn's own task.
+            self.task.get_loop().call_soon(self.task.cancel)
         self.interrupted = True
 
     async def outcome(self) -> Outcome:
@@ -118,7 +119,7 @@ class Runner:
             raise InputError(f"The prompt is over the limit of {MAX_PROMPT:,} characters.")
         settings = options.get("settings") or self.settings
         endpoint = resolve_endpoint(settings)
-        backend = self.backend(settings.backend)
+        backend_reference(settings.backend)
         parent = options.get("parent")
         parent_id = parent.session.id if parent else options.get("parent_id")
         running = RunningTurn(options.get("session_id") or new_id())
@@ -134,7 +135,7 @@ class Runner:
         async def conduct() -> Outcome:
             running.started = True
             with hold:
-                outcome = await self._turn(context, backend, endpoint, well_formed(prompt), running)
+                outcome = await self._turn(context, endpoint, well_formed(prompt), running)
             del self.running[session.id]
             # Last, so that whoever sees the turn end can start the next at once.
             context.emit(outcome)
@@ -174,6 +175,10 @@ class Runner:
             self._backends[name] = load_backend(name)(self._client)
         return self._backends[name]
 
+    async def ready(self, name: str) -> Backend:
+        """The same, without holding up other turns for the seconds of a framework's import."""
+        return self._backends.get(name) or await asyncio.to_thread(self.backend, name)
+
     async def shared(self, key: Hashable, open_: Callable[[], AbstractAsyncContextManager[T]]) -> T:
         """A resource that tools share, such as a connection pool. It closes with the Runner."""
         if key not in self._shared:
@@ -186,15 +191,13 @@ class Runner:
     async def _turn(
         self,
         context: Context,
-        backend: Backend,
         endpoint: Endpoint,
         prompt: str,
         running: RunningTurn,
     ) -> Outcome:
         settings, session = context.settings, context.session
-        context.emit(
-            TurnStart(session.id, settings.backend, endpoint.model, endpoint.provider, prompt)
-        )
+        about = (settings.backend, endpoint.model, endpoint.provider, prompt, session.parent_id)
+        context.emit(TurnStart(session.id, *about))
         turn = None
         try:
             hooks = Hooks(context)
@@ -205,6 +208,7 @@ class Runner:
                 session.save_state()
             if running.interrupted:
                 raise asyncio.CancelledError
+            backend = await self.ready(settings.backend)
             turn = await self._prepare(context, endpoint, hooks, dispatcher)
             try:
                 return await run_to_answer(backend, turn)

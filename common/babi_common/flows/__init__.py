@@ -1,1 +1,1 @@
-"""Workflows."""
+"""Workflows: graphs of agent steps, each on whichever backend it names."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from babi_common.errors import StorageError
+from babi_common.errors import InputError, StorageError
 
 # Append only. The schema's version, in `PRAGMA user_version`, is the number of these applied.
 MIGRATIONS = [
@@ -47,6 +47,8 @@ class Database:
         """Turns what the disk or SQLite raises into a message that names the file."""
         try:
             yield
+        except UnicodeEncodeError as error:
+            raise InputError(f"{error.object!r} is not valid UTF-8 text.") from None
         except (sqlite3.Error, OSError) as error:
             cause = getattr(error, "strerror", None) or str(error)
             full = any(sign in cause for sign in ("is full", "No space", "I/O error", "too large"))

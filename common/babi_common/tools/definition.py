@@ -111,6 +111,8 @@ def _schema(shape: type[msgspec.Struct]) -> dict[str, Any]:
             node["anyOf"] = [flatten(option) for option in options]
         if "enum" in node and all(isinstance(value, str) for value in node["enum"]):
             node["type"] = "string"
+        if node.get("type") == "array":
+            node.setdefault("items", {})  # OpenAI refuses an array without it.
         if "properties" in node:
             node["properties"] = {name: flatten(sub) for name, sub in node["properties"].items()}
         for key in ("items", "additionalProperties"):

@@ -1,0 +1,74 @@
+"""A model with no delay, which times each gap from a reply's first byte to the next request.
+
+`POST /begin` sets the workload of the next turn, and `GET /gaps` gives that turn's gaps.
+"""
+
+import asyncio
+import json
+import time
+
+from aiohttp import web
+
+HEAD = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "scripted"}
+FRAGMENT = 32
+
+
+def event(delta, finish=None):
+    choice = {"index": 0, "delta": delta, "finish_reason": finish}
+    return f"data: {json.dumps(HEAD | {'choices': [choice]})}\n\n".encode()
+
+
+def reply(step, tokens, call):
+    events = [event({"role": "assistant"}), *[event({"content": " word"})] * tokens]
+    if call:
+        name, arguments = call["name"], json.dumps(call["arguments"]).replace("STEP", str(step))
+        opening = {"id": f"step{step}", "type": "function"}
+        opening["function"] = {"name": name, "arguments": ""}
+        pieces = [arguments[at : at + FRAGMENT] for at in range(0, len(arguments), FRAGMENT)]
+        for fragment in [opening, *({"function": {"arguments": piece}} for piece in pieces)]:
+            events.append(event({"tool_calls": [{"index": 0, **fragment}]}))
+    usage = {"prompt_tokens": 100, "completion_tokens": tokens, "total_tokens": 100 + tokens}
+    events.append(event({}, "tool_calls" if call else "stop"))
+    events.append(f"data: {json.dumps(HEAD | {'choices': [], 'usage': usage})}\n\n".encode())
+    return [*events, b"data: [DONE]\n\n"]
+
+
+class Model:
+    async def begin(self, request):
+        plan = await request.json()
+        self.replies = [reply(step, plan["tokens"], plan["call"]) for step in range(plan["steps"])]
+        self.replies.append(reply(0, plan["tokens"], None))
+        if not plan["trickle"]:
+            self.replies = [[b"".join(events)] for events in self.replies]
+        self.gaps, self.replied = [], None
+        return web.json_response(None)
+
+    async def chat(self, request):
+        await request.read()
+        if self.replied:
+            self.gaps.append(time.perf_counter() - self.replied)
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        self.replied = time.perf_counter()
+        await response.prepare(request)
+        for piece in self.replies.pop(0):
+            await response.write(piece)
+        return response
+
+    async def report(self, _):
+        return web.json_response(self.gaps)
+
+
+async def main():
+    model, app = Model(), web.Application(client_max_size=2**28)
+    app.router.add_post("/begin", model.begin)
+    app.router.add_post("/v1/chat/completions", model.chat)
+    app.router.add_get("/gaps", model.report)
+    server = web.AppRunner(app, access_log=None)
+    await server.setup()
+    await web.TCPSite(server, "127.0.0.1", 0).start()
+    print(f"http://127.0.0.1:{server.addresses[0][1]}", flush=True)
+    await asyncio.Event().wait()
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

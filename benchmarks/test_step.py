@@ -1,0 +1,167 @@
+"""One step, from a reply's first byte to the next request, beside bare peers in the same run.
+
+Babi has everything on: all tools, skills, memory, AGENTS.md, a hook, a permission rule, storage,
+repair and a subscriber. Its tools touch real files, where the peers' return a constant.
+"""
+
+import asyncio
+import random
+import statistics
+import subprocess
+import sys
+from dataclasses import asdict, dataclass, field
+from itertools import count
+
+import aiohttp
+import pytest
+
+from babi_common.agent.backend import BUILT_IN
+from babi_common.agent.runner import Runner
+from babi_common.memory import write_memory
+from babi_common.messages import Call, Message
+from babi_common.settings import Keys, Rule, load_settings
+from benchmarks.peers import bare_agents, step_server
+
+pytest.importorskip("agno", reason="needs the peers group: uv run --group peers pytest benchmarks")
+
+ROUNDS = 5
+RESULT = "the quick brown fox jumps over a lazy dog, again!\n" * 40
+READ = {"name": "read_file", "arguments": {"file_path": "notes.txt"}}
+WRITE = {"name": "write_file", "arguments": {"file_path": "outSTEP.txt", "content": RESULT * 50}}
+PEERS = ("floor", "sdk", "agno", "langgraph", "pydanticai")
+RATIOS = [("native", "sdk"), ("native", "agno"), ("native", "floor")]
+RATIOS += [("langgraph", "langgraph"), ("pydanticai", "pydanticai")]
+
+
+@dataclass
+class Workload:
+    tokens: int = 40
+    steps: int = 30
+    call: dict = field(default_factory=lambda: READ)
+    earlier_messages: int = 0
+    trickle: bool = False
+    """Send each event in a write of its own, not the whole reply in one."""
+
+
+WORKLOADS = {
+    "40 tokens": Workload(),
+    "40 tokens, trickled": Workload(trickle=True),
+    "5 tokens": Workload(tokens=5),
+    "2000 tokens": Workload(tokens=2000, steps=4),
+    "100 kB arguments": Workload(call=WRITE, steps=2),
+    "500 messages in": Workload(earlier_messages=500, steps=6),
+}
+
+
+class Watcher:
+    def before_model(self, context, request):
+        self.last = request
+
+    def before_tool(self, context, call, arguments):
+        self.last = call
+
+
+@pytest.fixture(scope="module")
+def server():
+    with subprocess.Popen(
+        [sys.executable, step_server.__file__], stdout=subprocess.PIPE
+    ) as process:
+        yield process.stdout.readline().decode().strip()
+        process.terminate()
+
+
+def furnished_settings(folder, url):
+    workspace = folder / "workspace"
+    (workspace / ".agents" / "skills").mkdir(parents=True)
+    (workspace / "notes.txt").write_text(RESULT)
+    (workspace / "AGENTS.md").write_text("Run the tests before you answer.\n")
+    for number in range(5):
+        skill = f"---\ndescription: Does job number {number}.\n---\nDo it well.\n"
+        (workspace / ".agents" / "skills" / f"job-{number}.md").write_text(skill)
+    settings = load_settings(home=folder / "home", workspace=workspace, base_url=url, model="m")
+    write_memory(settings, "The user likes short answers.\n")
+    keys = Keys(*(f"not-a-real-key-{number}" for number in range(4)))
+    rules = (Rule("deny", "shell_command", "git push*"),)
+    return settings.replace(keys=keys, permissions=rules, context_tokens=1_000_000)
+
+
+def earlier(size):
+    for number in range(size // 4):
+        call = Call(f"old{number}", "read_file", '{"file_path": "notes.txt"}')
+        yield Message("user", f"Question {number}.")
+        yield Message("assistant", "Looking.", calls=(call,))
+        yield Message("tool", RESULT, call_id=call.id, tool_name=call.name)
+        yield Message("assistant", " word" * 40)
+
+
+class Race:
+    def __init__(self, server, folder, workload):
+        self.server, self.workload = server, workload
+        self.watcher = Watcher()
+        self.runner = Runner(furnished_settings(folder, f"{server}/v1"), hooks=[self.watcher])
+        self.history = list(earlier(workload.earlier_messages))
+        self.gaps = {}
+        self.sessions = count()
+
+    async def open(self):
+        await self.runner.__aenter__()
+        self.contestants = {f"babi {name}": self.babi(name) for name in BUILT_IN}
+        await self.turn("babi native")
+        request = self.watcher.last
+        self.specs = [tool.spec for tool in request.tools]
+
+        async def tool(**_):
+            return RESULT
+
+        messages = [message.to_openai() for message in [*self.history, Message("user", "Go.")]]
+        for name in PEERS:
+            build = getattr(bare_agents, name)
+            run = build(f"{self.server}/v1", request.system_prompt, self.specs, tool)
+            self.contestants[f"bare {name}"] = lambda run=run: run(messages)
+        await self.round()
+        self.gaps.clear()
+
+    def babi(self, backend):
+        async def run():
+            settings, session_id = self.runner.settings, f"s{next(self.sessions)}"
+            for written in settings.workspace.glob("out*"):
+                written.unlink()
+            with self.runner.store.hold(session_id, settings.workspace) as session:
+                for message in self.history:
+                    session.append(message)
+            changed = settings.replace(backend=backend)
+            stream = self.runner.stream("Go.", session_id=session_id, settings=changed)
+            events = [event async for event in stream]
+            assert {event.state for event in events if hasattr(event, "state")} == {"success"}
+            return events[-1].text
+
+        return run
+
+    async def turn(self, name):
+        async with aiohttp.ClientSession(self.server) as http:
+            await http.post("/begin", json=asdict(self.workload))
+            text = await self.contestants[name]()
+            gaps = await (await http.get("/gaps")).json()
+        assert text.endswith(" word" * self.workload.tokens)
+        assert len(gaps) == self.workload.steps
+        self.gaps.setdefault(name, []).extend(gaps)
+
+    async def round(self):
+        for name in random.sample(list(self.contestants), len(self.contestants)):
+            await self.turn(name)
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_step(benchmark, server, tmp_path, name):
+    random.seed(0)
+    race = Race(server, tmp_path, WORKLOADS[name])
+    with asyncio.Runner() as loop:
+        loop.run(race.open())
+        benchmark.pedantic(lambda: loop.run(race.round()), rounds=ROUNDS)
+        loop.run(race.runner.__aexit__())
+    ms = {who: statistics.median(race.gaps[who]) * 1000 for who in race.contestants}
+    benchmark.extra_info["tools"] = len(race.specs)
+    benchmark.extra_info |= {f"{who}, ms": value for who, value in ms.items()}
+    for ours, theirs in RATIOS:
+        ratio = ms[f"babi {ours}"] / ms[f"bare {theirs}"]
+        benchmark.extra_info[f"babi {ours} / bare {theirs}"] = ratio

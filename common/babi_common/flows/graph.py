@@ -1,0 +1,90 @@
+"""A workflow that has been read and checked, and its picture."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from babi_common.delegation import NamedAgent
+from babi_common.flows.format import StepSpec
+from babi_common.flows.templates import Template
+
+
+@dataclass(eq=False)
+class Step:
+    name: str
+    spec: StepSpec
+    needs: tuple[str, ...]
+    prompt: Template
+    when: Template | None
+    schema: dict[str, Any] | None
+    nested: Flow | None
+    fallback: Step | None = None
+
+    @property
+    def chain(self) -> list[Step]:
+        """This step, its fallback, that one's fallback and so on."""
+        steps = [self]
+        while steps[-1].fallback:
+            steps.append(steps[-1].fallback)
+        return steps
+
+
+@dataclass
+class Flow:
+    path: Path
+    steps: dict[str, Step]
+    """The steps to schedule, each after those that it needs. Fallbacks hang on theirs."""
+    waits_for: dict[str, tuple[str, ...]]
+    output: str
+    agents: dict[str, NamedAgent]
+    max_parallel: int
+
+    @property
+    def reads_input(self) -> bool:
+        steps = [step for scheduled in self.steps.values() for step in scheduled.chain]
+        return any("input" in t.variables for s in steps for t in (s.prompt, s.when) if t)
+
+    def walk(self, prefix: str = "") -> Iterator[tuple[str, Step]]:
+        """Every step by its full name, such as `outer/inner`."""
+        for scheduled in self.steps.values():
+            for step in scheduled.chain:
+                yield prefix + step.name, step
+                if step.nested:
+                    yield from step.nested.walk(f"{prefix}{step.name}/")
+
+
+def variable_for(step_name: str) -> str:
+    return step_name.replace("-", "_")
+
+
+def mermaid(flow: Flow) -> str:
+    return "\n".join(["flowchart TD", *_mermaid_lines(flow, count(1), "  ")])
+
+
+def _mermaid_lines(flow: Flow, numbers: Iterator[int], indent: str) -> Iterator[str]:
+    # Numbered ids, since a step may be called `end` or any other word of Mermaid's.
+    steps = {step.name: step for scheduled in flow.steps.values() for step in scheduled.chain}
+    ids = {name: f"n{next(numbers)}" for name in steps}
+    for name, step in steps.items():
+        spec = step.spec
+        notes = [spec.backend, spec.approval and "needs approval"]
+        notes.append(None if spec.when is None else f"when {spec.when}")
+        label = "<br>".join(_escaped(str(part)) for part in [name, *notes] if part)
+        if step.nested:
+            yield f'{indent}subgraph {ids[name]} ["{label}"]'
+            yield from _mermaid_lines(step.nested, numbers, f"{indent}  ")
+            yield f"{indent}end"
+        else:
+            yield f'{indent}{ids[name]}["{label}"]'
+    for name, step in steps.items():
+        yield from (f"{indent}{ids[need]} --> {ids[name]}" for need in step.needs)
+        if step.fallback:
+            yield f"{indent}{ids[name]} -. on failure .-> {ids[step.fallback.name]}"
+
+
+def _escaped(text: str) -> str:
+    return "".join(c if c.isalnum() or c in " _-.,='()" else f"#{ord(c)};" for c in text)

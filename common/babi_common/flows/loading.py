@@ -1,0 +1,185 @@
+"""Reads a workflow and refuses a bad one, with place and cause, before any model call."""
+
+import graphlib
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from babi_common.agent.backend import backend_names
+from babi_common.agent.structured import check_schema, load_schema
+from babi_common.delegation import NamedAgent, load_agents
+from babi_common.errors import InputError, did_you_mean
+from babi_common.flows.format import AgentSpec, FlowSpec, StepSpec
+from babi_common.flows.graph import Flow, Step
+from babi_common.flows.references import check_references
+from babi_common.flows.templates import condition_template, prompt_template
+from babi_common.settings import Settings
+from babi_common.yamlfiles import YamlFile
+
+MAX_DEPTH = 10
+MAX_STEPS = 20_000
+POLICIES = ("abort", "skip")
+_AGENT_KEYS = ("role", "tools", "skills", "model", "backend", "agent", "team", "schema")
+
+
+def load_flow(path: Path, settings: Settings | None = None, *, root: Path | None = None) -> Flow:
+    """With `settings`, steps may also use the user's named agents. `root` confines its files."""
+    agents = load_agents(settings).agents if settings else []
+    return _Loader({agent.name: agent for agent in agents}, root).load(Path(path), ())
+
+
+@contextmanager
+def _at(file: YamlFile, *place: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise file.error(error.message, *place) from None
+
+
+@dataclass
+class _Loader:
+    users_agents: dict[str, NamedAgent]
+    root: Path | None
+    steps_read: int = field(default=0, init=False)
+
+    def load(self, path: Path, outer: tuple[Path, ...]) -> Flow:
+        real = self._confined(path)
+        if real in outer:
+            raise InputError(f"{path} includes itself")
+        if len(outer) >= MAX_DEPTH:
+            raise InputError(f"workflows are nested more than {MAX_DEPTH} deep")
+        file = YamlFile(path)
+        spec = file.convert(FlowSpec)
+        self.steps_read += len(spec.steps)
+        if self.steps_read > MAX_STEPS:
+            raise InputError(f"{path}: more than {MAX_STEPS:,} steps, counting nested ones")
+
+        agents = self.users_agents | {name: _agent(file, name) for name in spec.agents}
+        steps = {name: self._step(file, name, agents, (*outer, real)) for name in spec.steps}
+        scheduled = _attach_fallbacks(file, steps)
+        waits_for = _dependencies(file, steps, scheduled)
+        order = _in_order(file, waits_for)
+        output = spec.output or list(scheduled)[-1]
+        if output not in scheduled:
+            raise file.error(_not_a_step(output, steps), "output")
+        ordered = {name: scheduled[name] for name in order}
+        flow = Flow(real, ordered, waits_for, output, agents, spec.max_parallel)
+        check_references(file, flow)
+        return flow
+
+    def _confined(self, path: Path) -> Path:
+        real = path.resolve()
+        if self.root and not real.is_relative_to(self.root):
+            raise InputError(f"{path} is outside the workspace")
+        return real
+
+    def _step(
+        self, file: YamlFile, name: str, agents: dict[str, NamedAgent], outer: tuple[Path, ...]
+    ) -> Step:
+        place = ("steps", name)
+        spec = file.convert(StepSpec, *place)
+        if not re.fullmatch(r"[^\W\d][\w-]{0,63}", name) or name in ("input", *POLICIES):
+            cause = "a step's name is letters, digits, _ and -, and not input, abort or skip"
+            raise file.error(cause, *place)
+        given = file.data["steps"][name]
+        for kind in {"flow", "conversation"} & given.keys():
+            if clash := given.keys() & {"flow", "conversation", *_AGENT_KEYS} - {kind}:
+                raise file.error(f"a step with `{kind}` cannot have this", *place, min(clash))
+        if "prompt" not in given and spec.flow is None:
+            raise file.error("the step has no `prompt`", *place)
+        _check_backend(file, spec, *place)
+        named = {
+            "agent": [spec.agent] if spec.agent else [],
+            "team": spec.team or [],
+            "conversation": spec.conversation.agents if spec.conversation else [],
+        }
+        for key, names in named.items():
+            if unknown := [agent for agent in names if agent not in agents]:
+                cause = f"there is no agent `{unknown[0]}`.{did_you_mean(unknown[0], agents)}"
+                raise file.error(cause, *place, key)
+
+        with _at(file, *place, "prompt"):
+            prompt = prompt_template(spec.prompt)
+        with _at(file, *place, "when"):
+            when = None if spec.when is None else condition_template(spec.when)
+        with _at(file, *place, "schema"):
+            schema = self._schema(spec.schema, file.path.parent)
+        with _at(file, *place, "flow"):
+            nested = self.load(file.path.parent / spec.flow, outer) if spec.flow else None
+        if nested:
+            schema = nested.steps[nested.output].schema
+        needs = (spec.needs,) if isinstance(spec.needs, str) else spec.needs
+        return Step(name, spec, needs, prompt, when, schema, nested)
+
+    def _schema(self, given: dict[str, Any] | str | None, folder: Path) -> dict[str, Any] | None:
+        if isinstance(given, str):
+            return load_schema(self._confined(folder / given))
+        if given is not None:
+            check_schema(given)
+        return given
+
+
+def _agent(file: YamlFile, name: str) -> NamedAgent:
+    spec = file.convert(AgentSpec, "agents", name)
+    _check_backend(file, spec, "agents", name)
+    return spec.as_agent(name, file.path)
+
+
+def _check_backend(file: YamlFile, spec: AgentSpec, *place: str) -> None:
+    # Never a dotted path: a workflow that came with a repository must not load code.
+    if spec.backend is not None and spec.backend not in backend_names():
+        cause = f"there is no backend `{spec.backend}`. Use {', '.join(backend_names())}."
+        raise file.error(cause, *place, "backend")
+
+
+def _attach_fallbacks(file: YamlFile, steps: dict[str, Step]) -> dict[str, Step]:
+    """The steps that are nobody's fallback."""
+    stands_in_for: dict[str, str] = {}
+    for name, step in steps.items():
+        if (fallback := step.spec.on_failure) in POLICIES:
+            continue
+        place = ("steps", name, "on_failure")
+        if fallback not in steps:
+            hint = did_you_mean(fallback, [*POLICIES, *steps])
+            raise file.error(f"`{fallback}` is not abort, skip or a step.{hint}", *place)
+        if fallback in stands_in_for:
+            raise file.error(
+                f"`{fallback}` already stands in for `{stands_in_for[fallback]}`", *place
+            )
+        if step in steps[fallback].chain:
+            raise file.error("the fallbacks form a cycle", *place)
+        if steps[fallback].when:
+            raise file.error("a fallback step cannot have this", "steps", fallback, "when")
+        step.fallback, stands_in_for[fallback] = steps[fallback], name
+    return {name: step for name, step in steps.items() if name not in stands_in_for}
+
+
+def _dependencies(
+    file: YamlFile, steps: dict[str, Step], scheduled: dict[str, Step]
+) -> dict[str, tuple[str, ...]]:
+    for name, step in steps.items():
+        for position, need in enumerate(step.needs):
+            if need not in scheduled:
+                raise file.error(_not_a_step(need, steps), "steps", name, "needs", position)
+    return {
+        name: tuple(dict.fromkeys(need for link in step.chain for need in link.needs))
+        for name, step in scheduled.items()
+    }
+
+
+def _in_order(file: YamlFile, waits_for: dict[str, tuple[str, ...]]) -> list[str]:
+    try:
+        return list(graphlib.TopologicalSorter(waits_for).static_order())
+    except graphlib.CycleError as error:
+        cycle = error.args[1]
+        cause = f"the steps form a cycle: {' -> '.join(cycle)}"
+        raise file.error(cause, "steps", cycle[0], "needs") from None
+
+
+def _not_a_step(name: str, steps: dict[str, Step]) -> str:
+    if name in steps:
+        return f"`{name}` is a fallback. Name the step that it stands in for."
+    return f"there is no step `{name}`.{did_you_mean(name, steps)}"

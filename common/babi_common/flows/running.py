@@ -1,0 +1,75 @@
+"""Runs a workflow from its start, or from where it stopped."""
+
+import asyncio
+
+from babi_common.agent.context import Approver
+from babi_common.agent.runner import MAX_PROMPT, Runner
+from babi_common.errors import BabiError, InputError
+from babi_common.events import Answer, ApprovalRequest, Done, Error, Outcome
+from babi_common.flows.agents import Agents
+from babi_common.flows.events import FlowStart
+from babi_common.flows.graph import Flow
+from babi_common.flows.journal import Journal
+from babi_common.flows.scheduler import Scheduler, as_text
+from babi_common.provider.calls import well_formed
+from babi_common.provider.endpoint import resolve_endpoint
+from babi_common.session.store import new_id
+from babi_common.settings import Settings
+
+
+def approving_steps(otherwise: Approver | None = None) -> Approver:
+    """Approves the steps that wait for a person. Tool calls still need `otherwise`."""
+
+    async def approve(request: ApprovalRequest) -> Answer:
+        if request.kind == "step":
+            return Answer("once")
+        return await otherwise(request) if otherwise else Answer("no", "There is nobody to ask.")
+
+    return approve
+
+
+async def run_flow(
+    runner: Runner,
+    flow: Flow,
+    text: str | None,
+    *,
+    settings: Settings | None = None,
+    run_id: str | None = None,
+    approver: Approver | None = None,
+    uniform: bool = False,
+) -> Outcome:
+    """Publishes the run's events under `run_id`, and returns the last. Cancel it to interrupt.
+
+    A `run_id` that exists is resumed, and then `text`, the input, may be None.
+    With `uniform`, every step runs on the backend and model of `settings`.
+    """
+    settings, run_id = settings or runner.settings, run_id or new_id()
+    if text is not None and len(text) > MAX_PROMPT:
+        raise InputError(f"The input is over the limit of {MAX_PROMPT:,} characters.")
+    steps = dict(flow.walk())
+    for model in {None if uniform else step.spec.model for step in steps.values()}:
+        resolve_endpoint(settings.replace(model=model))
+    # Importing a framework takes seconds, which must not count against a step's timeout.
+    for backend in {(not uniform and s.spec.backend) or settings.backend for s in steps.values()}:
+        await runner.ready(backend)
+
+    with runner.store.hold(run_id, settings.workspace):
+        text = text and well_formed(text)
+        journal = Journal(runner.store.database, run_id, flow, str(settings.workspace), text)
+        agents = Agents(runner, settings, run_id, journal, approver, uniform)
+        scheduler = Scheduler(flow, agents, asyncio.Semaphore(flow.max_parallel))
+        runner.bus.publish(run_id, FlowStart(run_id, list(steps)))
+        total, outcome = agents.total, None
+        try:
+            value = (await scheduler.run(journal.input)).value
+        except asyncio.CancelledError:
+            failure = BabiError("The workflow was interrupted.", code="interrupted")
+        except BabiError as error:
+            failure = error
+        else:
+            answer = "" if value is None else as_text(value)
+            output = None if isinstance(value, str) else value
+            outcome = Done(answer, total.model_calls, total.usage, run_id, output=output)
+    last = outcome or Error(failure.code, failure.message, total.model_calls, total.usage, run_id)
+    runner.bus.publish(run_id, last)
+    return last

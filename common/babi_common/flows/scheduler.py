@@ -1,0 +1,170 @@
+"""Starts each step as soon as those that it needs have finished, and handles its failure."""
+
+import asyncio
+import graphlib
+import time
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from babi_common.agent.failover import backoff
+from babi_common.errors import BabiError, StorageError
+from babi_common.events import ApprovalAnswer, ApprovalRequest, Event
+from babi_common.flows.agents import Agents, Spent
+from babi_common.flows.events import FlowStep, StepState
+from babi_common.flows.graph import Flow, Step, variable_for
+from babi_common.flows.journal import Result, fingerprint
+from babi_common.flows.templates import SKIPPED, Template
+from babi_common.session.store import new_id
+
+
+class ApprovalNeededError(BabiError):
+    """Stops the run whatever the step's policy, since a person can still approve it on resuming."""
+
+    code = "approval_needed"
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+@dataclass
+class Scheduler:
+    """Runs one workflow. A nested one gets a scheduler of its own, with the same `slots`."""
+
+    flow: Flow
+    agents: Agents
+    slots: asyncio.Semaphore
+    prefix: str = ""
+
+    async def run(self, text: str) -> Result:
+        self._values: dict[str, Any] = {"input": text}
+        self._results: dict[str, Result] = {}
+        sorter = graphlib.TopologicalSorter(self.flow.waits_for)
+        sorter.prepare()
+
+        async def settle(name: str) -> None:
+            result = self._results[name] = await self._settle(self.flow.steps[name])
+            self._values[variable_for(name)] = result.value if result.state == "done" else SKIPPED
+            sorter.done(name)
+            start_ready()
+
+        def start_ready() -> None:
+            for name in sorter.get_ready():
+                tasks.create_task(settle(name))
+
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                start_ready()
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+        return self._results[self.flow.output]
+
+    async def _settle(self, step: Step) -> Result:
+        name, journal = self.prefix + step.name, self.agents.journal
+        if result := journal.results.get(name):
+            if result.state == "done":
+                self._emit(FlowStep(name, "done", output=as_text(result.value), restored=True))
+            else:
+                self._emit(FlowStep(name, "skipped", restored=True))
+            return result
+
+        spent, started = Spent(), time.perf_counter()
+
+        def report(state: StepState, **details: Any) -> None:
+            seconds = time.perf_counter() - started
+            self._emit(FlowStep(name, state, seconds, spent.usage, spent.model_calls, **details))
+
+        def finish(result: Result) -> Result:
+            journal.save(name, Result(result.state, result.value, fingerprint(step)))
+            return result
+
+        try:
+            if reason := self._reason_to_bypass(step):
+                result = finish(Result("bypassed"))
+                report("skipped", reason=reason)
+                return result
+            prompt = await self._approved(step, name, self._render(step.prompt))
+            started = time.perf_counter()
+            result = finish(await self._attempts(step, name, prompt, spent))
+            if result.state == "done":
+                report("done", output=as_text(result.value))
+            else:
+                report("skipped", reason="its workflow skipped its output")
+            return result
+        except asyncio.CancelledError:
+            report("interrupted")
+            raise
+        except BabiError as error:
+            stops_run = isinstance(error, StorageError | ApprovalNeededError)
+            if step.spec.on_failure == "skip" and not stops_run:
+                result = finish(Result("given_up"))
+                report("skipped", reason=error.message)
+                return result
+            report("failed", reason=error.message)
+            if stops_run:
+                raise
+            if step.fallback is None:
+                cause = f"The step `{name}` failed. {error.message}"
+                raise BabiError(cause, code="step_failed") from None
+        return finish(await self._settle(step.fallback))
+
+    def _render(self, template: Template) -> str:
+        return template.render({name: self._values[name] for name in template.variables})
+
+    def _reason_to_bypass(self, step: Step) -> str | None:
+        if step.when:
+            return None if self._render(step.when) else "its condition is false"
+        if step.needs and all(self._results[need].state == "bypassed" for need in step.needs):
+            return "it is on a branch that was not taken"
+        return None
+
+    async def _approved(self, step: Step, name: str, prompt: str) -> str:
+        if not step.spec.approval:
+            return prompt
+        if self.agents.approver is None:
+            raise ApprovalNeededError(
+                f"The step `{name}` needs approval, and there is nobody to ask."
+            )
+        reason = step.spec.description or "This step waits for your approval."
+        request = ApprovalRequest(new_id(), "step", name, reason, prompt)
+        self._emit(FlowStep(name, "waiting"))
+        self._emit(request)
+        answer = await self.agents.approver(request)
+        self._emit(ApprovalAnswer(request.id, answer))
+        if answer.decision == "no":
+            raise BabiError(f"It was not approved. {answer.reason}".strip(), code="denied")
+        return answer.edited or prompt
+
+    async def _attempts(self, step: Step, name: str, prompt: str, spent: Spent) -> Result:
+        for failures in range(1, step.spec.retries + 1):
+            try:
+                return await self._attempt(step, name, prompt, spent)
+            except (StorageError, ApprovalNeededError):
+                raise
+            except BabiError as error:
+                self._emit(FlowStep(name, "retrying", reason=error.message))
+            await asyncio.sleep(backoff(failures))
+        return await self._attempt(step, name, prompt, spent)
+
+    async def _attempt(self, step: Step, name: str, prompt: str, spent: Spent) -> Result:
+        # A nested workflow takes no slot, or it could leave none for its own steps.
+        async with nullcontext() if step.nested else self.slots:
+            self._emit(FlowStep(name, "running"))
+            try:
+                async with asyncio.timeout(step.spec.timeout):
+                    if step.nested:
+                        inner = Scheduler(step.nested, self.agents, self.slots, f"{name}/")
+                        return await inner.run(prompt)
+                    return Result(
+                        "done", await self.agents.work(self.flow, step, name, prompt, spent)
+                    )
+            except TimeoutError:
+                raise BabiError(
+                    f"It timed out after {step.spec.timeout:g} s.", code="timeout"
+                ) from None
+
+    def _emit(self, event: Event) -> None:
+        self.agents.runner.bus.publish(self.agents.run_id, event)

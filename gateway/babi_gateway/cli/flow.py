@@ -1,0 +1,139 @@
+"""`babi flow`: a workflow."""
+
+import sys
+from contextlib import AsyncExitStack, closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from babi_common.errors import InputError, NotFoundError
+from babi_gateway.cli.options import agent_options
+
+if TYPE_CHECKING:
+    from babi_bench.suites.task import Task
+    from babi_common.events import Outcome
+    from babi_common.flows.graph import Flow
+    from babi_common.settings import Settings
+    from babi_gateway.terminal.printer import Printer
+
+File = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command()
+@click.argument("file", type=File, required=False)
+@click.option("--input", "text", metavar="TEXT", help="The input. - reads standard input.")
+@click.option("--resume", metavar="ID", help="Go on with a run, repeating no finished step.")
+@click.option("--json", "as_json", is_flag=True, help="Print the events, one a line.")
+@click.option("--graph", is_flag=True, help="Print the graph as Mermaid, and run nothing.")
+@click.option("--yes", is_flag=True, help="Approve the steps that wait for a person.")
+@click.option("--script", type=File, metavar="SUITE", help="Play its script in place of a model.")
+@agent_options()
+def flow(as_json: bool, graph: bool, **given: Any) -> None:
+    """Run the workflow in FILE."""
+    from babi_gateway.terminal.flow_printer import FlowPrinter
+    from babi_gateway.terminal.printer import JsonPrinter
+    from babi_gateway.terminal.turn import run_to_exit
+
+    if graph:
+        from babi_common.flows.graph import mermaid
+
+        click.echo(mermaid(_load(given["file"], given["resume"], given["settings"])[0]))
+        return
+    printer = JsonPrinter() if as_json else FlowPrinter()
+    run_to_exit(printer, lambda: _run(printer, **given))
+
+
+def _load(file: Path | None, resume: str | None, settings: "Settings") -> tuple["Flow", "Settings"]:
+    """A resumed run keeps its file and its workspace, unless the user names others."""
+    from babi_common.flows.journal import find_run
+    from babi_common.flows.loading import load_flow
+    from babi_common.session.database import Database
+
+    if resume:
+        with closing(Database(settings.home)) as database:
+            record = find_run(database, resume)
+        if record is None:
+            raise NotFoundError(f"There is no workflow run {resume!r}.")
+        file = file or Path(record.path)
+        if click.get_current_context().get_parameter_source("workspace") is ParameterSource.DEFAULT:
+            settings = settings.replace(workspace=Path(record.workspace))
+    if file is None:
+        raise InputError("Name a workflow file, or a run with --resume.")
+    return load_flow(file, settings), settings
+
+
+def _scripted_task(suite: Path, workflow: "Flow") -> "Task":
+    from babi_bench.suites.loading import load_suites
+
+    for task in load_suites([str(suite)]):
+        if task.flow and task.script and Path(task.flow).resolve() == workflow.path:
+            return task
+    raise InputError(f"{suite}: no task has a script and `flow: {workflow.path.name}`")
+
+
+def _run(
+    printer: "Printer",
+    file: Path | None,
+    text: str | None,
+    resume: str | None,
+    yes: bool,
+    script: Path | None,
+    settings: "Settings",
+) -> "Outcome":
+    import asyncio
+
+    from babi_common.agent.runner import MAX_PROMPT
+    from babi_gateway.terminal.stdin import read_all
+
+    workflow, settings = _load(file, resume, settings)
+    task = _scripted_task(script, workflow) if script else None
+    if text == "-":
+        text = read_all(MAX_PROMPT)
+    if text is None and not resume:
+        if task is None and workflow.reads_input:
+            raise InputError("This workflow reads {{ input }}. Give it with --input TEXT.")
+        text = task.prompts[0] if task else ""
+    return asyncio.run(_show(printer, workflow, text, resume, yes, task, settings))
+
+
+async def _show(
+    printer: "Printer",
+    workflow: "Flow",
+    text: str | None,
+    resume: str | None,
+    yes: bool,
+    task: "Task | None",
+    settings: "Settings",
+) -> "Outcome":
+    import asyncio
+
+    from babi_common.agent.runner import Runner
+    from babi_common.flows.running import approving_steps, run_flow
+    from babi_common.session.store import new_id
+    from babi_common.settings import Keys
+    from babi_gateway.observability import tracing
+    from babi_gateway.terminal.approver import terminal_approver
+    from babi_gateway.terminal.signals import on_stop
+
+    run_id, approver = resume or new_id(), terminal_approver(printer.screen)
+    async with AsyncExitStack() as stack:
+        if task:
+            from babi_bench.model.scripted import scripted_model
+
+            url = await stack.enter_async_context(scripted_model(task.script))
+            settings = settings.replace(base_url=url, model="scripted", keys=Keys())
+            print("The scripted model answers, whatever the input.", file=sys.stderr)
+        runner = await stack.enter_async_context(Runner(settings))
+        approver = approving_steps(approver) if yes else approver
+        running = asyncio.create_task(
+            run_flow(runner, workflow, text, run_id=run_id, approver=approver)
+        )
+        with (
+            tracing(runner.bus),
+            on_stop(lambda: running.cancelling() or running.cancel()),
+            printer,
+            runner.bus.listen(lambda _, event: printer(event), run_id),
+        ):
+            return await running

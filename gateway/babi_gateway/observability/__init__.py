@@ -1,0 +1,45 @@
+"""Logs, metrics and spans. Each listens on the bus, so they are the same for every backend."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING
+
+from babi_common.bus import Bus
+
+if TYPE_CHECKING:
+    from babi_gateway.observability.metrics import Metrics
+
+ENDPOINT_VARIABLES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+
+
+@contextmanager
+def observe(bus: Bus) -> Iterator[Metrics]:
+    """All three, for a server."""
+    from babi_gateway.observability.metrics import Metrics
+    from babi_gateway.observability.steplog import step_log
+    from babi_gateway.observability.turns import within_turns
+
+    metrics = Metrics()
+    with step_log() as log, bus.listen(within_turns(metrics.count, log)), tracing(bus):
+        yield metrics
+
+
+@contextmanager
+def tracing(bus: Bus) -> Iterator[None]:
+    """Export spans if the user has named an endpoint. Otherwise do nothing."""
+    if not any(os.environ.get(variable) for variable in ENDPOINT_VARIABLES):
+        yield
+        return
+    try:
+        from babi_gateway.observability.spans import Spans
+    except ImportError:
+        # The variable may be meant for another program, so this is no reason to stop.
+        print("No spans are sent: Babi's `otel` extra is not installed.", file=sys.stderr)
+        yield
+        return
+    with closing(Spans()) as spans, bus.listen(spans.record):
+        yield

@@ -1,0 +1,67 @@
+"""Prometheus metrics."""
+
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    generate_latest,
+)
+
+from babi_common.events import Done, Error, Event, Retry, Step, ToolResult, TurnStart
+
+SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
+MAX_TOOL_LABELS = 200
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+
+        def counter(name: str, about: str, *labels: str) -> Counter:
+            return Counter(name, about, ("backend", *labels), "babi", registry=registry)
+
+        def histogram(name: str, about: str, *labels: str) -> Histogram:
+            every_label = ("backend", *labels)
+            return Histogram(name, about, every_label, "babi", registry=registry, buckets=SECONDS)
+
+        self._running = Gauge("babi_turns_running", "Turns now", ["backend"], registry=registry)
+        self._turns = counter("turns", "Ended turns, by done or the error's code", "outcome")
+        self._tokens = counter("tokens", "Tokens that providers reported", "model", "kind")
+        self._retries = counter("retries", "Replies that were voided and asked for again")
+        self._model_calls = histogram("model_call_seconds", "Whole model calls", "model")
+        self._tool_calls = histogram("tool_call_seconds", "Tool calls", "tool", "state")
+        self._tool_labels: set[str] = set()
+
+    def metrics(self) -> tuple[bytes, str]:
+        """The body of `/metrics`, and its content type."""
+        return generate_latest(self._registry), CONTENT_TYPE_LATEST
+
+    def count(self, turn: TurnStart, event: Event) -> None:
+        backend = turn.backend
+        match event:
+            case TurnStart():
+                self._running.labels(backend).inc()
+            case Step(model=model, usage=usage):
+                self._model_calls.labels(backend, model).observe(event.seconds)
+                for kind in ("input", "output", "cached", "reasoning"):
+                    self._tokens.labels(backend, model, kind).inc(getattr(usage, f"{kind}_tokens"))
+            case ToolResult():
+                tool = self._tool_label(event.name)
+                self._tool_calls.labels(backend, tool, event.state).observe(event.seconds)
+            case Retry():
+                self._retries.labels(backend).inc()
+            case Done() | Error():
+                self._running.labels(backend).dec()
+                self._turns.labels(
+                    backend, event.code if isinstance(event, Error) else "done"
+                ).inc()
+
+    def _tool_label(self, name: str) -> str:
+        """A model can make up names without end, and each label is kept for good."""
+        if len(self._tool_labels) < MAX_TOOL_LABELS:
+            self._tool_labels.add(name)
+        return name if name in self._tool_labels else "other"

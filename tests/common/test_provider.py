@@ -1,0 +1,135 @@
+"""Which provider is used, what it is sent, and how its errors are sorted."""
+
+from email.utils import formatdate
+
+import pytest
+
+from babi_common.errors import InputError
+from babi_common.provider.endpoint import request_parameters, resolve_endpoint
+from babi_common.provider.failures import PassingError, classify, retry_after
+from babi_common.settings import load_settings
+
+BOTH_KEYS = {"DASHSCOPE_API_KEY": "dash-key-123", "OPENAI_API_KEY": "open-key-123"}
+SINGAPORE = "https://dashscope-intl.aliyuncs.com"
+
+
+@pytest.mark.parametrize(
+    ("environ", "url", "key"),
+    [
+        (BOTH_KEYS, "https://dashscope.aliyuncs.com/compatible-mode/v1", "dash-key-123"),
+        (
+            BOTH_KEYS | {"DASHSCOPE_BASE_URL": f"{SINGAPORE}/api/v1/"},
+            f"{SINGAPORE}/compatible-mode/v1",
+            "dash-key-123",
+        ),
+        (
+            BOTH_KEYS | {"OPENAI_BASE_URL": "http://localhost/v1"},
+            "http://localhost/v1",
+            "open-key-123",
+        ),
+        ({"DASHSCOPE_API_KEY": "k", "BABI_BASE_URL": "https://x.oss.aliyuncs.com"}, None, ""),
+        ({"OPENAI_API_KEY": "k", "BABI_MODEL": "m"}, "https://api.openai.com/v1", "k"),
+    ],
+)
+def test_a_key_goes_only_to_its_own_provider(environ, url, key):
+    endpoint = resolve_endpoint(load_settings(environ))
+    assert (endpoint.base_url, endpoint.key) == (url or environ["BABI_BASE_URL"], key)
+
+
+@pytest.mark.parametrize(
+    ("environ", "advice"),
+    [
+        ({}, "DASHSCOPE_API_KEY"),
+        ({"OPENAI_API_KEY": "k"}, "--model"),
+        ({"BABI_BASE_URL": "localhost:1"}, "http://"),
+    ],
+)
+def test_a_missing_setting_is_named(environ, advice):
+    with pytest.raises(InputError, match=advice):
+        resolve_endpoint(load_settings(environ))
+
+
+@pytest.mark.parametrize(
+    ("environ", "expected"),
+    [
+        (
+            BOTH_KEYS | {"BABI_THINKING": "false", "BABI_SEARCH": "true", "BABI_MAX_TOKENS": "9"},
+            {
+                "model": "qwen3.7-plus",
+                "enable_thinking": False,
+                "enable_search": True,
+                "max_completion_tokens": 9,
+                "parallel_tool_calls": True,
+            },
+        ),
+        (
+            {"OPENAI_API_KEY": "k", "BABI_MODEL": "gpt-5.6-sol"},
+            {"model": "gpt-5.6-sol", "reasoning_effort": "none"},
+        ),
+        ({"OPENAI_API_KEY": "k", "BABI_MODEL": "gpt-5.2"}, {"model": "gpt-5.2"}),
+    ],
+)
+def test_settings_are_put_in_the_providers_words(environ, expected):
+    settings = load_settings(environ)
+    endpoint = resolve_endpoint(settings)
+    assert request_parameters(settings, endpoint, endpoint.model, with_tools=True) == expected
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "message", "expected"),
+    [
+        (429, "Throttling.RateQuota", "Requests rate limit exceeded", "retry"),
+        (
+            429,
+            "insufficient_quota",
+            "Allocated quota exceeded, please increase your limit",
+            "retry",
+        ),
+        (429, "insufficient_quota", "You exceeded your current quota", "billing"),
+        (429, "Throttling.AllocationQuota", "Free allocated quota exceeded.", "billing"),
+        (429, "PostpaidBillOverdue", "The postpaid bill is overdue.", "billing"),
+        (403, "AllocationQuota.FreeTierOnly", "The free tier is exhausted.", "billing"),
+        (400, "Arrearage", "Access denied.", "billing"),
+        (
+            400,
+            "data_inspection_failed",
+            "Input data may contain inappropriate content.",
+            "content_filter",
+        ),
+        (401, "invalid_api_key", "Incorrect API key provided.", "auth"),
+        (400, "", "API key not valid. Please pass a valid API key.", "auth"),
+        (404, "model_not_found", "The model `m` does not exist.", "model"),
+        (400, "", "m does not support tools", "tools_unsupported"),
+        (400, "", "Function tools with reasoning_effort are not supported", "tools_unsupported"),
+        (400, "context_length_exceeded", "Too long.", "context_overflow"),
+        (400, "", "Range of input length should be [1, 8000]", "context_overflow"),
+        (400, "", "prompt is too long: 210000 tokens > 200000 maximum", "context_overflow"),
+        (400, "", "the request exceeds the available context size", "context_overflow"),
+        (
+            400,
+            "",
+            "The input token count (9) exceeds the maximum number of tokens",
+            "context_overflow",
+        ),
+        (500, "", "This model's maximum context length is 8192 tokens.", "context_overflow"),
+        (413, "", "", "context_overflow"),
+        (429, "", "Too many tokens, please wait.", "retry"),
+        (529, "overloaded_error", "Overloaded", "retry"),
+        (None, "", "Upstream went away", "retry"),
+        (None, 400, "Bad request", "provider"),
+        (422, "", "Unknown field", "provider"),
+    ],
+)
+def test_errors_are_sorted(status, code, message, expected):
+    endpoint = resolve_endpoint(load_settings({}, base_url="http://localhost/v1"))
+    error = classify(status, {"error": {"code": code, "message": message}}, endpoint, "m")
+    assert ("retry" if isinstance(error, PassingError) else error.code) == expected
+    assert message in error.message
+
+
+def test_retry_after_is_a_number_or_a_date():
+    assert retry_after({"retry-after": "1.5"}) == 1.5
+    assert retry_after({"retry-after-ms": "20", "retry-after": "1"}) == 0.02
+    assert retry_after({"retry-after": formatdate(0, usegmt=True)}) == 0
+    assert retry_after({"retry-after": formatdate(2**33, usegmt=True)}) > 1000
+    assert retry_after({"retry-after": "nan"}) is retry_after({}) is None
