@@ -20,6 +20,7 @@ async def in_second_command(job):
     job.release(0)
     await job.start()
     await job.command_started(1)
+    assert any("go1" in " ".join(command) for command in job.children())
 
 
 async def test_after_kill_9_in_a_tool_another_backend_goes_on(provider, settings, backend):

@@ -94,14 +94,14 @@ class Job:
             pass
         return await self.process.wait()
 
+    def children(self):
+        """Whatever runs in the workspace, whoever its parent now is."""
+        found = [process.info for process in psutil.process_iter(["cwd", "cmdline"])]
+        return [info["cmdline"] for info in found if info["cwd"] == str(self.workspace)]
+
     async def check_no_child_is_left(self):
         for _ in range(200):
-            left = [
-                process.info
-                for process in psutil.process_iter(["cwd", "cmdline"])
-                if process.info["cwd"] == str(self.workspace)
-            ]
-            if not left:
+            if not (left := self.children()):
                 return
             await asyncio.sleep(0.025)
         self.release(*range(COMMANDS))

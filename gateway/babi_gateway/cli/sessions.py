@@ -1,5 +1,6 @@
 """`babi sessions`: list, show, export and delete stored sessions."""
 
+import re
 import time
 from contextlib import closing
 from pathlib import Path
@@ -73,10 +74,12 @@ def list_(workspace: Path | None, limit: int | None, as_json: bool) -> None:
     if not found:
         echo("There are no sessions yet. `babi chat` or `babi run` starts one.", err=True)
         return
+    home = re.compile(f"^{re.escape(str(Path.home()))}(?=/|$)")
     rows = [("ID", "UPDATED", "MESSAGES", "WORKSPACE", "TITLE")]
     for info in found:
         updated = time.strftime("%Y-%m-%d %H:%M", time.localtime(info.updated))
-        folder, title = one_line(info.workspace), one_line(info.title, 50)
+        folder = one_line(home.sub("~", info.workspace))
+        title = one_line(info.title, 50)
         rows.append((info.id, updated, str(info.message_count), folder, title))
     ids, folders = (max(len(row[column]) for row in rows) for column in (0, 3))
     echo("\n".join(f"{a:{ids}}  {b:16}  {c:>8}  {d:{folders}}  {e}" for a, b, c, d, e in rows))

@@ -28,8 +28,6 @@ from babi_common.tools import web
 from babi_common.tools.plugins.mcp import check_servers
 from babi_gateway.terminal.activity import count
 
-PROBE_SECONDS = 30.0
-
 
 class Finding(msgspec.Struct, frozen=True):
     status: Literal["ok", "note", "fail"]
@@ -113,7 +111,7 @@ async def _model_problem(settings: Settings, model: str) -> str | None:
         role = Role(tools=frozenset({"glob_files"}))
         try:
             async with (
-                asyncio.timeout(PROBE_SECONDS),
+                asyncio.timeout(settings.idle_timeout),
                 Runner(bare) as runner,
                 aclosing(runner.stream("Reply with the word OK.", role=role)) as events,
             ):
@@ -121,7 +119,7 @@ async def _model_problem(settings: Settings, model: str) -> str | None:
                     if isinstance(event, Token | Reasoning | Step | Error):
                         return event.message if isinstance(event, Error) else None
         except TimeoutError:
-            return f"no answer in {PROBE_SECONDS:.0f} s"
+            return f"no answer in {settings.idle_timeout:g} s (--idle-timeout)"
     return None
 
 

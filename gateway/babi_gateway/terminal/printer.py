@@ -29,8 +29,9 @@ def printable_json(text: str) -> str:
 
 
 def print_json(line: bytes) -> None:
-    sys.stdout.buffer.write(printable_json(line.decode()).encode() + b"\n")
-    sys.stdout.buffer.flush()
+    if sys.stdout is not None:
+        sys.stdout.buffer.write(printable_json(line.decode()).encode() + b"\n")
+        sys.stdout.buffer.flush()
 
 
 class Printer:

@@ -30,11 +30,13 @@ def can_draw(stream: TextIO | None) -> bool:
 def echo(text: str, *, err: bool = False) -> None:
     """Write a line of text that is already printable. Its styles reach only a terminal."""
     stream = sys.stderr if err else sys.stdout
+    if stream is None:  # The caller closed it.
+        return
     if "\x1b" in text and (os.environ.get("NO_COLOR") or not can_draw(stream)):
         text = click.unstyle(text)
-    encoding = stream.encoding or "utf-8"
-    stream.write(text.encode(encoding, "backslashreplace").decode(encoding) + "\n")
-    stream.flush()
+    encoding = stream.encoding if stream.isatty() else "utf-8"
+    stream.buffer.write(f"{text}\n".encode(encoding, "backslashreplace"))
+    stream.buffer.flush()
 
 
 class Screen:
@@ -45,8 +47,8 @@ class Screen:
 
     @property
     def size(self) -> os.terminal_size:
-        with suppress(OSError, ValueError):
-            if all(size := os.get_terminal_size(sys.stderr.fileno())):
+        with suppress(OSError):
+            if all(size := os.get_terminal_size(2 if self.live else 1)):
                 return size
         return os.terminal_size((100, 24))
 

@@ -40,12 +40,12 @@ async def show_turn(
 ) -> tuple[Outcome, list[int]]:
     """The turn's last event, and the stop signals that came while it ran."""
     options.setdefault("approver", terminal_approver(printer.screen))
-    failures: list[OSError] = []
+    failures: list[Exception] = []
 
     def show(_session_id: str, event: Event) -> None:
         try:
             printer(event)
-        except OSError as error:  # The reader is gone or the disk is full: do not work on unseen.
+        except Exception as error:  # Such as a reader that is gone. Do not work on unseen.
             failures.append(error)
             asyncio.get_running_loop().call_soon(running.interrupt)
 

@@ -1,6 +1,6 @@
 import json
 
-from tests.support.provider import Failure
+from tests.support.provider import Failure, Stream
 
 KEY = "sk-not-a-real-key"
 
@@ -31,6 +31,12 @@ async def test_a_bad_key_fails_and_is_not_printed(command, provider, monkeypatch
     assert result.exit_code == 1
     assert "fail  model" in result.stdout
     assert KEY not in result.output
+
+
+async def test_a_silent_model_fails(command, provider):
+    provider.play(Stream([], then="stall"))
+    status, findings = await examine(command, "--idle-timeout", 0.1)
+    assert (status, findings["model"][0]) == (1, "fail")
 
 
 async def test_offline_contacts_nothing(command, provider):
