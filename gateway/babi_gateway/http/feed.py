@@ -7,11 +7,11 @@ from babi_common.session.store import new_id
 
 KEEP_ALIVE_SECONDS = 15.0
 KEEP_ALIVE = b": keep-alive\n\n"
-MAX_BATCH = 256
+BATCH_BYTES = 2**16
 
 
 class Feed:
-    """Readers share the frames and keep only a position, so a stalled one costs nothing."""
+    """Readers share the frames and keep only a position, so a stalled one holds up nothing."""
 
     def __init__(self) -> None:
         self.id = new_id()
@@ -42,9 +42,12 @@ class Feed:
         if self._timer is None and not self.ended:
             self._tick()
         while True:
-            if batch := self.frames[position : position + MAX_BATCH]:
-                position += len(batch)
-                yield b"".join(batch)
+            if position < len(self.frames):
+                batch = bytearray()
+                while position < len(self.frames) and len(batch) < BATCH_BYTES:
+                    batch += self.frames[position]
+                    position += 1
+                yield bytes(batch)
             elif self.ended:
                 return
             else:

@@ -28,13 +28,6 @@ HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "X-DNS-Prefetch-Control": "off",
 }
-# For what the page embeds but did not write: reports and the workspace's images.
-INERT = {
-    "Content-Security-Policy": (
-        "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
-        "frame-ancestors 'self'"
-    )
-}
 
 
 class PageKeys:

@@ -30,6 +30,13 @@ _STATUS = {
     "shutting_down": 503,
 }
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+# For what the page embeds but did not write: reports, images, and a refusal in their place.
+INERT = {
+    "Content-Security-Policy": (
+        "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
+        "frame-ancestors 'self'"
+    )
+}
 
 
 def json_reply(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
@@ -58,7 +65,7 @@ def refusal(path: str, error: BabiError, status: int | None = None) -> Response:
     body: dict[str, Any] = {"type": "error", "code": code, "message": message}
     if path.startswith("/v1/"):
         body = openai_error(code, message)
-    return json_reply(body, status, _HEADERS.get(status))
+    return json_reply(body, status, INERT | _HEADERS.get(status, {}))
 
 
 def failed_turn_status(error: Error) -> int:

@@ -1,6 +1,5 @@
 """What the routes share."""
 
-import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from babi_common.agent.backend import backend_names, load_backend
+from babi_common.agent.backend import backend_names
 from babi_common.agent.runner import Runner
 from babi_common.errors import InputError, did_you_mean
 from babi_common.settings import Settings
@@ -38,8 +37,6 @@ class Service:
         self.jobs = Jobs(runner, options.max_turns)
         self.backends = list(dict.fromkeys([*backend_names(), self.settings.backend]))
         """All that a client may name. Any other name could be a dotted path, which loads code."""
-        self._imported: set[str] = set()
-        self._importing = asyncio.Lock()
 
     async def settings_for(self, backend: str | None) -> Settings:
         """The settings for a turn on this backend, which is ready when this returns."""
@@ -50,11 +47,7 @@ class Service:
                 f"The backends are {', '.join(self.backends)}.",
                 code="unknown_backend",
             )
-        if name not in self._imported:
-            # A framework takes seconds to import, and other streams must go on meanwhile.
-            async with self._importing:
-                await asyncio.to_thread(load_backend, name)
-            self._imported.add(name)
+        await self.runner.ready(name)
         return self.settings.replace(backend=name)
 
 

@@ -82,6 +82,8 @@ scenes:
         ```
 
   Clean up the leftovers:
+    - tool_calls:
+        - {name: glob_files, arguments: {pattern: "*"}}
     - text: Only `notes.tmp` looks like a leftover. In this demo, a rule asks you before any `rm`.
       tool_calls:
         - {name: shell_command, arguments: {command: rm -f notes.tmp}}

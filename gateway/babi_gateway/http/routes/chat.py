@@ -24,7 +24,7 @@ router = APIRouter(prefix="/api/chat", tags=["Turns"])
 
 class Chat(BaseModel, extra="forbid"):
     message: str
-    session_id: str | None = Field(None, description="A session to go on with, or a new one's id.")
+    session_id: str | None = Field(None, max_length=128, description="An old one, or a new one.")
     backend: str | None = Field(None, description="For this turn. Default: the server's.")
     plan: bool | None = Field(None, description="Enter or leave plan mode.")
 

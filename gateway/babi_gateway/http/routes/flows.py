@@ -21,9 +21,9 @@ router = APIRouter(tags=["Turns"])
 
 
 class FlowRun(BaseModel, extra="forbid"):
-    file: str = Field(description="A workflow file inside the workspace.")
+    file: str = Field(min_length=1, description="A workflow file inside the workspace.")
     input: str | None = Field(None, description="On a resume, the stored one by default.")
-    run_id: str | None = Field(None, description="A run to resume, or a new one's id.")
+    run_id: str | None = Field(None, max_length=128, description="One to resume, or a new one.")
     backend: str | None = Field(None, description="For the steps that name none.")
 
 
@@ -37,9 +37,6 @@ async def stream_a_workflow(
     settings = await service.settings_for(run.backend)
     path = locate(settings, run.file)
     flow = await asyncio.to_thread(load_flow, path, settings, root=settings.workspace)
-    for backend in {step.spec.backend for _, step in flow.walk()}:
-        await service.settings_for(backend)
-
     job = Job(run.run_id or new_id())
     work = partial(run_flow, service.runner, flow, run.input, settings=settings, approver=job.ask)
     service.jobs.start(job, partial(work, run_id=job.session_id))

@@ -8,8 +8,7 @@ from babi_common.provider.calls import well_formed
 from babi_common.skills import load_skills
 from babi_common.tools.workspace.listing import list_files
 from babi_gateway.http import files
-from babi_gateway.http.guard import INERT
-from babi_gateway.http.replies import documented
+from babi_gateway.http.replies import INERT, documented
 from babi_gateway.http.service import Served
 
 MAX_LISTED = 100_000

@@ -9,6 +9,7 @@ const VERDICTS = { once: "Approved.", always: "Approved for the rest of the sess
 export class Approval {
   /** `send` takes the answer to the server. The card settles when the server tells of it. */
   constructor(request, send) {
+    this.request = request;
     this.isPlan = request.kind === "plan";
     this.detail = this.isPlan ? Markdown.of(request.detail) : el("pre", {}, visible(request.detail));
     const reason = el("input", { "aria-label": "Reason for refusing", placeholder: "If not, why? (optional)" });
@@ -27,22 +28,21 @@ export class Approval {
     const choices = this.isPlan
       ? [button("button.primary", "Approve", "once"), el("button", { onclick: edit }, "Edit"), button("button", "Reject", "no")]
       : [button("button.primary", "Allow once", "once"), button("button", "Always allow this", "always"), button("button", "Deny", "no")];
-    const title = this.isPlan ? "Approve this plan?" : `Allow ${request.name}?`;
+    const title = this.isPlan ? request.reason : `Allow ${request.name}?`;
     this.actions = el("div.actions", {}, choices, reason);
     this.element = el(
       "div.approval",
       { role: "group", "aria-label": title },
-      el("p", {}, el("b", {}, title), " ", el("span.muted", {}, visible(request.reason))),
+      el("p", {}, el("b", {}, title), " ", !this.isPlan && el("span.muted", {}, visible(request.reason))),
       this.detail,
       this.actions,
     );
-    this.plan = request.detail;
   }
 
   /** With no answer, the turn ended first. */
   settle(answer) {
     const verdict = answer ? `${VERDICTS[answer.decision]} ${answer.reason}` : "Not answered.";
-    if (this.isPlan) this.#showDetail(Markdown.of(answer?.edited ?? this.plan));
+    if (this.isPlan) this.#showDetail(Markdown.of(answer?.edited ?? this.request.detail));
     this.actions.replaceWith(el("p.muted", {}, verdict));
     this.element.classList.add("answered");
   }

@@ -17,18 +17,23 @@ export function card(title, subject, ...rest) {
 }
 
 export class ToolCard {
-  #state = el("span.state", {}, "running");
+  #state = el("span.state");
   #body = el("div.body");
 
   /** `inWorkspace` is false in a comparison, whose files are in a copy that the page cannot open. */
   constructor({ name, arguments: given }, inWorkspace) {
     const subject = [...SUBJECTS.map((key) => given[key]), ...Object.values(given)].find((v) => typeof v === "string");
+    this.name = name;
     this.given = given;
     this.inWorkspace = inWorkspace;
     this.element = card(name, visible(subject?.slice(0, 300) ?? ""), this.#state);
-    this.element.dataset.state = "running";
+    this.waiting = false;
     this.element.append(this.#body);
     this.element.addEventListener("toggle", () => this.#fill());
+  }
+
+  set waiting(waiting) {
+    this.element.dataset.state = this.#state.textContent = waiting ? "waiting" : "running";
   }
 
   finish(result) {

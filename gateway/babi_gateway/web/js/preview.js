@@ -7,8 +7,13 @@ import { $, announce, el, markup, number } from "./dom.js";
 let file = null; // The path on show, and the reply that it was drawn from.
 let opener = null;
 
+function markInTree() {
+  for (const row of document.querySelectorAll("#tree button")) row.ariaCurrent = row.title === file?.path ? "true" : null;
+}
+
 function show(title, ...content) {
   opener = document.activeElement;
+  markInTree();
   $("#preview").hidden = false;
   $("#preview-title").textContent = title;
   $("#preview-body").replaceChildren(...content);
@@ -19,6 +24,7 @@ function show(title, ...content) {
 export function closePreview() {
   file = null;
   $("#preview").hidden = true;
+  markInTree();
   opener?.focus();
 }
 
@@ -31,6 +37,7 @@ export async function showFile(path) {
 export async function refreshPreview() {
   const asked = file;
   if (!asked) return;
+  markInTree();
   const query = { path: asked.path, highlight: true };
   const found = await api("/api/workspace/file", { query }).catch(({ message }) => ({ message }));
   const version = found.message ?? `${found.modified} ${found.size}`;

@@ -46,7 +46,8 @@ export class Transcript {
         this.#add(el("p.note", {}, event.message));
         break;
       case "tool_call":
-        this.#add(this.#tools.set(event.id, new ToolCard(event, this.options.inWorkspace)).get(event.id).element);
+        this.#tools.set(event.id, new ToolCard(event, this.options.inWorkspace));
+        this.#add(this.#tools.get(event.id).element);
         break;
       case "tool_result":
         this.#tools.get(event.id)?.finish(event);
@@ -56,11 +57,13 @@ export class Transcript {
         const approval = new Approval(event, (answer) => this.options.answer(event.id, answer));
         this.#approvals.set(event.id, approval);
         this.#add(approval.element);
+        this.#markWaiting();
         break;
       }
       case "approval_answer":
         this.#approvals.get(event.id)?.settle(event.answer);
         this.#approvals.delete(event.id);
+        this.#markWaiting();
         break;
       case "worker":
         this.#showWorker(event);
@@ -104,6 +107,11 @@ export class Transcript {
 
   #add(element) {
     return this.element.appendChild(element);
+  }
+
+  #markWaiting() {
+    const asking = [...this.#approvals.values()].map(({ request }) => request.name);
+    for (const tool of this.#tools.values()) tool.waiting = asking.includes(tool.name);
   }
 
   #closeReply() {

@@ -1,0 +1,244 @@
+"""`babi serve` under load. The server is a process of its own; the model and clients are this one.
+
+For a quick look: `pytest benchmarks/test_gateway.py -k usual`.
+"""
+
+import asyncio
+import json
+import os
+import resource
+import statistics
+import time
+from contextlib import asynccontextmanager
+from functools import partial
+
+import psutil
+import pytest
+from aiohttp import web
+from playwright.async_api import expect
+
+from babi_common.agent.backend import BUILT_IN
+from babi_gateway.http.markup import render_markdown
+from tests.support.agent import start_babi
+from tests.support.browser import needs_chromium, open_page, say
+from tests.support.gateway import client, printed_link
+from tests.support.provider import chunk
+
+TOKEN_SECONDS = 1 / 20
+SPREAD_SECONDS = 5
+TOKENS = 140
+"""Seven seconds, so that every session is streaming at once for two."""
+
+END = f"data: {json.dumps(chunk({}, 'stop'))}\n\ndata: [DONE]\n\n".encode()
+ANSWERS = {
+    "prose": ("", "A paragraph with **bold** text, `code` and a [link](https://example.com).\n\n"),
+    "one code block": ("```python\n", "total = sum(price * count for price, count in basket)\n"),
+    "one list": ("", "- An item with **bold** text and some `code` in it.\n"),
+}
+
+
+def sizes(name, usual):
+    return pytest.mark.parametrize(name, [usual, 10 * usual], ids=["usual", "tenfold"])
+
+
+def token_frame(text):
+    return b'data: {"choices":[{"index":0,"delta":{"content":%b}}]}\n\n' % json.dumps(text).encode()
+
+
+def numbered(prompt):
+    """The answer to the prompt `NAME COUNT`. Each token says whose it is, and which."""
+    name, count = prompt.split()
+    return [f"{name}:{number} " for number in range(int(count))]
+
+
+@asynccontextmanager
+async def server(folder, backend="native", answer=numbered, token_seconds=TOKEN_SECONDS):
+    """A warm server, on a model whose first token comes at once and the rest at a steady rate."""
+
+    async def model(request):
+        tokens = answer((await request.json())["messages"][-1]["content"])
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await response.prepare(request)
+        started = time.perf_counter()
+        for number, token in enumerate(tokens):
+            if (wait := started + number * token_seconds - time.perf_counter()) > 0:
+                await asyncio.sleep(wait)
+            await response.write(token_frame(token))
+        await response.write_eof(END)
+        return response
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 4096), hard))
+    app = web.Application()
+    app.router.add_post("/v1/chat/completions", model)
+    provider = web.AppRunner(app, access_log=None)
+    await provider.setup()
+    await web.TCPSite(provider, "127.0.0.1", 0, backlog=2048).start()
+    (folder / "work").mkdir()
+    process = await start_babi(
+        *("serve", "--port", 0, "--backend", backend, "--workspace", folder / "work"),
+        *("--base-url", f"http://127.0.0.1:{provider.addresses[0][1]}/v1"),
+        env={"PATH": os.environ["PATH"], "HOME": str(folder)},
+        stderr=asyncio.subprocess.DEVNULL,
+    )
+    try:
+        link = await printed_link(process)
+        async with client(*link.split("/#token=")) as gateway:
+            gateway.link, gateway.process = link, psutil.Process(process.pid)
+            await gateway.call("POST", "/api/chat/send", {"message": "warm 1"})
+            yield gateway
+    finally:
+        process.terminate()
+        await process.wait()
+        await provider.cleanup()
+
+
+def megabytes(process):
+    return round(process.memory_info().rss / 1e6, 1)
+
+
+def cpu_seconds(process):
+    return sum(process.cpu_times()[:2])
+
+
+def p95(values):
+    return statistics.quantiles(values, n=20, method="inclusive")[-1]
+
+
+async def timed_turn(gateway, prompt, delay=0):
+    """When the turn was asked for, gave its first token and ended, and its whole stream."""
+    await asyncio.sleep(delay)
+    asked, first, parts = time.perf_counter(), None, []
+    async with gateway.http.post("/api/chat/stream", json={"message": prompt}) as response:
+        async for part in response.content.iter_any():
+            if first is None and b'"type":"token"' in part:
+                first = time.perf_counter()
+            parts.append(part)
+    return asked, first, time.perf_counter(), b"".join(parts)
+
+
+async def stream_many(gateway, sessions):
+    prompts = [f"s{number} {TOKENS}" for number in range(sessions)]
+    cpu, peak = cpu_seconds(gateway.process), 0
+    turns = asyncio.gather(
+        *(timed_turn(gateway, p, SPREAD_SECONDS * n / sessions) for n, p in enumerate(prompts))
+    )
+    while not turns.done():
+        peak = max(peak, megabytes(gateway.process))
+        await asyncio.wait([turns], timeout=0.1)
+    cpu = cpu_seconds(gateway.process) - cpu
+    asked, first, ended, streams = zip(*turns.result(), strict=True)
+    for prompt, stream in zip(prompts, streams, strict=True):
+        events = [json.loads(line[6:]) for line in stream.split(b"\n") if line[:6] == b"data: "]
+        assert [e["text"] for e in events if e["type"] == "token"] == numbered(prompt)
+        assert events[-1]["type"] == "done"
+    waits = [1000 * (b - a) for a, b in zip(asked, first, strict=True)]
+    late = [
+        1000 * (b - a - (TOKENS - 1) * TOKEN_SECONDS) for a, b in zip(asked, ended, strict=True)
+    ]
+    return {
+        "streaming_at_once": sum(end > max(first) for end in ended),
+        "added_first_token_ms_p50": round(statistics.median(waits), 1),
+        "added_first_token_ms_p95": round(p95(waits), 1),
+        "added_last_token_ms_p95": round(p95(late), 1),
+        "peak_memory_mb": peak,
+        "server_cpu_us_per_token": round(1e6 * cpu / (sessions * TOKENS)),
+    }
+
+
+def measure(benchmark, scenario):
+    """The figures are in `extra_info`. The time of the whole includes starting the server."""
+    benchmark.extra_info |= benchmark.pedantic(lambda: asyncio.run(scenario()), rounds=1)
+    print(benchmark.name, benchmark.extra_info)
+
+
+@sizes("sessions", 50)
+@pytest.mark.parametrize("backend", BUILT_IN)
+def test_sessions_streaming_at_once(benchmark, tmp_path, backend, sessions):
+    async def scenario():
+        async with server(tmp_path, backend) as gateway:
+            return await stream_many(gateway, sessions)
+
+    measure(benchmark, scenario)
+
+
+@sizes("stalled", 2)
+def test_fifty_sessions_beside_stalled_readers(benchmark, tmp_path, stalled):
+    def answer(prompt):
+        return ["x" * 10**6] * 8 if prompt == "flood" else numbered(prompt)
+
+    async def scenario():
+        async with server(tmp_path, answer=answer) as gateway:
+            # Far more than the sockets' buffers hold, and never read.
+            flood = await gateway.stream(message="flood")
+            readers = [flood] + [await gateway.follow(flood.path) for _ in range(stalled - 1)]
+            await (await gateway.follow(flood.path)).response.read()
+            figures = await stream_many(gateway, 50)
+            assert not any(reader.response.content.is_eof() for reader in readers)
+            return figures
+
+    measure(benchmark, scenario)
+
+
+@sizes("turns", 1000)
+def test_memory_over_many_turns(benchmark, tmp_path, turns):
+    async def one_client(gateway):
+        for _ in range(turns // 100):
+            assert b'"type":"done"' in (await timed_turn(gateway, "s 20"))[-1]
+
+    async def scenario():
+        async with server(tmp_path, token_seconds=0) as gateway:
+            cpu, memory = cpu_seconds(gateway.process), []
+            for _ in range(10):
+                await asyncio.gather(*(one_client(gateway) for _ in range(10)))
+                memory.append(megabytes(gateway.process))
+            cpu = cpu_seconds(gateway.process) - cpu
+            return {"memory_mb_by_tenth": memory, "cpu_ms_per_turn": round(1000 * cpu / turns, 2)}
+
+    measure(benchmark, scenario)
+
+
+def long_answer(kind, size):
+    opening, line = ANSWERS[kind]
+    return opening + line * (size // len(line)) + "THE END"
+
+
+@sizes("size", 10_000)
+@pytest.mark.parametrize("kind", ANSWERS)
+def test_rendering_a_whole_answer(benchmark, kind, size):
+    benchmark.pedantic(partial(render_markdown, long_answer(kind, size)), rounds=3, warmup_rounds=1)
+
+
+@needs_chromium
+@sizes("size", 10_000)
+@pytest.mark.parametrize("kind", ANSWERS)
+def test_an_answer_streaming_into_the_page(benchmark, tmp_path, kind, size):
+    """At 10 kB a second."""
+    text = long_answer(kind, size)
+
+    def answer(prompt):
+        return [text[at : at + 20] for at in range(0, len(text), 20)] if prompt == "Go." else ["."]
+
+    async def scenario():
+        async with (
+            server(tmp_path, answer=answer, token_seconds=0.002) as gateway,
+            open_page(gateway.link) as page,
+        ):
+            sent = []
+            page.on("request", lambda r: "/render" in r.url and sent.append(len(r.post_data)))
+            browser = await page.context.new_cdp_session(page)
+            await browser.send("Performance.enable", {"timeDomain": "threadTicks"})
+            cpu = cpu_seconds(gateway.process)
+            await say(page, "Go.")
+            await page.locator(".usage").wait_for()
+            await expect(page.locator(".prose > div:not(.code)")).to_have_count(0)  # Finished.
+            metrics = (await browser.send("Performance.getMetrics"))["metrics"]
+            page_seconds = next(m["value"] for m in metrics if m["name"] == "TaskDuration")
+            await expect(page.locator(".prose")).to_contain_text("THE END")
+            return {
+                "bytes_rendered_per_byte": round(sum(sent) / len(text), 1),
+                "server_cpu_ms": round(1000 * (cpu_seconds(gateway.process) - cpu)),
+                "page_cpu_ms": round(1000 * page_seconds),
+            }
+
+    measure(benchmark, scenario)
