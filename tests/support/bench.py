@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from babi_bench.runs.folder import RunFolder
 from babi_bench.runs.limits import Limits
@@ -76,6 +77,21 @@ def unruly(client):
             await super().run(turn)
 
     return Unruly(client)
+
+
+_threads = ThreadPoolExecutor(1)
+
+
+def threaded(client):
+    """The native backend, with a thread that outlives its turns."""
+    from babi_native import NativeBackend
+
+    class Threaded(NativeBackend):
+        async def run(self, turn):
+            await asyncio.wrap_future(_threads.submit(int))
+            await super().run(turn)
+
+    return Threaded(client)
 
 
 def slowed(client):

@@ -77,7 +77,10 @@ class Host:
         self._resources.push_async_callback(self._close_pools)
         for contestant in self._plan.contestants:
             settings = stage.worker_settings(contestant, folder, url)
-            order = Order(prompts=("Warm up.",), settings=settings.replace(max_steps=len(WARM_UP)))
+            order = Order(
+                prompts=("Warm up.",),
+                settings=settings.replace(max_steps=len(WARM_UP), max_retries=0),
+            )
             packages = await packages_for(contestant.requirements, self._plan.settings.home)
             self._pools[contestant.name] = Pool(Setup(contestant, order, stage.scratch), packages)
         starts = (pool.start() for pool in self._pools.values())

@@ -11,6 +11,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from babi_bench.runs.protocol import MAX_LINE, Attempt, Order, Ready, Setup, decode, encode
 from babi_common.errors import BabiError, InputError
 
@@ -118,6 +120,13 @@ class Pool:
         if ready.problem:
             self._first.kill()
             raise InputError(f"The contestant {self.contestant.name} cannot start. {ready.problem}")
+        if ready.has_threads and self._setup.preload:
+            # A fork has none of them, and would wait for ever for one, such as a thread pool's.
+            self._first.kill()
+            self._first.wait()
+            ours.close()
+            self._setup = replace(self._setup, preload=False)
+            await self.start()
         return ready
 
     async def take(self) -> Worker:

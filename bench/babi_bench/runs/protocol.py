@@ -27,12 +27,15 @@ class Setup(Struct):
     contestant: Contestant
     warm_up: Order
     scratch: Path
+    preload: bool = True
+    """False when each worker must import the contestant for itself."""
 
 
 class Ready(Struct):
     versions: dict[str, str] = {}
     startup_ms: float | None = None
     problem: str = ""
+    has_threads: bool = False
 
 
 class Attempt(Struct, kw_only=True):

@@ -1,6 +1,7 @@
 """Takes a prepared run to its end: hands pairings to hosts, and saves each trial as it ends."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
@@ -91,7 +92,7 @@ def _plan(run: Run) -> Plan:
     manifest = run.manifest
     # Running alone costs little with a model that answers at once, and much with a live one.
     share = 10 if manifest.model_kind == "live" else 2
-    run_alone = min(len(run.tasks) * manifest.repeats // share, MAX_RUN_ALONE)
+    run_alone = min(math.ceil(len(run.tasks) * manifest.repeats / share), MAX_RUN_ALONE)
     if all(task.quirk for task in run.tasks):
         run_alone = 0
     kind, contestants = manifest.model_kind, manifest.contestants

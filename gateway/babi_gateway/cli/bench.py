@@ -71,7 +71,13 @@ def _amount(_: click.Context, __: click.Parameter, value: float | None) -> float
 @click.option(
     "--executor", type=click.Choice(["local", "ray"]), default="local", help="ray uses a cluster."
 )
-@click.option("--format", "form", type=click.Choice(["table", "md", "json"]), default="table")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["table", "md", "json"]),
+    default="table",
+    help="Of the report.",
+)
 @agent_options(without=("backend", "model", "workspace", "max_tokens"))
 def bench(
     settings: "Settings",
@@ -110,7 +116,9 @@ def bench(
     model = (
         f"models at {manifest.provider}"
         if manifest.provider
-        else f"the {manifest.model_kind} model"
+        else "a recording"
+        if run.replayed
+        else "the scripted model"
     )
     _say(f"Running {total:,} trial{'s' * (total != 1)} on {model}.")
     try:

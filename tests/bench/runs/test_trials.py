@@ -74,6 +74,12 @@ async def test_a_worker_that_dies_or_hangs_costs_one_trial(tmp_path, monkeypatch
     assert "no such thing" in trials["crash"].reason
 
 
+async def test_a_backend_with_threads_of_its_own_is_not_forked_with_them(tmp_path):
+    folder = await run_bench(tmp_path, workload(1), backends=("tests.support.bench:threaded",))
+    assert [trial.outcome for trial in folder.trials()] == ["passed"]
+    assert folder.manifest.contestants[0].versions["openai"]
+
+
 async def test_crowded_trials_give_no_timings_and_a_sample_runs_alone(tmp_path):
     trials = list((await run_bench(tmp_path, workload(12), jobs=4)).trials())
     assert all(trial.outcome == "passed" for trial in trials)

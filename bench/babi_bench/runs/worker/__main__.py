@@ -11,6 +11,7 @@ import platform
 import signal
 import socket
 import sys
+import threading
 import time
 import traceback
 from contextlib import suppress
@@ -34,12 +35,15 @@ def main(control: socket.socket) -> None:
     workers: set[int] = set()
     try:
         try:
-            asyncio.run(warm_up(setup))
+            if setup.preload:
+                asyncio.run(warm_up(setup))
         except BabiError as error:
             control.sendall(encode(Ready(problem=error.message)))
             return
         startup_ms = None if setup.contestant.kind == "command" else time.process_time() * 1000
-        control.sendall(encode(Ready(_versions(setup.contestant), startup_ms)))
+        control.sendall(
+            encode(Ready(_versions(setup.contestant), startup_ms, has_threads=_has_threads()))
+        )
         gc.freeze()  # A collection in a worker would copy every page that it shares.
         gc.enable()
         while channels := socket.recv_fds(control, 1, 1)[1]:
@@ -69,6 +73,13 @@ def _fork(setup: Setup, control: socket.socket, channel: socket.socket) -> int:
             traceback.print_exc()
         finally:
             os._exit(0)
+
+
+def _has_threads() -> bool:
+    deadline = time.monotonic() + 0.2  # Those of the warm-up's event loop are on their way out.
+    while threading.active_count() > 1 and time.monotonic() < deadline:
+        time.sleep(0.005)
+    return threading.active_count() > 1
 
 
 def _reap(workers: set[int]) -> None:
