@@ -82,6 +82,7 @@ async def test_globs(tools, workspace, pattern, expected):
         ("-two", ["plain:3:-two 中文"]),
         (r"\s\w文", ["plain:3:-two 中文"]),
         ("(?<!-)two", ["crlf:2:two"]),
+        (r"o\z", ["crlf:2:two"]),
         ("^$", ["plain:2:"]),
         (r"one\s+two", ["No matches."]),
         ("caf", ["latin:1:caf\ufffd", "\ufffd:1:cafe"]),

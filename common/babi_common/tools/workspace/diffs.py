@@ -8,7 +8,9 @@ from collections.abc import Iterator
 MAX_DIFF = 20_000
 CONTEXT = 3
 _MAX_COMPARISONS = 1_000_000
+_MAX_LINES = 100_000
 _BLOCK = 4096
+_CUT = "[The rest of the diff is cut.]\n"
 
 
 def unified_diff(path: str, old: bytes, new: bytes) -> str:
@@ -20,7 +22,7 @@ def unified_diff(path: str, old: bytes, new: bytes) -> str:
     for line in _hunks(old, new):
         text += line
         if len(text) > MAX_DIFF:
-            return f"{text[:MAX_DIFF].rstrip()}\n[The rest of the diff is cut.]\n"
+            return f"{text[:MAX_DIFF].rstrip()}\n{_CUT}"
     return text
 
 
@@ -44,13 +46,19 @@ class _Matcher(difflib.SequenceMatcher):  # type: ignore[type-arg]
 
 def _hunks(old: bytes, new: bytes) -> Iterator[str]:
     skipped, before, after = _changed_lines(old, new)
-    for group in _Matcher(before, after).get_grouped_opcodes(CONTEXT):
+    partial = _MAX_LINES in (len(before), len(after))
+    groups = list(_Matcher(before, after).get_grouped_opcodes(CONTEXT))
+    if partial and len(groups) > 1:
+        groups.pop()  # It may come only from where the two sides were cut off.
+    for group in groups:
         (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = group[0], group[-1]
         yield f"@@ -{_span(skipped, old_start, old_end)} +{_span(skipped, new_start, new_end)} @@\n"
         for kind, old_start, old_end, new_start, new_end in group:
             yield from _marked(" " if kind == "equal" else "-", before[old_start:old_end])
             if kind != "equal":
                 yield from _marked("+", after[new_start:new_end])
+    if partial:
+        yield _CUT
 
 
 def _changed_lines(old: bytes, new: bytes) -> tuple[int, list[bytes], list[bytes]]:
@@ -63,7 +71,7 @@ def _changed_lines(old: bytes, new: bytes) -> tuple[int, list[bytes], list[bytes
     for _ in range(CONTEXT + 1):
         end = old.find(b"\n", end) + 1 or len(old)
     sides = old[start:end], new[start : end + len(new) - len(old)]
-    before, after = (io.BytesIO(side).readlines() for side in sides)
+    before, after = (list(itertools.islice(io.BytesIO(side), _MAX_LINES)) for side in sides)
     return old.count(b"\n", 0, start), before, after
 
 

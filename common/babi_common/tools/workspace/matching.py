@@ -1,6 +1,7 @@
 """Finds the lines that match a regular expression, with ripgrep or without it."""
 
 import contextlib
+import dataclasses
 import functools
 import itertools
 import os
@@ -16,6 +17,9 @@ MAX_LINE = 300
 _BLOCK = 2**20
 _MAX_WHOLE_LINE = 16 * 2**20
 _RIPGREP_LINE = re.compile(rb"([^\0]+)\0(\d+):([^\n]*)\n")
+# Tried on many lines at once, these could miss a match. ripgrep 13 never ends on `\z`.
+_SEES_PAST_THE_LINE = re.compile(r"\\[AZz]|\(\?<?!|[*+?}]\+|\(\?>")
+_READ_DIFFERENTLY = re.compile(r"\[:\^?[a-z]+:\]|\\[<>]")
 
 Match = tuple[str, int, str]
 
@@ -31,9 +35,9 @@ class Search:
             raise ToolError("A pattern matches within one line, so it cannot hold a line break.")
         self._pattern = compile_pattern(pattern, "regular expression")
         self._options = ("--crlf", f"--regexp={pattern}")
-        # These mean the edges of a line, so they cannot be tried on many lines at once.
-        self._line_by_line = bool(re.search(r"\\[AZz]|\(\?<?!|[*+?}]\+|\(\?>", pattern))
-        self._tree = tree
+        self._line_by_line = bool(_SEES_PAST_THE_LINE.search(pattern))
+        alike = not (self._line_by_line or _READ_DIFFERENTLY.search(pattern))
+        self._tree = tree if alike else dataclasses.replace(tree, ripgrep=None)
 
     async def files(self) -> list[str]:
         found = await self._tree.ripgrep_files("--files-with-matches", *self._options)
@@ -105,5 +109,5 @@ class Search:
 
 
 def _cut(line: str) -> str:
-    line = line.removesuffix("\r")
+    line = line.rstrip("\r")
     return line if len(line) <= MAX_LINE else f"{line[:MAX_LINE]} [line cut]"
