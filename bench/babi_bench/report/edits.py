@@ -1,0 +1,111 @@
+"""The differences between two requests, each at its place in the JSON."""
+
+import difflib
+import json
+from collections.abc import Iterator
+from itertools import zip_longest
+from os.path import commonprefix
+from typing import Any, Literal, NamedTuple
+
+ABSENT: Any = object()
+MAX_DEPTH = 24
+MAX_SHOWN_CHARACTERS = 160
+MAX_SHOWN_LINES = 12
+CHARACTERS_PER_TOKEN = 4
+
+Kind = Literal["adds", "drops", "rewrites"]
+
+
+class Edit(NamedTuple):
+    path: str
+    """Such as `messages[3].content`."""
+    place: str
+    """The same wherever the edit recurs, such as `messages[assistant].content`."""
+    old: Any
+    new: Any
+
+    @property
+    def kind(self) -> Kind:
+        return "adds" if self.old is ABSENT else "drops" if self.new is ABSENT else "rewrites"
+
+    @property
+    def tokens(self) -> float:
+        """An estimate from length. Settings are not part of the prompt, so they cost nothing."""
+        if not self.path.startswith(("messages", "tools")):
+            return 0
+        key = len(self.path.rpartition(".")[2]) + 4
+        old, new = (0 if v is ABSENT else key + len(compact(v)) for v in (self.old, self.new))
+        return (new - old) / CHARACTERS_PER_TOKEN
+
+    def shown(self) -> tuple[str, str]:
+        """The two values, cut to the part around their first difference."""
+        old, new = ("" if value is ABSENT else compact(value) for value in (self.old, self.new))
+        start = len(commonprefix([old, new])) - 20  # noqa: RUF071 (text, not paths)
+        if start < 20:
+            return clip(old), clip(new)
+        return "…" + clip(old[start:]), "…" + clip(new[start:])
+
+    def lines(self) -> list[str]:
+        if isinstance(self.old, str) and isinstance(self.new, str) and "\n" in self.old + self.new:
+            before, after = self.old.split("\n")[:2000], self.new.split("\n")[:2000]
+            found = list(difflib.unified_diff(before, after, n=1, lineterm=""))[3:]
+            if found and max(map(len, found)) <= MAX_SHOWN_CHARACTERS:
+                return [f"{line[0]} {line[1:]}" for line in found[:MAX_SHOWN_LINES]]
+        return [f"{sign} {text}" for sign, text in zip("-+", self.shown(), strict=True) if text]
+
+
+def edits(old: Any, new: Any, path: str = "", place: str = "", depth: int = 0) -> Iterator[Edit]:
+    """The order of keys is no difference, and neither are the ids that a provider gave calls."""
+    if old == new:
+        return
+    if isinstance(old, dict) and isinstance(new, dict) and depth < MAX_DEPTH:
+        dot = "." * bool(path)
+        for key in old | new:
+            # Each tool has its own parameters, and an edit to them all is still one edit.
+            general = "*" if place.endswith(".properties") else key
+            pair = old.get(key, ABSENT), new.get(key, ABSENT)
+            yield from edits(*pair, f"{path}{dot}{key}", f"{place}{dot}{general}", depth + 1)
+    elif isinstance(old, list) and isinstance(new, list) and depth < MAX_DEPTH:
+        for label, general, before, after in _aligned(path, old, new):
+            yield from edits(before, after, f"{path}[{label}]", f"{place}[{general}]", depth + 1)
+        if path == "tools":
+            names = [[_tool_name(tool) for tool in tools] for tools in (old, new)]
+            if names[0] != names[1] and sorted(names[0]) == sorted(names[1]):
+                yield Edit("tools (their order)", "tools (their order)", *names)
+    elif ABSENT in (old, new) or not place.endswith((".tool_call_id", ".tool_calls[].id")):
+        yield Edit(path, place, old, new)
+
+
+def _aligned(path: str, old: list[Any], new: list[Any]) -> Iterator[tuple[object, str, Any, Any]]:
+    """Pairs tools by name and messages by role, so that one added item is one edit."""
+    if path == "tools":
+        before, after = ({_tool_name(tool): tool for tool in tools} for tools in (old, new))
+        for name in before | after:
+            yield name, "", before.get(name, ABSENT), after.get(name, ABSENT)
+        return
+    spans = [(0, len(old), 0, len(new))]
+    if path == "messages" and len(old) != len(new):
+        roles = [[_role(message) for message in messages] for messages in (old, new)]
+        matcher = difflib.SequenceMatcher(None, roles[0], roles[1], autojunk=False)
+        spans = [opcode[1:] for opcode in matcher.get_opcodes()]
+    for old_start, old_end, new_start, new_end in spans:
+        pairs = zip_longest(old[old_start:old_end], new[new_start:new_end], fillvalue=ABSENT)
+        for index, (was, now) in enumerate(pairs, new_start):
+            yield index, _role(now if was is ABSENT else was) * (path == "messages"), was, now
+
+
+def _role(message: Any) -> str:
+    return str(message.get("role", "")) if isinstance(message, dict) else ""
+
+
+def _tool_name(tool: Any) -> str:
+    function = tool.get("function", tool) if isinstance(tool, dict) else tool
+    return str(function.get("name", "") if isinstance(function, dict) else function)
+
+
+def compact(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def clip(text: str, most: int = MAX_SHOWN_CHARACTERS) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"

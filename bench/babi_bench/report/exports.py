@@ -1,0 +1,105 @@
+"""Formats for other programs: JSON, CSV and JUnit."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from html import escape
+from typing import Any, NamedTuple
+
+import msgspec
+
+from babi_bench.report.tally import Run
+from babi_bench.runs.records import Trial
+from babi_common.events import Usage
+from babi_common.text import printable
+
+_TRIAL_COLUMNS = (
+    *("task", "contestant", "repeat", "outcome", "reason", "verdict", "strayed"),
+    *("model_calls", "tool_calls", "first_token_ms", "latency_ms", "model_ms", "tool_ms"),
+    *("overhead_ms", "cpu_ms", "peak_memory_mb"),
+)
+# JSON lets these through raw, and a terminal would act on them.
+_RAW_CONTROLS = re.compile("[\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def to_json(report: object) -> str:
+    text = msgspec.json.format(msgspec.json.encode(report)).decode()
+    return _RAW_CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text) + "\n"
+
+
+def to_csv(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    def cell(value: Any) -> Any:
+        if not isinstance(value, str) or not value:
+            return value
+        text = printable(value)  # A spreadsheet would run a cell that begins like a formula.
+        return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+    output = io.StringIO()
+    writer = csv.writer(output, lineterminator="\n")
+    writer.writerow(headers)
+    writer.writerows([cell(value) for value in row] for row in rows)
+    return output.getvalue()
+
+
+def trials_csv(run: Run) -> str:
+    """A row for each trial. An empty cell is a figure that is not known."""
+
+    def row(trial: Trial) -> list[Any]:
+        used = None if trial.usage is None else sum(trial.usage.values(), Usage())
+        tokens = [getattr(used, name, None) for name in Usage.__struct_fields__]
+        own = [getattr(trial, name) for name in _TRIAL_COLUMNS]
+        return [*own, *tokens, run.cost_of(trial), run.manifest.model_kind]
+
+    headers = [*_TRIAL_COLUMNS, *Usage.__struct_fields__, "cost", "model_kind"]
+    return to_csv(headers, map(row, run.trials()))
+
+
+class Case(NamedTuple):
+    name: str
+    problem: str = ""
+    """failure or error, or nothing for a pass."""
+    message: str = ""
+    seconds: float = 0
+
+
+def to_junit(suites: Iterable[tuple[str, Iterable[Case]]], model_kind: str) -> str:
+    def quoted(text: str) -> str:
+        allowed = printable(text).replace("\ufffe", "\ufffd").replace("\uffff", "\ufffd")
+        return '"' + escape(allowed).replace("\n", "&#10;") + '"'
+
+    def counts(problems: Sequence[str]) -> str:
+        failures, errors = problems.count("failure"), problems.count("error")
+        return f'tests="{len(problems)}" failures="{failures}" errors="{errors}"'
+
+    parts, every_problem = [], []
+    for suite, cases in suites:
+        body, problems, seconds, name = io.StringIO(), [], 0.0, quoted(suite)
+        for case in cases:
+            problems.append(case.problem)
+            seconds += case.seconds
+            inside = f"<{case.problem} message={quoted(case.message)}/>" if case.problem else ""
+            attributes = f'classname={name} name={quoted(case.name)} time="{case.seconds:.3f}"'
+            body.write(f"    <testcase {attributes}>{inside}</testcase>\n")
+        parts += [
+            f'  <testsuite name={name} {counts(problems)} time="{seconds:.3f}">\n',
+            f'    <properties><property name="model_kind" value="{model_kind}"/></properties>\n',
+            body.getvalue(),
+            "  </testsuite>\n",
+        ]
+        every_problem += problems
+    head = f'<?xml version="1.0" encoding="UTF-8"?>\n<testsuites name="babi" {counts(every_problem)}>\n'
+    return "".join([head, *parts, "</testsuites>\n"])
+
+
+def trials_junit(run: Run) -> str:
+    """A suite for each contestant, and a case for each trial."""
+
+    def cases(contestant: str) -> Iterator[Case]:
+        for trial in run.trials():
+            if trial.contestant == contestant:
+                name = trial.task + f" [{trial.repeat}]" * (run.manifest.repeats > 1)
+                problem = {"passed": "", "failed": "failure", "error": "error"}[trial.outcome]
+                yield Case(name, problem, trial.reason, (trial.latency_ms or 0) / 1000)
+
+    return to_junit(((name, cases(name)) for name in run.tallies), run.manifest.model_kind)

@@ -1,0 +1,75 @@
+"""What is measured in a trial, and how each figure is written."""
+
+from typing import Literal, NamedTuple
+
+from babi_bench.report.stats import Estimate
+
+Unit = Literal["share", "count", "ms", "usd", "mb"]
+UNKNOWN = "unknown"
+
+
+class Metric(NamedTuple):
+    key: str
+    label: str
+    unit: Unit
+    better: str = "lower"
+    """The word for the better of two contestants."""
+
+    def show(self, value: float | None) -> str:
+        if value is None:
+            return UNKNOWN
+        if self.unit == "share":
+            # Never 100% with a failure, nor 0% with a pass.
+            near_end = 0 < value < 0.01 or 0.99 < value < 1
+            return f"{min(max(value, 1e-4), 0.9999):.2%}" if near_end else f"{value:.0%}"
+        if self.unit == "usd":
+            return f"{'-' * (value < 0)}${number(abs(value), most_decimals=8)}"
+        if self.unit == "ms" and abs(value) >= 10_000:
+            return f"{number(value / 1000)} s"
+        return number(value) + {"ms": " ms", "mb": " MB", "count": ""}[self.unit]
+
+    def show_gap(self, value: float) -> str:
+        return f"{number(value * 100, 1)} points" if self.unit == "share" else self.show(value)
+
+    def show_interval(self, estimate: Estimate, *, gap: bool = False) -> str:
+        if estimate.low is None and estimate.high is None:
+            return ""
+        show = self.show_gap if gap else self.show
+        low, high = ("?" if end is None else show(end) for end in (estimate.low, estimate.high))
+        if self.unit == "share" and not gap:
+            return f"{low.removesuffix('%')}–{high}"
+        low_number, _, unit = low.partition(" ")
+        return f"{low_number if high.endswith(f' {unit}') else low} to {high}"
+
+
+def number(value: float, most_decimals: int = 2) -> str:
+    """Three significant figures, or all the whole ones."""
+    exponent = int(f"{value:.2e}".partition("e")[2])
+    text = f"{value:,.{min(max(2 - exponent, 0), most_decimals)}f}"
+    text = text.rstrip("0").rstrip(".") if "." in text else text
+    return "0" if text == "-0" else text
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+PASS_RATE = Metric("pass_rate", "pass rate", "share", "higher")
+ERROR_RATE = Metric("error_rate", "error rate", "share")
+MODEL_CALLS = Metric("model_calls", "model calls", "count", "fewer")
+TOOL_CALLS = Metric("tool_calls", "tool calls", "count", "fewer")
+TOKENS = Metric("tokens", "tokens", "count", "fewer")
+COST = Metric("cost", "cost", "usd")
+FIRST_TOKEN = Metric("first_token_ms", "first token", "ms")
+LATENCY = Metric("latency_ms", "latency", "ms")
+MODEL_TIME = Metric("model_ms", "model time", "ms")
+TOOL_TIME = Metric("tool_ms", "tool time", "ms")
+OVERHEAD = Metric("overhead_ms", "overhead", "ms")
+CPU = Metric("cpu_ms", "CPU time", "ms")
+MEMORY = Metric("peak_memory_mb", "peak memory", "mb")
+
+TIMES = (FIRST_TOKEN, LATENCY, MODEL_TIME, TOOL_TIME, OVERHEAD, CPU)
+PER_TRIAL = (MODEL_CALLS, TOOL_CALLS, TOKENS, COST, *TIMES)
+COMPARED = (PASS_RATE, COST, TOKENS, LATENCY, OVERHEAD, CPU)
+"""In the order that they weigh in a choice. Memory and start-up have one sample a worker."""
+BY_KEY = {metric.key: metric for metric in (PASS_RATE, ERROR_RATE, *PER_TRIAL)}

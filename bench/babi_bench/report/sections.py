@@ -1,0 +1,271 @@
+"""A run's report as a document: the first screen, then the figures behind it."""
+
+from collections import Counter, defaultdict
+
+from babi_bench.report import metrics
+from babi_bench.report.advice import listed, verdict_words
+from babi_bench.report.causes import causes_section, layers_section
+from babi_bench.report.document import Block, Document, Points, Section, Table, Text, limited
+from babi_bench.report.edits import clip
+from babi_bench.report.figures import Figures
+from babi_bench.report.metrics import UNKNOWN, Metric, counted, number
+from babi_bench.report.stats import Estimate
+from babi_bench.report.summary import Advice, Summary
+from babi_bench.runs.records import Manifest
+
+VERDICTS = ("right", "crash", "silently wrong", "hang")
+
+
+def run_document(summary: Summary, advice: Advice, *, rows: int) -> Document:
+    """`rows` is how many a list of examples may have."""
+    manifest = summary.manifest
+    opening: list[Block] = [Text(model_words(manifest), "note")]
+    opening += [Text(warning, "warning") for warning in _warnings(summary)]
+    opening.append(Text(" ".join([advice.headline, *advice.reasons]), "headline"))
+    opening += [Points("Is the difference real?", advice.evidence)] * bool(advice.evidence)
+    opening += [Points("Why?", advice.causes)] * bool(advice.causes)
+    sections = [
+        _quirks(summary),
+        _results(summary),
+        _times(summary),
+        _problems(summary, rows),
+        _differences(summary, advice),
+        _steps(summary, rows),
+        _spreads(summary),
+        causes_section(summary, rows),
+        layers_section(summary),
+    ]
+    size = (
+        f"{counted(manifest.task_count, 'task')} × {counted(len(summary.backends), 'contestant')}"
+    )
+    subtitle = (
+        f"{clip(', '.join(manifest.suites), 60)}, {size} × {counted(manifest.repeats, 'trial')}"
+    )
+    return Document("Babi report", subtitle, opening, [s for s in sections if s.blocks])
+
+
+def model_words(manifest: Manifest) -> str:
+    if manifest.model_kind == "scripted":
+        return "Scripted model: this measures the frameworks and says nothing about intelligence."
+    models = listed(list(dict.fromkeys(entry.model for entry in manifest.contestants)))
+    if manifest.model_kind == "replay":
+        return f"Replay of {models}: the replies are recorded ones, and model time is not real."
+    return f"Live model: {models}{f' at {manifest.provider}' * bool(manifest.provider)}."
+
+
+def _warnings(summary: Summary) -> list[str]:
+    warnings = []
+    if summary.manifest.stopped or summary.finished_trials < summary.planned_trials:
+        done = f"{summary.finished_trials:,} of {counted(summary.planned_trials, 'trial')}"
+        warnings.append(f"The run is unfinished, with {done}. {summary.manifest.stopped}")
+    for count, what, kind in (
+        ("errors", "ended in an error and count as neither passed nor failed", "error"),
+        ("strayed", "strayed from the recording", "strayed"),
+    ):
+        found = {n: getattr(f, count) for n, f in summary.backends.items() if getattr(f, count)}
+        if found:
+            who = ", ".join(f"{name} {total:,}" for name, total in found.items())
+            reasons = Counter(p.reason for p in summary.problems if p.kind == kind)
+            such_as = clip(reasons.most_common(1)[0][0], 200)
+            warnings.append(f"Trials that {what}: {who}. {f'Such as: {such_as}' * bool(such_as)}")
+    return warnings
+
+
+def _quirks(summary: Summary) -> Section:
+    if not summary.quirks:
+        return Section("")
+    names = list(summary.backends)
+
+    def cell(counts: dict[str, int]) -> str:
+        if len(counts) > 1:
+            return ", ".join(f"{verdict} ×{count}" for verdict, count in counts.items())
+        return next(iter(counts), "not judged")
+
+    totals = [
+        [name, *(f"{figures.verdicts.get(verdict, 0):,}" for verdict in VERDICTS)]
+        for name, figures in summary.backends.items()
+    ]
+    matrix = [
+        [quirk, *(cell(found.get(name, {})) for name in names)]
+        for quirk, found in summary.quirks.items()
+    ]
+    headers = ["quirk", *names]
+    blocks = [Table(["", *VERDICTS], totals, range(1, 5)), *limited(Table(headers, matrix), 1000)]
+    return Section("Provider quirks", blocks)
+
+
+def _results(summary: Summary) -> Section:
+    def row(name: str, f: Figures) -> list[str]:
+        tokens = [UNKNOWN if n is None else f"{n:,}" for n in (f.input_tokens, f.output_tokens)]
+        rate = with_interval(metrics.PASS_RATE, f.pass_rate_interval)
+        counts = [f"{f.passed:,}/{f.passed + f.failed:,}", rate, f"{f.errors:,}"]
+        return [name, *counts, f"{f.model_calls:,}", *tokens, metrics.COST.show(f.cost)]
+
+    figures = summary.backends
+    headers = ["", "passed", "pass rate (95% interval)", "errors", "model calls"]
+    headers += ["tokens in", "tokens out", "cost"]
+    if summary.model_kind == "scripted" and all(f.cost is None for f in figures.values()):
+        headers.pop()  # Nobody bills for a script.
+    rows = [row(name, f)[: len(headers)] for name, f in figures.items()]
+    blocks: list[Block] = [Table(headers, rows, range(1, len(headers)))]
+    if k := max((k for f in figures.values() for k in f.pass_at_k), default=0):
+        rows = [
+            [
+                name,
+                *(
+                    with_interval(metrics.PASS_RATE, by.get(k))
+                    for by in (f.pass_at_k, f.pass_all_k)
+                ),
+            ]
+            for name, f in figures.items()
+        ]
+        blocks.append(Table(["", f"pass@{k}: one of {k}", f"pass^{k}: all {k}"], rows, range(1, 3)))
+    if any(
+        f.cached_tokens or f.reasoning_tokens or len(f.usage_by_model) > 1 for f in figures.values()
+    ):
+        rows = [
+            [name, model, *(f"{getattr(used, field):,}" for field in used.__struct_fields__)]
+            for name, f in figures.items()
+            for model, used in f.usage_by_model.items()
+        ]
+        headers = [
+            "",
+            "answered by",
+            "tokens in",
+            "tokens out",
+            "cached, of in",
+            "reasoning, of out",
+        ]
+        blocks += limited(Table(headers, rows, range(2, 6), keys=2), 50)
+    if unmetered := sum(f.unmetered_trials for f in figures.values()):
+        text = f"The provider reported no usage for {counted(unmetered, 'trial')}."
+        blocks.append(Text(f"{text} The tokens leave them out, and the cost is unknown.", "note"))
+    elif summary.model_kind != "scripted" and any(
+        f.cost is None and f.usage_by_model for f in figures.values()
+    ):
+        blocks.append(
+            Text("No price is known for this model here. Give one with --prices.", "note")
+        )
+    return Section("Results, in total", blocks)
+
+
+def _times(summary: Summary) -> Section:
+    def cell(value: float | None) -> str:
+        return "–" if value is None else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.1f}"
+
+    keys = [*(metric.key for metric in metrics.TIMES), "startup_ms", "peak_memory_mb"]
+    headers = [
+        "",
+        "first token",
+        "latency",
+        "model",
+        "tools",
+        "overhead",
+        "CPU",
+        "start up",
+        "peak MB",
+    ]
+    rows = [
+        [name, *(cell(getattr(f, key)) for key in keys)] for name, f in summary.backends.items()
+    ]
+    note = "Latency is model + tools + overhead. Start-up is CPU time, once for each worker."
+    scored = sum(f.passed + f.failed for f in summary.backends.values())
+    timed = sum(
+        s.trials for f in summary.backends.values() if (s := f.per_trial.get("overhead_ms"))
+    )
+    if timed < scored:
+        note += (
+            f" Overhead comes from {timed:,} of {counted(scored, 'trial')}:"
+            " it is not measured for a command, or while trials share the cores."
+        )
+    blocks: list[Block] = [Table(headers, rows, range(1, len(headers))), Text(note, "note")]
+    return Section("Time for one trial, in ms", blocks if scored else [])
+
+
+def _problems(summary: Summary, most: int) -> Section:
+    grouped = defaultdict(list)
+    for problem in summary.problems:
+        grouped[problem.task, problem.kind, clip(problem.reason, 200)].append(problem.contestant)
+    everyone = len(summary.backends)
+    rows = [
+        [task, "all" if len(names) == everyone > 1 else ", ".join(names), f"{kind}: {reason}"]
+        for (task, kind, reason), names in sorted(
+            grouped.items(), key=lambda i: i[0][1] == "failed"
+        )
+    ]
+    table = Table(["task", "contestant", "what happened"], rows)
+    return Section("What went wrong", limited(table, most, "The CSV report has every trial, with"))
+
+
+def _differences(summary: Summary, advice: Advice) -> Section:
+    shown = summary.comparisons
+    note = (
+        "Paired by task, with 95% intervals. Verdicts are corrected for the number of comparisons."
+    )
+    if len(summary.backends) > 3 and advice.use:
+        shown = [c for c in shown if advice.use[0] in (c.a, c.b)]
+        note += " The JSON report has every pair."
+    blocks: list[Block] = []
+    for a, b in dict.fromkeys((c.a, c.b) for c in shown):
+        rows = [
+            [
+                metric.label,
+                metric.show_gap(c.difference),
+                metric.show_interval(c.estimate, gap=True),
+                verdict_words(c),
+            ]
+            for c in shown
+            if (c.a, c.b) == (a, b) and c.verdict != "identical"
+            for metric in [metrics.BY_KEY[c.metric]]
+        ]
+        if rows:
+            blocks.append(
+                Table([f"{a} minus {b}", "gap", "interval", "verdict"], rows, range(1, 3))
+            )
+    if blocks and any(c.verdict == "identical" for c in shown):
+        note += " A figure that is left out was the same on every task."
+    return Section("Differences for one trial", [*blocks, Text(note, "note")] if blocks else [])
+
+
+def _steps(summary: Summary, most: int) -> Section:
+    blocks: list[Block] = []
+    tasks = list(dict.fromkeys(step.task for step in summary.steps))
+    for task in tasks[:most]:
+        rows = [
+            [
+                step.step,
+                step.contestant,
+                ", ".join(f"{count} {state}" for state, count in step.states.items()),
+                with_interval(metrics.LATENCY, step.latency_ms),
+                number(step.model_calls),
+                number(step.tokens),
+            ]
+            for step in summary.steps
+            if step.task == task
+        ]
+        headers = [task, "contestant", "state", "latency", "model calls", "tokens"]
+        blocks.append(Table(headers, rows, range(3, 6), keys=2))
+    if len(tasks) > most:
+        blocks.append(Text(f"The JSON report has {len(tasks) - most:,} more workflows.", "note"))
+    return Section("Workflows, step by step", blocks)
+
+
+def _spreads(summary: Summary) -> Section:
+    rows = [
+        [metric.label, name, with_interval(metric, spread.mean)]
+        + [metric.show(found.value) for found in (spread.p50, spread.p95)]
+        for metric in (metrics.LATENCY, metrics.OVERHEAD, metrics.FIRST_TOKEN)
+        for name, figures in summary.backends.items()
+        if (spread := figures.per_trial.get(metric.key)) and spread.trials > 1
+    ]
+    table = Table(
+        ["", "contestant", "mean (95% interval)", "p50", "p95"], rows, range(2, 5), keys=2
+    )
+    return Section("Spread", [table] if rows else [])
+
+
+def with_interval(metric: Metric, estimate: Estimate | None) -> str:
+    if estimate is None:
+        return UNKNOWN
+    interval = metric.show_interval(estimate)
+    return metric.show(estimate.value) + f" ({interval})" * bool(interval)

@@ -1,0 +1,210 @@
+"""Intervals and tests. Each takes one value for each task: repeats are not independent evidence.
+
+numpy and scipy load only when there are two tasks or more, since they take longer than a trial.
+"""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+ALPHA = 0.05
+POWER = 0.8
+FEW_TASKS = 14
+"""Up to here, every way to flip the signs is tried. Beyond, as many are drawn."""
+MANY_TASKS = 100
+"""Beyond this, the normal curve stands in for flipping signs."""
+
+
+class Estimate(Struct, frozen=True):
+    """A figure with its 95% interval. An end is None where the tasks are too few to place it."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+    def within(self, least: float, most: float = math.inf) -> Estimate:
+        if self.low is None or self.high is None:
+            return self
+        return Estimate(self.value, max(self.low, least), min(self.high, most))
+
+
+def average(values: Sequence[float]) -> float:
+    return math.fsum(values) / len(values)
+
+
+def mean(values: Sequence[float]) -> Estimate:
+    """The interval is stretched on the side of a long tail, where Student's falls short."""
+    count, centre = len(values), average(values)
+    if count < 2:
+        return Estimate(centre)
+    if min(values) == max(values):
+        return Estimate(values[0], values[0], values[0])
+    import numpy as np
+    from scipy.special import stdtrit
+
+    data = np.asarray(values)
+    spread = float(data.std(ddof=1)) or math.ulp(centre)
+    error, t = spread / math.sqrt(count), float(stdtrit(count - 1, 1 - ALPHA / 2))
+    low, high = centre - t * error, centre + t * error
+    if FEW_TASKS < count <= MANY_TASKS:
+        # Hartigan's interval, which agrees with the sign-flip test: one slow outlier does not
+        # push the near end past zero.
+        subsets = _subsets(count)[1:]
+        means = subsets @ data / np.maximum(subsets.sum(axis=1), 1)
+        low, high = map(float, np.quantile(means, [ALPHA / 2, 1 - ALPHA / 2]))
+
+    # Hall's transformation for skewness, in Willink's form.
+    skew = (
+        float((((data - centre) / spread) ** 3).sum()) * count / max((count - 1) * (count - 2), 1)
+    )
+    if abs(bend := skew / (6 * math.sqrt(count))) > 1e-6:
+        reach = (1 - math.cbrt(1 - 6 * abs(bend) * (t + abs(bend)))) / (2 * abs(bend))
+        far_end = centre + math.copysign(reach * error, bend)
+        low, high = min(low, far_end), max(high, far_end)
+    return Estimate(centre, low, high)
+
+
+def share(rates: Sequence[float]) -> Estimate:
+    """The mean of rates between 0 and 1, with Clopper and Pearson's interval."""
+    if len(rates) < 2:
+        return Estimate(rates[0])
+    return Estimate(average(rates), *_binomial_ends(math.fsum(rates), len(rates)))
+
+
+def share_difference(differences: Sequence[float]) -> Estimate:
+    """Bonett and Price's interval: one more task each way, so that ties do not pass for proof."""
+    count, centre = len(differences), average(differences)
+    if count < 2:
+        return Estimate(centre, -1.0, 1.0)
+    from scipy.special import stdtrit
+
+    padded = [*differences, -1.0, 1.0]
+    middle = average(padded)
+    reach = float(stdtrit(count + 1, 1 - ALPHA / 2)) * _spread(padded) / math.sqrt(count + 2)
+    return Estimate(centre, min(middle - reach, centre), max(middle + reach, centre)).within(-1, 1)
+
+
+def quantile(ordered: Sequence[float], level: float, tasks: int) -> Estimate:
+    """A quantile of all trials. Its interval counts only the tasks as evidence."""
+
+    def at(level: float) -> float:
+        below, part = divmod(level * (len(ordered) - 1), 1)
+        lower, upper = ordered[int(below)], ordered[min(int(below) + 1, len(ordered) - 1)]
+        return lower + part * (upper - lower)
+
+    if tasks < 2:
+        return Estimate(at(level))
+    from scipy.special import betaincinv
+
+    # The binomial ranks that enclose the quantile, where the sample reaches that far.
+    ranks = range(1, tasks + 1)
+    first = bisect(ranks, level, key=lambda r: betaincinv(r, tasks - r + 1, 1 - ALPHA / 2))
+    last = bisect(ranks, level, key=lambda r: betaincinv(r, tasks - r + 1, ALPHA / 2))
+    return Estimate(
+        at(level),
+        at((first - 1) / (tasks - 1)) if first else None,
+        at(last / (tasks - 1)) if last < tasks else None,
+    )
+
+
+def pass_at(k: int, passed: int, trials: int) -> float:
+    """The chance that at least one of k tries passes, estimated without bias."""
+    return 1 - math.comb(trials - passed, k) / math.comb(trials, k)
+
+
+def pass_all(k: int, passed: int, trials: int) -> float:
+    """The chance that all of k tries pass."""
+    return math.comb(passed, k) / math.comb(trials, k)
+
+
+def p_value(differences: Sequence[float], *, continuous: bool) -> float | None:
+    """Two-sided, for paired differences. None if there is nothing to test.
+
+    If two contestants are alike, each difference could as well have had the other sign, whatever
+    the skew or the ties. On pass or fail this is McNemar's exact test.
+    """
+    untied = [difference for difference in differences if difference]
+    if len(differences) < 2 or not untied:
+        return None
+    import numpy as np
+    from scipy.special import ndtr, stdtr
+
+    count = len(differences)
+    if continuous and count <= FEW_TASKS and min(differences) < max(differences):
+        # So few signs could never outweigh the correction, however large the gap in time.
+        t = abs(average(differences)) * math.sqrt(count) / _spread(differences)
+        return 2 * float(stdtr(count - 1, -t))
+    data = np.asarray(untied) / max(map(abs, untied))
+    total = abs(float(data.sum()))
+    z = total / math.sqrt(float(data @ data))
+    if len(data) > MANY_TASKS:
+        return 2 * float(ndtr(-z))
+    flipped = data.sum() - 2 * (_subsets(len(data)) @ data)
+    found = float(np.mean(np.abs(flipped) >= total - 1e-9))
+    return min(found, 2 * math.exp(-z * z / 2))  # Hoeffding's bound is finer than the draws.
+
+
+def holm(p_values: Sequence[float | None]) -> list[float | None]:
+    """Corrected so that the chance of any false verdict among them all is at most `ALPHA`."""
+    tested = sorted((p, place) for place, p in enumerate(p_values) if p is not None)
+    corrected: list[float | None] = [None] * len(p_values)
+    highest = 0.0
+    for rank, (p, place) in enumerate(tested):
+        corrected[place] = highest = max(highest, min(1.0, p * (len(tested) - rank)))
+    return corrected
+
+
+def more_tasks_needed(differences: Sequence[float], tests: int) -> int | None:
+    """About how many more would show a gap of the size seen. None if none was seen."""
+    count, gap = len(differences), abs(average(differences))
+    if count < 2 or gap <= 1e-9 * max(map(abs, differences)):
+        return None
+    from scipy.special import ndtri
+
+    level = ALPHA / max(tests, 1)
+    by_noise = (float(ndtri(1 - level / 2) + ndtri(POWER)) * _spread(differences) / gap) ** 2
+    by_signs = (1 - math.log2(level)) * count / sum(map(bool, differences))
+    more = max(math.ceil(max(by_noise, by_signs)) - count, math.ceil(count / 4))
+    return round(more, 2 - len(str(more)))
+
+
+def chance_of_split(old_passed: int, old: int, new_passed: int, new: int) -> float:
+    """Fisher's one-sided test that one task passes less often than it did."""
+    passed = old_passed + new_passed
+    ways = sum(math.comb(new, k) * math.comb(old, passed - k) for k in range(new_passed + 1))
+    return ways / math.comb(old + new, passed)
+
+
+def _spread(values: Sequence[float]) -> float:
+    centre = average(values)
+    return math.hypot(*(value - centre for value in values)) / math.sqrt(len(values) - 1)
+
+
+def _binomial_ends(passed: float, count: int) -> tuple[float, float]:
+    from scipy.special import betaincinv
+
+    low = betaincinv(passed, count - passed + 1, ALPHA / 2) if passed > 0 else 0
+    high = betaincinv(passed + 1, count - passed, 1 - ALPHA / 2) if passed < count else 1
+    return float(low), float(high)
+
+
+@lru_cache(maxsize=2)
+def _subsets(count: int) -> NDArray[np.float64]:
+    """Rows of 0 and 1, the empty subset first. Seeded, so that a folder has one report."""
+    import numpy as np
+
+    if count <= FEW_TASKS:
+        return (np.arange(2**count)[:, None] >> np.arange(count) & 1).astype(float)
+    rows = np.random.default_rng(0).integers(0, 2, (2**FEW_TASKS, count), dtype=np.uint8)
+    rows[0] = 0
+    return rows.astype(float)

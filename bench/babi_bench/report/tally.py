@@ -1,0 +1,207 @@
+"""One pass over a run's trials, into columns of numbers: about 120 bytes a trial."""
+
+import math
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+
+from babi_bench.report import metrics
+from babi_bench.report.metrics import Metric
+from babi_bench.report.pricing import Prices
+from babi_bench.runs.folder import TRIALS, RunFolder
+from babi_bench.runs.records import FlowStep, Trial
+from babi_common.errors import InputError
+from babi_common.events import Usage
+
+MAX_EXAMPLES = 200
+"""Of failures, errors and strays, for each contestant. The rest are only counted."""
+MAX_VALUE = 1e15
+_COLUMNS = (metrics.PASS_RATE, metrics.ERROR_RATE, *metrics.PER_TRIAL)
+
+
+class StepTally:
+    """One step of one workflow, over its repeats."""
+
+    def __init__(self) -> None:
+        self.states: Counter[str] = Counter()
+        self.latencies = array("d")
+        self.model_calls = 0
+        self.usage = Usage()
+
+    def add(self, step: FlowStep) -> None:
+        self.states[step.state] += 1
+        self.latencies.append(step.latency_ms)
+        self.model_calls += step.model_calls
+        self.usage += step.usage
+
+
+class Tally:
+    """One contestant's trials. NaN stands for a figure that was not measured."""
+
+    def __init__(self, tasks: dict[str, int]) -> None:
+        self._tasks = tasks
+        self._task_of_trial = array("I")
+        self._columns = {metric: array("d") for metric in _COLUMNS}
+        self._by_task: dict[Metric, tuple[Sequence[float], Sequence[int]]] = {}
+        self.outcomes: Counter[str] = Counter()
+        self.verdicts: dict[str, Counter[str]] = defaultdict(Counter)
+        self.steps: dict[tuple[str, str], StepTally] = defaultdict(StepTally)
+        self.usage: dict[str, Usage] = defaultdict(Usage)
+        self.model_calls = self.unmetered = self.strayed = 0
+        self.cost: float | None = 0.0
+        self.peak_memory_mb: float | None = None
+        self.examples: dict[str, dict[str, str]] = {"failed": {}, "error": {}, "strayed": {}}
+
+    def add(self, trial: Trial, cost: float | None) -> None:
+        self._task_of_trial.append(self._tasks.setdefault(trial.task, len(self._tasks)))
+        self.outcomes[trial.outcome] += 1
+        self.model_calls += trial.model_calls
+        tokens = None
+        if trial.usage is not None:
+            tokens = sum(used.input_tokens + used.output_tokens for used in trial.usage.values())
+            for model, used in trial.usage.items():
+                self.usage[model] += used
+        # A request that a provider refused is not billed, so it leaves the totals known.
+        if trial.usage is not None or (trial.model_calls and trial.outcome != "error"):
+            self.unmetered += trial.usage is None
+            self.cost = None if cost is None or self.cost is None else self.cost + cost
+        if trial.peak_memory_mb is not None:
+            self.peak_memory_mb = max(self.peak_memory_mb or 0, trial.peak_memory_mb)
+        if trial.verdict:
+            self.verdicts[trial.task][trial.verdict] += 1
+        if trial.outcome != "passed":
+            self._keep(trial.outcome, trial.task, trial.reason)
+        if trial.strayed:
+            self.strayed += 1
+            self._keep("strayed", trial.task, trial.strayed)
+
+        # An error says nothing of the contestant's results or speed.
+        values: dict[str, float | None] = {"error_rate": trial.outcome == "error"}
+        if trial.outcome != "error":
+            values |= {"pass_rate": trial.outcome == "passed", "tokens": tokens, "cost": cost}
+            for metric in (metrics.MODEL_CALLS, metrics.TOOL_CALLS, *metrics.TIMES):
+                values[metric.key] = getattr(trial, metric.key)
+            for step in trial.flow_steps:
+                self.steps[trial.task, step.name].add(step)
+        for metric, column in self._columns.items():
+            value = values.get(metric.key)
+            if value is not None and abs(value) > MAX_VALUE:
+                raise OverflowError(metric.key)
+            column.append(math.nan if value is None else value)
+
+    def _keep(self, kind: str, task: str, text: str) -> None:
+        if len(self.examples[kind]) < MAX_EXAMPLES:
+            self.examples[kind].setdefault(task, text[:1000])
+
+    def values(self, metric: Metric) -> list[float]:
+        return measured(self._columns[metric])
+
+    def sums(self, metric: Metric) -> tuple[Sequence[float], Sequence[int]]:
+        """For each task of the run, the sum over its repeats and how many were measured."""
+        if metric not in self._by_task:
+            sums, counts = array("d", [0]) * len(self._tasks), array("I", [0]) * len(self._tasks)
+            for task, value in zip(self._task_of_trial, self._columns[metric], strict=True):
+                if value == value:
+                    sums[task] += value
+                    counts[task] += 1
+            self._by_task[metric] = sums, counts
+        return self._by_task[metric]
+
+    def task_means(self, metric: Metric) -> list[float]:
+        sums, counts = self.sums(metric)
+        return [total / n if n else math.nan for total, n in zip(sums, counts, strict=True)]
+
+    def score(self, task: str) -> tuple[int, int, int]:
+        """A task's trials that passed, that were scored, and that ended in an error."""
+        if (place := self._tasks.get(task)) is None:
+            return 0, 0, 0
+        passed, scored = self.sums(metrics.PASS_RATE)
+        return int(passed[place]), scored[place], int(self.sums(metrics.ERROR_RATE)[0][place])
+
+
+class Run:
+    """A run folder, tallied. Runs that share `tasks` can be paired with each other."""
+
+    def __init__(
+        self, folder: RunFolder, prices: Prices | None = None, tasks: dict[str, int] | None = None
+    ) -> None:
+        self.folder, self.manifest = folder, folder.manifest
+        self.tasks = {} if tasks is None else tasks
+        self.tallies = {entry.name: Tally(self.tasks) for entry in self.manifest.contestants}
+        when = None
+        with suppress(ValueError):
+            when = datetime.fromisoformat(self.manifest.created).astimezone()
+        self._price = partial((prices or Prices()).cost, when=when)
+        for trial in self.trials():
+            try:
+                self.tallies[trial.contestant].add(trial, self.cost_of(trial))
+            except OverflowError:
+                raise self._damaged(trial, "has a figure too large to be real") from None
+        self.finished = sum(tally.outcomes.total() for tally in self.tallies.values())
+        self.planned = self.manifest.task_count * self.manifest.repeats * len(self.tallies)
+
+    @property
+    def deterministic(self) -> bool:
+        """Whether the model's replies were fixed, so that a result is no matter of chance."""
+        return self.manifest.model_kind != "live"
+
+    def trials(self) -> Iterator[Trial]:
+        for trial in self.folder.trials():
+            if trial.contestant not in self.tallies:
+                raise self._damaged(trial, f"names {trial.contestant!r}, which the manifest lacks")
+            yield trial
+
+    def cost_of(self, trial: Trial) -> float | None:
+        if trial.usage is None:
+            return None
+        total, calls = 0.0, trial.model_calls // max(len(trial.usage), 1)
+        for model, usage in trial.usage.items():
+            if (cost := self._price(model, usage, self.manifest.provider, calls=calls)) is None:
+                return None
+            total += cost
+        return total if trial.usage else None
+
+    def telling_tasks(self, most: int) -> list[str]:
+        """Tasks on which results differ, then those that went wrong for all, then the rest."""
+
+        def rank(task: str) -> tuple[int, str]:
+            scores = [tally.score(task) for tally in self.tallies.values()]
+            rates = {
+                passed / (scored + errors) for passed, scored, errors in scores if scored + errors
+            }
+            return (0 if len(rates) > 1 else 2 if rates == {1} else 1), task
+
+        return sorted(self.tasks, key=rank)[:most]
+
+    def samples(self, tasks: Collection[str]) -> dict[str, dict[str, Trial]]:
+        """For each task, one trial of each contestant: its first failure, or else its first."""
+
+        def rank(trial: Trial) -> tuple[int, int]:
+            return ("failed", "passed", "error").index(trial.outcome), trial.repeat
+
+        chosen: dict[str, dict[str, Trial]] = {task: {} for task in tasks}
+        for trial in self.trials():
+            if (found := chosen.get(trial.task)) is not None:
+                found[trial.contestant] = min(found.get(trial.contestant, trial), trial, key=rank)
+        return {
+            task: {name: found[name] for name in self.tallies if name in found}
+            for task, found in chosen.items()
+        }
+
+    def _damaged(self, trial: Trial, cause: str) -> InputError:
+        path = self.folder.path / TRIALS
+        return InputError(f"{path} is damaged: a trial of the task {trial.task} {cause}.")
+
+
+def measured(values: Sequence[float]) -> list[float]:
+    return [value for value in values if value == value]
+
+
+def paired(a: Tally, b: Tally, metric: Metric) -> tuple[list[float], list[float]]:
+    """Each one's mean for each task that both have a figure for."""
+    both = zip(a.task_means(metric), b.task_means(metric), strict=True)
+    pairs = [(first, second) for first, second in both if first == first and second == second]
+    return [first for first, _ in pairs], [second for _, second in pairs]

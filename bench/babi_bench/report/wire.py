@@ -1,0 +1,216 @@
+"""Why contestants differ: where each task's conversations part, and what each changes in all."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import zip_longest
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from babi_bench.report.edits import Edit, Kind, clip, compact, edits
+from babi_bench.report.tally import Run
+from babi_bench.runs.records import TrialDetail, WireCall
+from babi_common.errors import BabiError
+from babi_common.events import Usage
+
+MAX_TASKS = 500
+MAX_PLACES_SHOWN = 8
+MAX_CHANGES = 50
+
+
+class Parting(Struct):
+    task: str
+    a: str
+    b: str
+    cause: Literal["framework", "model", "tool"]
+    point: str
+    diff: list[str]
+    """Lines that begin with `- ` are a's, and those with `+ ` are b's."""
+
+
+class Change(Struct):
+    kind: Kind
+    place: str
+    example: str
+    requests: int = 0
+    tokens: float = 0
+    """Estimated, for each request that has the change."""
+
+
+class Wire(Struct):
+    """What b sends that a does not, while the model has told both the same."""
+
+    a: str
+    b: str
+    tasks: int = 0
+    requests: int = 0
+    identical_requests: int = 0
+    extra_input_tokens: float | None = None
+    """Metered, for one request."""
+    changes: list[Change] = []
+
+
+class Reply(NamedTuple):
+    status: int
+    text: str
+    calls: list[tuple[str, Any]]
+    usage: Usage | None
+
+    def lines(self) -> list[str]:
+        if self.status != 200:
+            return [f"HTTP {self.status}"]
+        return [_call_line(*call) for call in self.calls] or [clip(compact(self.text))]
+
+
+def compare_wires(run: Run, tasks: list[str] | None = None) -> tuple[list[Wire], list[Parting]]:
+    """Each contestant is held against the first with its model, or else the first of all."""
+    entries = run.manifest.contestants
+    readers = []
+    for entry in entries[1:]:
+        peer = next(other for other in entries if other.model == entry.model)
+        readers.append(_PairReader((entries[0] if peer is entry else peer).name, entry.name))
+    if not readers:
+        return [], []
+    partings: list[Parting] = []
+    for task, trials in run.samples(tasks or run.telling_tasks(MAX_TASKS)).items():
+        details = {name: run.folder.detail(trial) for name, trial in trials.items()}
+        for reader in readers:
+            if (a := details.get(reader.wire.a)) and (b := details.get(reader.wire.b)):
+                partings += reader.read(task, a, b)
+    return [reader.finish() for reader in readers], partings
+
+
+class _PairReader:
+    def __init__(self, a: str, b: str) -> None:
+        self.wire = Wire(a, b)
+        self._changes: dict[tuple[Kind, str], Change] = {}
+        self._extra_tokens: list[int] = []
+
+    def read(self, task: str, a: TrialDetail, b: TrialDetail) -> Iterator[Parting]:
+        """The first request that differs, then the first point where what they do differs."""
+        if not (a.calls or b.calls):
+            return
+        self.wire.tasks += 1
+        names, parted = (task, self.wire.a, self.wire.b), False
+        for number, (first, second) in enumerate(zip_longest(*_in_step(a.calls, b.calls)), 1):
+            if first is None or second is None:
+                sender, sign = (self.wire.b, "+") if first is None else (self.wire.a, "-")
+                lines = [f"{sign} {line}" for line in read_reply(first or second).lines()]
+                point = f"only {sender} sent request {number}"
+                yield Parting(*names, "framework", point, ["  which was answered:", *lines])
+                return
+            found = list(edits(first.request, second.request))
+            own = [edit for edit in found if not _is_tool_output(edit, a, b)]
+            if found and not parted:
+                parted = True
+                point = f"request {number}" if own else f"a tool's result in request {number}"
+                yield Parting(*names, "framework" if own else "tool", point, _diff(own or found))
+            replies = read_reply(first), read_reply(second)
+            self._count(own, *(replies if len(own) == len(found) else ()))
+            if replies[0][:3] != replies[1][:3]:
+                said = [reply.lines() for reply in replies]
+                if said[0] == said[1]:
+                    lines = _diff(
+                        list(edits(*({"text": r.text, "calls": r.calls} for r in replies)))
+                    )
+                else:
+                    lines = _two_sides(*said)
+                yield Parting(*names, "model", f"the model's reply to request {number}", lines)
+                return
+        # Calls that overlap end in any order, and a command's own tools are not seen at all.
+        ran = [sorted(_call_line(use.name, use.arguments) for use in d.tools) for d in (a, b)]
+        if ran[0] != ran[1] and all(ran):
+            yield Parting(*names, "framework", "the tool calls that ran", _two_sides(*ran))
+
+    def _count(self, found: list[Edit], a: Reply | None = None, b: Reply | None = None) -> None:
+        self.wire.requests += 1
+        self.wire.identical_requests += not found
+        if a and b and a.usage and b.usage:
+            self._extra_tokens.append(b.usage.input_tokens - a.usage.input_tokens)
+        for key, alike in _by_place(found).items():
+            if key not in self._changes:
+                self._changes[key] = Change(*key, " → ".join(filter(None, alike[0].shown())))
+            self._changes[key].requests += 1
+            self._changes[key].tokens += sum(edit.tokens for edit in alike)
+
+    def finish(self) -> Wire:
+        changes = sorted(self._changes.values(), key=lambda c: (-abs(c.tokens), -c.requests))
+        for change in changes:
+            change.tokens /= change.requests
+        self.wire.changes = changes[:MAX_CHANGES]
+        if self._extra_tokens:
+            self.wire.extra_input_tokens = sum(self._extra_tokens) / len(self._extra_tokens)
+        return self.wire
+
+
+def read_reply(call: WireCall) -> Reply:
+    """What the model said, as far as its response can be read."""
+    from babi_common.provider.calls import CallAssembler
+    from babi_common.provider.framing import ChunkReader
+    from babi_common.provider.usage import parse_usage
+
+    reader, assembler, text, usage = ChunkReader(), CallAssembler(), [], None
+    with suppress(BabiError, AttributeError, LookupError, TypeError):
+        for chunk in reader.feed(call.response.encode()) + reader.finish():
+            if chunk.get("usage"):
+                usage = parse_usage(chunk["usage"], usage)
+            for choice in (chunk.get("choices") or ())[:1]:
+                delta = choice.get("delta") or choice.get("message") or {}
+                text.append(str(delta.get("content") or ""))
+                for fragment in delta.get("tool_calls") or ():
+                    assembler.add(fragment)
+    made = assembler.finish((), cut_short=False)
+    calls = [(found.name, msgspec.json.decode(found.arguments)) for found, _ in made]
+    return Reply(call.status, "".join(text), calls, usage)
+
+
+def _in_step(a: list[WireCall], b: list[WireCall]) -> tuple[list[WireCall], list[WireCall]]:
+    """Agents that work at once reach the server in any order, so keep each conversation whole."""
+
+    def opening(call: WireCall) -> str:
+        messages = call.request.get("messages")
+        first = messages[:2] if isinstance(messages, list) else []
+        return str([message.get("content") for message in first if isinstance(message, dict)])
+
+    order = {key: place for place, key in enumerate(dict.fromkeys(map(opening, a)))}
+    if len(order) < 2 or order.keys() != set(map(opening, b)):
+        return a, b
+    return sorted(a, key=lambda c: order[opening(c)]), sorted(b, key=lambda c: order[opening(c)])
+
+
+def _is_tool_output(edit: Edit, a: TrialDetail, b: TrialDetail) -> bool:
+    """A tool that prints a time or a random name gives each contestant another result."""
+    return (
+        edit.place == "messages[tool].content"
+        and any(use.output == edit.old for use in a.tools)
+        and any(use.output == edit.new for use in b.tools)
+    )
+
+
+def _by_place(found: list[Edit]) -> dict[tuple[Kind, str], list[Edit]]:
+    grouped = defaultdict(list)
+    for edit in found:
+        grouped[edit.kind, edit.place].append(edit)
+    return grouped
+
+
+def _diff(found: list[Edit]) -> list[str]:
+    groups, lines = list(_by_place(found).values()), []
+    for first, *others in groups[:MAX_PLACES_SHOWN]:
+        lines += [f"@ {clip(first.path)}" + f" (and {len(others)} like it)" * bool(others)]
+        lines += first.lines()
+    if len(groups) > MAX_PLACES_SHOWN:
+        lines.append(f"@ and {len(groups) - MAX_PLACES_SHOWN} more places")
+    return lines
+
+
+def _two_sides(a: list[str], b: list[str]) -> list[str]:
+    only_a, only_b = [x for x in a if x not in b] or a, [x for x in b if x not in a] or b
+    shown = MAX_PLACES_SHOWN
+    return [f"- {line}" for line in only_a[:shown]] + [f"+ {line}" for line in only_b[:shown]]
+
+
+def _call_line(name: str, arguments: Any) -> str:
+    return clip(f"{name} {compact(arguments)}")
