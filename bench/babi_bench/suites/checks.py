@@ -94,6 +94,7 @@ def _on_answer(holds: Callable[[str, str], bool]) -> _Check:
 
 
 def _answer_schema(schema: dict[str, Any], trial: _Trial) -> None:
+    from jsonschema import Draft202012Validator
     from jsonschema.exceptions import best_match
     from jsonschema.validators import validator_for
     from referencing import Registry
@@ -107,7 +108,8 @@ def _answer_schema(schema: dict[str, Any], trial: _Trial) -> None:
         raise _UnmetError(f"the answer is not JSON: {_brief(answer)!r}") from None
     try:
         # An empty registry, since the default one fetches any URL that `$ref` names.
-        error = best_match(validator_for(schema)(schema, registry=Registry()).iter_errors(value))
+        validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+        error = best_match(validator.iter_errors(value))
     except (Unresolvable, RecursionError) as cause:
         raise BabiError(f"The schema cannot be applied: {_brief(str(cause))}") from None
     if error:

@@ -19,7 +19,7 @@ from babi_common.yamlfiles import YamlFile
 BUILT_IN_TOOLS = """
     read_file write_file edit_file glob_files code_search shell_command fetch_url http_request
     web_search github_api_request github_pinned_repos generate_image list_skills use_skill
-    todo_write delegate
+    todo_write submit_plan update_memory delegate
 """.split()  # noqa: SIM905
 
 
@@ -206,7 +206,7 @@ def _check_schema(schema: dict[str, Any]) -> None:
     if not isinstance(schema.get("$schema", ""), str):
         raise ValueError("not a JSON schema: `$schema` must be text")
     try:
-        validator_for(schema).check_schema(schema)
+        validator_for(schema, Draft202012Validator).check_schema(schema)
     except SchemaError as error:
         raise ValueError(f"not a JSON schema: {error.json_path}: {error.message}") from None
     keywords = [*Draft202012Validator.VALIDATORS, "$id", "$defs", "definitions", "dependencies"]

@@ -140,7 +140,9 @@ tasks:
       - command: python check.py
     script:
       - tool_calls:
-          - {name: shell_command, arguments: {command: python3 -B -m unittest}}
+          # Less the line that gives the time, which would look like a difference between backends.
+          - name: shell_command
+            arguments: {command: "python3 -B -m unittest 2>&1 | grep -v '^Ran '"}
       - tool_calls:
           - {name: read_file, arguments: {file_path: leap.py}}
       - tool_calls:
