@@ -16,9 +16,9 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 from openai import AsyncOpenAI
 
-from babi_common.agent.turn import Turn
+from babi_common.agent.turn import Turn, current_turn
 from babi_common.messages import Call, Message
-from babi_langgraph.model import chat_model, current_turn, to_langchain
+from babi_langgraph.model import chat_model, to_langchain
 
 NODES_PER_STEP = 2  # The model, then the tools.
 
@@ -74,7 +74,6 @@ class LangGraphBackend:
         )
 
     async def run(self, turn: Turn) -> None:
-        current_turn.set(turn)
         # A LANGSMITH_TRACING left in the user's shell must not upload their code.
         with langsmith.tracing_context(enabled=False), suppress(GraphRecursionError):
             await self._graph.ainvoke(

@@ -1,6 +1,5 @@
 """LangChain's model class and messages, tied to the shared client and the transcript."""
 
-from contextvars import ContextVar
 from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
@@ -9,11 +8,9 @@ from langchain_openai import ChatOpenAI
 from openai import AsyncOpenAI
 from pydantic import SecretStr
 
-from babi_common.agent.turn import Turn
+from babi_common.agent.turn import current_turn
 from babi_common.messages import Message
 from babi_common.provider.exchange import MODEL_PLACEHOLDER
-
-current_turn: ContextVar[Turn] = ContextVar("current_turn")
 
 
 class StreamingChat(ChatOpenAI):

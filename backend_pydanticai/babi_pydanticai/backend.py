@@ -1,7 +1,7 @@
 """The agent, and the capability through which the turn supplies requests and keeps replies."""
 
 import sys
-from collections.abc import AsyncIterable, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -11,7 +11,6 @@ from openai import AsyncOpenAI
 from pydantic_ai import Agent, RunContext, ToolDefinition, UsageLimitExceeded, UsageLimits
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import (
-    AgentStreamEvent,
     InstructionPart,
     ModelMessage,
     ModelResponse,
@@ -26,7 +25,6 @@ from babi_common.agent.turn import Turn
 from babi_common.messages import Call, Message
 from babi_common.tools.definition import Tool
 from babi_pydanticai.model import chat_model, reply_parts, to_pydantic_ai
-from babi_pydanticai.tokens import show_tokens
 
 # The turn checks arguments and tells the model its mistakes. Only the step limit ends that.
 ANY_ARGUMENTS = SchemaValidator(core_schema.any_schema())
@@ -99,10 +97,6 @@ class TurnCapability(AbstractCapability[Deps]):
         return replace(response, parts=reply_parts(reply))
 
 
-async def show(ctx: RunContext[Deps], events: AsyncIterable[AgentStreamEvent]) -> None:
-    await show_tokens(events, ctx.deps.turn.show_text, ctx.deps.turn.show_reasoning)
-
-
 class PydanticAIBackend:
     def __init__(self, client: AsyncOpenAI) -> None:
         self._agent = Agent(
@@ -121,5 +115,4 @@ class PydanticAIBackend:
                 "Go on.",  # Never sent: the capability supplies the history.
                 deps=Deps(turn),
                 usage_limits=UsageLimits(request_limit=turn.steps_left),
-                event_stream_handler=show,
             )

@@ -19,9 +19,12 @@ from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.profiles.openai import OpenAIModelProfile
 from pydantic_ai.providers.openai import OpenAIProvider
+from pydantic_ai.settings import ModelSettings
 
+from babi_common.agent.turn import current_turn
 from babi_common.messages import Message
 from babi_common.provider.exchange import MODEL_PLACEHOLDER
+from babi_pydanticai.tokens import show_tokens
 
 
 class VerbatimChat(OpenAIChatModel):
@@ -29,6 +32,18 @@ class VerbatimChat(OpenAIChatModel):
 
     The base class adds notes of its own about tools and tags, and rewrites calls' arguments.
     """
+
+    async def request(
+        self,
+        messages: list[ModelMessage],
+        model_settings: ModelSettings | None,
+        model_request_parameters: ModelRequestParameters,
+    ) -> ModelResponse:
+        """Shows tokens as it parses them, at half the cost of the agent's event stream."""
+        turn = current_turn.get()
+        async with self.request_stream(messages, model_settings, model_request_parameters) as reply:
+            await show_tokens(reply, turn.show_text, turn.show_reasoning)
+        return reply.get()
 
     def prepare_messages(
         self,
@@ -56,6 +71,8 @@ def chat_model(client: AsyncOpenAI) -> OpenAIChatModel:
         # Send each schema as it was written.
         json_schema_transformer=None,
         openai_supports_strict_tool_definition=False,
+        # So that it works out the usage once, not for each chunk.
+        openai_chat_streaming_repeats_usage_totals=True,
         # Text is text: by default an answer that opens with "<think>" would be rewritten.
         thinking_tags=None,  # type: ignore[typeddict-item]
     )

@@ -185,7 +185,7 @@ async def test_agents_share_a_conversation_for_bounded_rounds(flow, provider, un
 @pytest.mark.parametrize(
     ("name", "calls", "not_done"),
     [
-        ("travel", 3, {}),
+        ("travel", 6, {}),
         ("support", 3, {"billing": "skipped", "technical": "skipped"}),
         ("interview", 9, {"questions": "failed"}),
     ],

@@ -42,6 +42,8 @@ class Context:
     parent: Context | None = None
     """The turn that delegated to this one."""
     tools: dict[str, Tool] = field(default_factory=dict)
+    unavailable: dict[str, str] = field(default_factory=dict)
+    """Why each tool that was left out of `tools` cannot work."""
     readable: list[Path] = field(default_factory=list)
     """Folders outside the workspace that may be read and run, such as a skill's."""
     usage: Usage = field(default_factory=Usage)
@@ -63,7 +65,9 @@ class Context:
     def add_tools(self, *tools: Tool) -> None:
         """Offer these from the next model call on, unless they lack a key."""
         for tool in tools:
-            if not (tool.unavailable and tool.unavailable(self.settings)):
+            if reason := tool.unavailable and tool.unavailable(self.settings):
+                self.unavailable[tool.name] = reason
+            else:
                 self.tools[tool.name] = tool
 
     def offers(self, tool: Tool) -> bool:

@@ -6,7 +6,7 @@ import msgspec
 
 from babi_common.agent import structured
 from babi_common.agent.backend import Backend
-from babi_common.agent.turn import Turn
+from babi_common.agent.turn import Turn, current_turn
 from babi_common.errors import BabiError
 from babi_common.events import Done, Retry
 from babi_common.messages import Message
@@ -17,6 +17,7 @@ MAX_SHRINKS = 8
 
 async def run_to_answer(backend: Backend, turn: Turn) -> Done:
     context, schema = turn.context, turn.context.role.output_schema
+    current_turn.set(turn)
     corrections = 0
     while True:
         reply = await _final_reply(backend, turn)

@@ -92,6 +92,7 @@ class Runner:
         self.running: dict[str, RunningTurn] = {}
         self._backends: dict[str, Backend] = {}
         self._shared: dict[Hashable, Any] = {}
+        self._importing = asyncio.Lock()
         self._opening = asyncio.Lock()
         self._resources = AsyncExitStack()
 
@@ -177,7 +178,10 @@ class Runner:
 
     async def ready(self, name: str) -> Backend:
         """The same, without holding up other turns for the seconds of a framework's import."""
-        return self._backends.get(name) or await asyncio.to_thread(self.backend, name)
+        if name not in self._backends:
+            async with self._importing:
+                await asyncio.to_thread(self.backend, name)
+        return self._backends[name]
 
     async def shared(self, key: Hashable, open_: Callable[[], AbstractAsyncContextManager[T]]) -> T:
         """A resource that tools share, such as a connection pool. It closes with the Runner."""

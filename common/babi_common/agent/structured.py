@@ -29,7 +29,9 @@ def load_schema(path: Path) -> dict[str, Any]:
     try:
         schema: dict[str, Any] = json.loads(text)
         check_schema(schema)
-    except (ValueError, RecursionError, InputError) as error:
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not JSON: {error}") from None
+    except InputError as error:
         raise InputError(f"{path}: {error}") from None
     return schema
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -89,3 +90,7 @@ class Turn:
     async def run_tool(self, call_id: str) -> Message:
         """The result of one of the last reply's calls. Start them together, or in order."""
         return await self.dispatcher.run(call_id)
+
+
+current_turn: ContextVar[Turn] = ContextVar("current_turn")
+"""For the parts of a framework that are given no context of the run, such as its model class."""

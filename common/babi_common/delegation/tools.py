@@ -119,7 +119,8 @@ def _name_what_is_missing(context: Context) -> None:
     ):
         for name in sorted(set(wanted).difference(known)):
             problem = f"The {kind} `{name}` is not available to {role.name or 'this agent'}."
-            context.emit(Notice(problem + did_you_mean(name, known)))
+            reason = context.unavailable.get(name) or did_you_mean(name, known).strip()
+            context.emit(Notice(f"{problem} {reason}".strip()))
 
 
 def _report(agents: list[NamedAgent], outcomes: list[Outcome]) -> str:

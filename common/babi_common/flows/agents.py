@@ -21,6 +21,15 @@ class Spent:
     usage: Usage = field(default_factory=Usage)
     model_calls: int = 0
 
+    def count(self, event: Event) -> None:
+        """Add what an event of a turn tells, its workers' part included."""
+        if isinstance(event, Outcome):
+            self.usage += event.usage
+        while isinstance(event, WorkerEvent):
+            event = event.event
+        if isinstance(event, Outcome):
+            self.model_calls += event.steps
+
 
 @dataclass
 class Agents:
@@ -78,10 +87,8 @@ class Agents:
         session_id = f"{self.run_id[:100]}.{hashlib.sha256(name.encode()).hexdigest()[:12]}"
 
         def forward(_: str, event: Event) -> None:
-            if isinstance(event, Outcome):  # Here, so that a turn that timed out counts too.
-                for tally in (spent, self.total):
-                    tally.usage += event.usage
-                    tally.model_calls += event.steps
+            for tally in (spent, self.total):  # Here, so that a turn that timed out counts too.
+                tally.count(event)
             self.runner.bus.publish(self.run_id, WorkerEvent(name, session_id, event))
 
         agent = self._cast(agent)

@@ -94,18 +94,15 @@ class Scheduler:
             else:
                 report("skipped", reason="its workflow skipped its output")
             return result
-        except asyncio.CancelledError:
+        except (asyncio.CancelledError, StorageError, ApprovalNeededError):
             report("interrupted")
             raise
         except BabiError as error:
-            stops_run = isinstance(error, StorageError | ApprovalNeededError)
-            if step.spec.on_failure == "skip" and not stops_run:
+            if step.spec.on_failure == "skip":
                 result = finish(Result("given_up"))
                 report("skipped", reason=error.message)
                 return result
             report("failed", reason=error.message)
-            if stops_run:
-                raise
             if step.fallback is None:
                 cause = f"The step `{name}` failed. {error.message}"
                 raise BabiError(cause, code="step_failed") from None
@@ -126,7 +123,8 @@ class Scheduler:
             return prompt
         if self.agents.approver is None:
             raise ApprovalNeededError(
-                f"The step `{name}` needs approval, and there is nobody to ask."
+                f"The step `{name}` needs approval, and there is nobody to ask. "
+                "Go on at a terminal, or with --yes."
             )
         reason = step.spec.description or "This step waits for your approval."
         request = ApprovalRequest(new_id(), "step", name, reason, prompt)

@@ -8,6 +8,8 @@ import httpx2
 import msgspec
 from openai import AsyncOpenAI
 
+from babi_common.provider.repair import chunks_in
+
 
 class FunctionCall(msgspec.Struct):
     name: str
@@ -43,6 +45,5 @@ async def stream_deltas(client: AsyncOpenAI, body: dict[str, Any]) -> AsyncGener
     )
     async with aclosing(response):
         async for events in response.aiter_raw():
-            for line in events.splitlines():
-                if line.startswith(b"data: {"):
-                    yield _decode_chunk(line[6:]).choices[0].delta
+            for chunk in chunks_in(events):
+                yield _decode_chunk(chunk).choices[0].delta

@@ -41,6 +41,11 @@ def _event(delta: dict[str, Any]) -> bytes:
     return b'%b[{"index":0,"delta":%b}]}\n\n' % (_HEAD, _encode(delta))
 
 
+def chunks_in(events: bytes) -> list[bytes]:
+    """The JSON chunks in a piece of a repaired stream, which always holds whole events."""
+    return [line[6:] for line in events.splitlines() if line.startswith(b"data: {")]
+
+
 @dataclass(frozen=True)
 class Ending:
     """What a whole reply came with, beside the text and calls that the framework parses."""

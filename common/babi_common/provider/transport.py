@@ -11,6 +11,7 @@ import aiohttp
 import httpx2
 
 from babi_common.provider import failures
+from babi_common.provider.body import TimedBody
 from babi_common.provider.exchange import Exchange, current_exchange
 from babi_common.provider.failures import PassingError, ProviderError
 from babi_common.provider.repair import ReplyRepair
@@ -92,24 +93,20 @@ class _RepairedStream(httpx2.AsyncByteStream):
     def __init__(self, response: aiohttp.ClientResponse, exchange: Exchange) -> None:
         self._response = response
         self._exchange = exchange
-        self._started = False
 
     async def aclose(self) -> None:
         self._response.release()
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        if self._started:  # The SDK iterates again after `[DONE]`, to drain the body.
-            return
-        self._started = True
         exchange, idle = self._exchange, self._exchange.settings.idle_timeout
         classify = partial(
             failures.classify, None, endpoint=exchange.endpoint, model=exchange.model
         )
         repair = ReplyRepair(exchange.used_call_ids, classify)
-        how_it_ended = "ended"
+        body, how_it_ended = TimedBody(self._response.content), "ended"
         chunks_read, progressed = 0, time.monotonic()
         try:
-            while received := await self._receive(repair, idle):
+            while received := await body.read(_patience(repair, idle)):
                 if forward := repair.feed(received):
                     yield forward
                 if repair.chunks_read > chunks_read:
@@ -121,17 +118,13 @@ class _RepairedStream(httpx2.AsyncByteStream):
         except aiohttp.ClientError:
             how_it_ended = "was cut off"
         finally:
+            body.close()
             self._response.release()
         closing, exchange.ending = repair.finish(how_it_ended)
         yield closing
 
-    async def _receive(self, repair: ReplyRepair, seconds: float) -> bytes:
-        content = self._response.content
-        if (received := content.read_nowait()) or content.at_eof():
-            return received
-        if repair.saw_done:
-            seconds = REUSE_WAIT_SECONDS
-        elif repair.finish_reason:
-            seconds = min(seconds, USAGE_WAIT_SECONDS)
-        async with asyncio.timeout(seconds):
-            return await content.readany()
+
+def _patience(repair: ReplyRepair, idle_timeout: float) -> float:
+    if repair.saw_done:
+        return REUSE_WAIT_SECONDS
+    return min(idle_timeout, USAGE_WAIT_SECONDS) if repair.finish_reason else idle_timeout

@@ -28,6 +28,18 @@
         - "data: [DONE]\n\n"
   expect: {"outcome": "answer", "text": "Hello from the fixture."}
 
+- name: cut-after-done
+  kind: framing
+  about: "The connection drops, without ending the body, after the whole reply."
+  responses:
+    - then: "cut"
+      sse:
+        - {"delta": {"role": "assistant", "content": ""}}
+        - {"delta": {"content": "Hello from the fixture."}}
+        - {"delta": {}, "finish_reason": "stop"}
+        - "data: [DONE]\n\n"
+  expect: {"outcome": "answer", "text": "Hello from the fixture."}
+
 - name: delta-null
   kind: framing
   about: "Filter annotation chunks have a choice whose delta is null."
