@@ -15,7 +15,12 @@ from typing import TypeVar
 from babi_common.sandbox.environment import find_program
 from babi_common.settings import Settings
 from babi_common.tools.workspace.paths import open_file, private_paths, within
-from babi_common.tools.workspace.patterns import IgnoreRules
+from babi_common.tools.workspace.patterns import (
+    MATCH_SECONDS,
+    IgnoreRules,
+    compile_pattern,
+    glob_source,
+)
 
 T = TypeVar("T")
 Rules = tuple[tuple[int, IgnoreRules], ...]
@@ -77,15 +82,26 @@ class Tree:
         return cls(str(top), start, rules or (), private, ripgrep)
 
     async def files(self, glob: str = "**") -> list[str]:
-        """Paths relative to the start. Some that cannot match `glob` may be left out."""
-        only = []
-        name = glob.rpartition("/")[2]
-        if name.strip("*") and _PLAIN_NAME.fullmatch(name) and "{" not in glob[: -len(name)]:
+        """The paths, relative to the start, that match the glob."""
+        wanted = compile_pattern(rf"\0({glob_source(glob)})(?=\0)", "glob")
+        only, settled = [], glob in ("**", "**/*")
+        folders, _, name = glob.rpartition("/")
+        by_name = bool(name.strip("*") and _PLAIN_NAME.fullmatch(name) and "{" not in folders)
+        if by_name:
             only += [f"--type-add=wanted:{name}", "--type=wanted"]
         if "**" not in glob:
             only.append(f"--max-depth={(self.start + glob).count('/') + 1}")
         found = await self.ripgrep_files("--files", *only)
-        return await in_thread(self.walk) if found is None else found
+        if found is None:
+            found = await in_thread(self.walk)
+        elif by_name and folders == "**":
+            settled = True
+        if settled:
+            return found
+        listing = "\0".join(["", *found, ""])
+        return await asyncio.to_thread(
+            wanted.findall, listing, concurrent=True, timeout=MATCH_SECONDS
+        )
 
     async def ripgrep_files(self, *options: str) -> list[str] | None:
         """The files that ripgrep names, or None if it is missing or rejects the options."""

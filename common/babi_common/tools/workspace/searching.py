@@ -11,10 +11,9 @@ from typing import Annotated
 from babi_common.agent.context import Context
 from babi_common.errors import ToolError
 from babi_common.tools.definition import tool
-from babi_common.tools.workspace.listing import Tree, as_text, in_thread
+from babi_common.tools.workspace.listing import Tree, as_text
 from babi_common.tools.workspace.matching import Search
 from babi_common.tools.workspace.paths import explained, open_file, resolve, shown
-from babi_common.tools.workspace.patterns import MATCH_SECONDS, compile_pattern, glob_source
 from babi_common.tools.workspace.reading import require_text
 
 MAX_FILES = 500
@@ -33,16 +32,10 @@ async def glob_files(context: Context, pattern: Annotated[str, "Such as src/**/*
     glob = pattern[len(fixed) :]
     if glob in ("", ".", "..") or os.path.isdir(folder / glob):
         folder, glob = resolve(context.settings, pattern, readable=context.readable), "**"
-    wanted = compile_pattern(rf"\0({glob_source(glob)})(?=\0)", "glob")
     async with _time_limit():
         files = []
         if os.path.isdir(folder):
             files = await Tree.at(context.settings, folder).files(glob)
-        if glob not in ("**", "**/*"):
-            listing = "\0".join(["", *files, ""])
-            files = await in_thread(
-                lambda _: wanted.findall(listing, concurrent=True, timeout=MATCH_SECONDS)
-            )
     if not files:
         return "No files match." + " Use **/ to look in subfolders too." * ("**" not in glob)
     prefix = shown(context.settings, f"{folder}/")
