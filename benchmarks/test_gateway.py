@@ -1,20 +1,21 @@
 """`babi serve` under load. The server is a process of its own; the model and clients are this one.
-
+They speak HTTP on bare sockets, since a library would need as much CPU as the server does.
 For a quick look: `pytest benchmarks/test_gateway.py -k usual`.
 """
 
 import asyncio
 import json
 import os
+import re
 import resource
 import statistics
 import time
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing, suppress
 from functools import partial
+from itertools import chain
 
 import psutil
 import pytest
-from aiohttp import web
 from playwright.async_api import expect
 
 from babi_common.agent.backend import BUILT_IN
@@ -29,6 +30,9 @@ SPREAD_SECONDS = 5
 TOKENS = 140
 """Seven seconds, so that every session is streaming at once for two."""
 
+STREAM_HEAD = (
+    b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
+)
 END = f"data: {json.dumps(chunk({}, 'stop'))}\n\ndata: [DONE]\n\n".encode()
 ANSWERS = {
     "prose": ("", "A paragraph with **bold** text, `code` and a [link](https://example.com).\n\n"),
@@ -51,33 +55,37 @@ def numbered(prompt):
     return [f"{name}:{number} " for number in range(int(count))]
 
 
+async def model(answer, token_seconds, reader, writer):
+    """Its first token comes at once, and the rest at a steady rate."""
+    loop = asyncio.get_running_loop()
+
+    def send(frames, due):
+        for frame in frames:
+            writer.write(b"%x\r\n%b\r\n" % (len(frame), frame))
+            if b"content" in frame and (due := due + token_seconds) > loop.time():
+                loop.call_at(due, send, frames, due)
+                return
+
+    with closing(writer), suppress(asyncio.IncompleteReadError, ConnectionError):
+        while head := await reader.readuntil(b"\r\n\r\n"):
+            body = await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
+            tokens = answer(json.loads(body)["messages"][-1]["content"])
+            writer.write(STREAM_HEAD)
+            send(chain(map(token_frame, tokens), [END, b""]), loop.time())
+
+
 @asynccontextmanager
 async def server(folder, backend="native", answer=numbered, token_seconds=TOKEN_SECONDS):
-    """A warm server, on a model whose first token comes at once and the rest at a steady rate."""
-
-    async def model(request):
-        tokens = answer((await request.json())["messages"][-1]["content"])
-        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
-        await response.prepare(request)
-        started = time.perf_counter()
-        for number, token in enumerate(tokens):
-            if (wait := started + number * token_seconds - time.perf_counter()) > 0:
-                await asyncio.sleep(wait)
-            await response.write(token_frame(token))
-        await response.write_eof(END)
-        return response
-
+    """A server that has run one turn."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 4096), hard))
-    app = web.Application()
-    app.router.add_post("/v1/chat/completions", model)
-    provider = web.AppRunner(app, access_log=None)
-    await provider.setup()
-    await web.TCPSite(provider, "127.0.0.1", 0, backlog=2048).start()
+    provider = await asyncio.start_server(
+        partial(model, answer, token_seconds), "127.0.0.1", backlog=2048
+    )
     (folder / "work").mkdir()
     process = await start_babi(
         *("serve", "--port", 0, "--backend", backend, "--workspace", folder / "work"),
-        *("--base-url", f"http://127.0.0.1:{provider.addresses[0][1]}/v1"),
+        *("--base-url", f"http://127.0.0.1:{provider.sockets[0].getsockname()[1]}/v1"),
         env={"PATH": os.environ["PATH"], "HOME": str(folder)},
         stderr=asyncio.subprocess.DEVNULL,
     )
@@ -90,7 +98,7 @@ async def server(folder, backend="native", answer=numbered, token_seconds=TOKEN_
     finally:
         process.terminate()
         await process.wait()
-        await provider.cleanup()
+        provider.close()
 
 
 def megabytes(process):
@@ -105,16 +113,34 @@ def p95(values):
     return statistics.quantiles(values, n=20, method="inclusive")[-1]
 
 
+class Listener(asyncio.Protocol):
+    def __init__(self):
+        self.parts, self.first_token, self.closed = [], None, asyncio.Event()
+
+    def data_received(self, data):
+        if self.first_token is None and b'"type":"token"' in data:
+            self.first_token = time.perf_counter()
+        self.parts.append(data)
+
+    def connection_lost(self, _):
+        self.closed.set()
+
+
 async def timed_turn(gateway, prompt, delay=0):
     """When the turn was asked for, gave its first token and ended, and its whole stream."""
     await asyncio.sleep(delay)
-    asked, first, parts = time.perf_counter(), None, []
-    async with gateway.http.post("/api/chat/stream", json={"message": prompt}) as response:
-        async for part in response.content.iter_any():
-            if first is None and b'"type":"token"' in part:
-                first = time.perf_counter()
-            parts.append(part)
-    return asked, first, time.perf_counter(), b"".join(parts)
+    body, port = json.dumps({"message": prompt}), int(gateway.url.rpartition(":")[2])
+    asked = time.perf_counter()
+    connection, got = await asyncio.get_running_loop().create_connection(
+        Listener, "127.0.0.1", port
+    )
+    connection.write(
+        "POST /api/chat/stream HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n"
+        f"Authorization: {gateway.http.headers['Authorization']}\r\n"
+        f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+    )
+    await got.closed.wait()
+    return asked, got.first_token, time.perf_counter(), b"".join(got.parts)
 
 
 async def stream_many(gateway, sessions):
@@ -133,9 +159,7 @@ async def stream_many(gateway, sessions):
         assert [e["text"] for e in events if e["type"] == "token"] == numbered(prompt)
         assert events[-1]["type"] == "done"
     waits = [1000 * (b - a) for a, b in zip(asked, first, strict=True)]
-    late = [
-        1000 * (b - a - (TOKENS - 1) * TOKEN_SECONDS) for a, b in zip(asked, ended, strict=True)
-    ]
+    late = [1000 * (b - a - TOKENS * TOKEN_SECONDS) for a, b in zip(asked, ended, strict=True)]
     return {
         "streaming_at_once": sum(end > max(first) for end in ended),
         "added_first_token_ms_p50": round(statistics.median(waits), 1),

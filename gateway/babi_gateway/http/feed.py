@@ -19,7 +19,7 @@ class Feed:
         self.size = 0
         self.ended = False
         self._prefix = f"id: {self.id}-".encode()
-        self._changed = asyncio.Event()
+        self._waiting: list[asyncio.Future[None]] = []
         self._timer: asyncio.TimerHandle | None = None
 
     def publish(self, data: bytes) -> None:
@@ -39,6 +39,7 @@ class Feed:
 
     async def read(self, position: int = 0) -> AsyncIterator[bytes]:
         """The frames after the first `position`, until the end."""
+        loop = asyncio.get_running_loop()
         if self._timer is None and not self.ended:
             self._tick()
         while True:
@@ -51,13 +52,15 @@ class Feed:
             elif self.ended:
                 return
             else:
-                await self._changed.wait()
+                self._waiting.append(woken := loop.create_future())
+                await woken
                 if position == len(self.frames) and not self.ended:
                     yield KEEP_ALIVE
 
     def _wake(self) -> None:
-        self._changed.set()
-        self._changed.clear()
+        while self._waiting:
+            if not (woken := self._waiting.pop()).cancelled():
+                woken.set_result(None)
 
     def _tick(self) -> None:
         # One timer for the feed. A timeout on each wait would cost a timer for each token.

@@ -7,8 +7,10 @@ from playwright.async_api import expect
 
 from babi_common.agent.backend import backend_names
 from babi_common.memory import read_memory
+from babi_common.messages import Message
 from babi_common.settings import Rule
 from babi_common.tools.definition import ToolOutput, tool
+from babi_gateway.http.feed import Feed
 from tests.support.browser import needs_chromium, open_page, say
 from tests.support.gateway import TOKEN, gateway_for, save_run
 from tests.support.provider import Failure, Stream, call, chunk, reply
@@ -112,6 +114,38 @@ async def test_a_reload_in_mid_turn_loses_nothing_and_a_turn_can_be_stopped(page
     for _ in ("live", "after a reload"):
         await expect(page.locator(".failure")).to_contain_text("No such thing.")
         await page.reload()
+
+
+async def test_a_long_session_opens_at_its_end_and_a_dropped_stream_is_picked_up(
+    page, provider, native_agent, workspace, monkeypatch
+):
+    with native_agent.runner.store.hold("long", workspace) as session:
+        for number in range(150):
+            session.append(Message("user", f"Question {number}"))
+            session.append(Message("assistant", f"Answer **{number}**"))
+    await page.evaluate("location.hash = '#chat/long'")
+    await expect(page.locator(".prose strong").last).to_be_in_viewport()
+    await expect(page.locator(".user")).to_have_count(100)
+    await page.get_by_role("button", name="Show earlier").click()
+    await expect(page.locator(".prose strong")).to_have_text([str(n) for n in range(150)])
+
+    read = Feed.read
+
+    async def drop_at_two(feed, position=0):
+        monkeypatch.setattr(Feed, "read", read)
+        async for frames in read(feed, position):
+            if b" two" in frames:
+                raise ConnectionError
+            yield frames
+
+    monkeypatch.setattr(Feed, "read", drop_at_two)
+    go_on = asyncio.Event()
+    provider.play(Stream([chunk({"content": "one"}), go_on, chunk({"content": " two"}, "stop")]))
+    await say(page, "Count.")
+    await expect(page.locator(".prose").last).to_have_text("one")
+    go_on.set()
+    await expect(page.locator(".prose").last).to_have_text("one two")
+    await expect(page.locator(".user")).to_have_count(151)
 
 
 async def test_plans_and_calls_are_approved(page, provider, workspace):

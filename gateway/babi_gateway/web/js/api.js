@@ -4,7 +4,7 @@ import { sleep, toast } from "./dom.js";
 
 const RECONNECTS = 30;
 
-export class Refusal extends Error {
+class Refusal extends Error {
   constructor(status, message) {
     super(message);
     this.status = status;

@@ -1,7 +1,7 @@
 // Tool calls, with what they show: diffs, images and repositories.
 
 import { url } from "./api.js";
-import { $, duration, el, fillOnOpen, number } from "./dom.js";
+import { $, count, duration, el, fillOnOpen, number } from "./dom.js";
 
 const STATES = { success: "done", error: "failed", denied: "denied", interrupted: "interrupted" };
 const SUBJECTS = ["command", "file_path", "pattern", "url", "query", "path", "skill_name", "prompt"];
@@ -91,7 +91,7 @@ export function changeCard({ path, change, diff }) {
 
 function repository({ name, url: address, description, stars, forks, language }) {
   const href = /^https?:\/\//i.test(address) && address;
-  const facts = [language, `★ ${number(stars ?? 0)}`, forks && `${number(forks)} forks`];
+  const facts = [language, `★ ${number(stars ?? 0)}`, forks && count(forks, "fork")];
   return el(
     "div.repository",
     {},

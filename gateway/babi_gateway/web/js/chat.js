@@ -35,11 +35,13 @@ export class Chat {
     const answer = (approval, body) => api(`${sessionPath(this.id)}/approvals/${approval}`, { body }).then(() => this.composer.focus());
     this.transcript = new Transcript({ answer });
     $("#conversation").replaceChildren(this.transcript.element);
-    $("#plan").checked = this.composer.busy = false;
+    $("#plan").checked = false;
+    this.composer.busy = Boolean(id); // Until it has loaded, or a new turn would show above the old.
     showTodos([]);
     if (!id) return;
 
     const session = await api(sessionPath(id), { signal }).catch((error) => {
+      if (!signal.aborted) this.composer.busy = false;
       if (error.status === 404) location.replace("#chat");
       throw error;
     });
@@ -49,6 +51,7 @@ export class Chat {
     if (session.last_error) this.transcript.showFailure(session.last_error);
     this.#toEnd();
     if (session.turn) await this.#follow({ id, feed: session.turn.feed_id });
+    else this.composer.busy = false;
   }
 
   #setId(id) {

@@ -4,9 +4,10 @@ import { api, url } from "./api.js";
 import { $, count, el } from "./dom.js";
 
 export async function openReports(wanted) {
-  const { runs } = await api("/api/runs");
+  const { runs, problems } = await api("/api/runs");
   const name = wanted ?? runs[0]?.name;
-  $("#runs").replaceChildren(...runs.map((run) => row(run, run.name === name)));
+  const unreadable = problems.map((problem) => el("li.muted.problem", {}, problem));
+  $("#runs").replaceChildren(...runs.map((run) => row(run, run.name === name)), ...unreadable);
   $("#no-reports").hidden = Boolean(name);
   // A new frame each time, since navigating one would add a step to the back button.
   const src = name && url(`/api/runs/${encodeURIComponent(name)}/report`);
