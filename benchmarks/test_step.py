@@ -7,8 +7,6 @@ repair and a subscriber. Its tools touch real files, where the peers' return a c
 import asyncio
 import random
 import statistics
-import subprocess
-import sys
 from dataclasses import asdict, dataclass, field
 from itertools import count
 
@@ -20,7 +18,7 @@ from babi_common.agent.runner import Runner
 from babi_common.memory import write_memory
 from babi_common.messages import Call, Message
 from babi_common.settings import Keys, Rule, load_settings
-from benchmarks.peers import bare_agents, step_server
+from benchmarks.peers import bare_agents, serving, step_server
 
 pytest.importorskip("agno", reason="needs the peers group: uv run --group peers pytest benchmarks")
 
@@ -63,11 +61,8 @@ class Watcher:
 
 @pytest.fixture(scope="module")
 def server():
-    with subprocess.Popen(
-        [sys.executable, step_server.__file__], stdout=subprocess.PIPE
-    ) as process:
-        yield process.stdout.readline().decode().strip()
-        process.terminate()
+    with serving(step_server) as address:
+        yield address
 
 
 def furnished_settings(folder, url):

@@ -32,6 +32,8 @@ class YamlFile:
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             cause = ", ".join(filter(None, [error.context, error.problem]))
+            if "\t" in "".join(self._text.split("\n")[line - 1 : line]):
+                cause += ". Indent with spaces, not tabs."
             raise InputError(f"{path}:{line}: {cause}") from None
         except (yaml.YAMLError, ValueError) as error:
             raise InputError(f"{path}: {error}") from None

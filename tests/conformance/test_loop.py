@@ -60,7 +60,7 @@ async def test_reads_overlap_and_writes_keep_the_models_order(agent, provider):
 
     @tool(read_only=True)
     async def look(name: str) -> str:
-        await both_reading.wait()
+        await asyncio.wait_for(both_reading.wait(), 10)
         log.append("look")
         return name
 

@@ -88,7 +88,7 @@ class Turn:
         return reply
 
     async def run_tool(self, call_id: str) -> Message:
-        """The result of one of the last reply's calls. Start them together, or in order."""
+        """The result of one of the last reply's calls. Start them all at once: Babi orders them."""
         return await self.dispatcher.run(call_id)
 
 

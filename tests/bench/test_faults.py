@@ -1,0 +1,73 @@
+"""The instrument itself: the strict player, the judge, and the stock agents that it shows up."""
+
+import json
+
+import pytest
+
+from babi_bench.faults.judging import judge
+from babi_bench.faults.loading import load_quirks
+from babi_bench.faults.player import history_fault
+from babi_bench.stock import StockSession
+from babi_common.errors import InputError
+from tests.support.agent import Events
+from tests.support.quirks import serving, verdict_on
+
+QUIRKS = {task.name: task for task in load_quirks()}
+
+
+@pytest.mark.parametrize(
+    ("stock", "name", "verdict", "reason"),
+    [
+        ("langgraph", "control-tools", "right", ""),
+        ("pydanticai", "control-tools", "right", ""),
+        ("langgraph", "length-mid-args", "silently wrong", "it ran write_file"),
+        ("langgraph", "reasoning-echo", "crash", "lost its reasoning_content"),
+        ("pydanticai", "eof-mid-text", "silently wrong", "it answered"),
+        ("pydanticai", "usage-cumulative", "silently wrong", "it counted"),
+    ],
+)
+async def test_stock_agents_get_no_help(native_agent, workspace, stock, name, verdict, reason):
+    task, runner, events = QUIRKS[name], native_agent.runner, Events()
+    async with serving(task, workspace) as url:
+        with runner.bus.listen(lambda _, event: events.append(event)):
+            await StockSession(runner, runner.settings.replace(base_url=url), stock, "s").run("Go.")
+    found, why = verdict_on(task, events)
+    assert found == verdict
+    assert reason in why
+
+
+def calling(*ids, arguments="{}"):
+    calls = [{"id": id_, "function": {"name": "f", "arguments": arguments}} for id_ in ids]
+    return {"role": "assistant", "tool_calls": calls}
+
+
+RESULT = {"role": "tool", "tool_call_id": "a"}
+
+
+@pytest.mark.parametrize(
+    ("messages", "fault"),
+    [
+        ([RESULT], "a result without its call"),
+        ([calling("a"), {"role": "user"}, RESULT], "a call without its result"),
+        ([calling("a", "a")], "an empty or repeated call id"),
+        (
+            [calling("a", arguments="[1]"), RESULT],
+            "arguments that are not the text of a JSON object",
+        ),
+        ([calling("a"), RESULT], None),
+    ],
+)
+def test_the_player_refuses_what_a_strict_provider_would(messages, fault):
+    assert history_fault(messages) == fault
+
+
+def test_a_users_quirk_file_loads_and_a_bad_one_is_named(tmp_path):
+    half_pair = {"delta": {"content": "\ud83d"}}
+    quirk = {"name": "mine", "responses": [{"sse": [half_pair]}], "expect": {"outcome": "error"}}
+    (tmp_path / "a.JSON").write_text(json.dumps(quirk), encoding="utf-8-sig")
+    (task,) = load_quirks(tmp_path)
+    assert '"content": "\\ud83d"' in task.quirk.responses[0].sse[0]
+    assert judge(task.quirk, None, [])[0] == "hang"
+    (tmp_path / "b.json").write_text(json.dumps(quirk | {"expect": {"outcome": "fine"}}))
+    with pytest.raises(InputError, match=r"b\.json.*expect\.outcome"):
+        load_quirks(tmp_path)
