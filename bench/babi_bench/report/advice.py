@@ -9,9 +9,19 @@ from babi_bench.report.metrics import Metric, counted, number
 from babi_bench.report.stats import Estimate
 from babi_bench.report.summary import Advice, Summary
 from babi_bench.report.wire import Wire
+from babi_bench.runs.records import Manifest
 
 MAX_RIVALS = 4
 MAX_TASKS_WORTH_NAMING = 100_000
+
+
+def model_words(manifest: Manifest) -> str:
+    if manifest.model_kind == "scripted":
+        return "Scripted model: it measures the frameworks, and says nothing of intelligence."
+    models = listed(list(dict.fromkeys(entry.model for entry in manifest.contestants)))
+    if manifest.model_kind == "replay":
+        return f"Replay of {models}: the replies are recorded ones, and model time is not real."
+    return f"Live model: {models}{f' at {manifest.provider}' * bool(manifest.provider)}."
 
 
 def advise(summary: Summary) -> Advice:
@@ -44,7 +54,7 @@ def _choose(summary: Summary, scored: dict[str, Figures]) -> tuple[list[str], li
     """Results first, then money, then time: at each, those that are really worse drop out."""
     left, reasons = list(scored), []
     rates = {(c.a, c.b): c for c in summary.comparisons if c.metric == "pass_rate"}
-    for metric in metrics.COMPARED:
+    for metric in _weighed(summary):
         among = [c for c in summary.comparisons if c.metric == metric.key and {c.a, c.b} <= {*left}]
         if metric is metrics.PASS_RATE and summary.model_kind != "live":
             # With fixed replies, a failed task is the contestant's doing and not chance.
@@ -68,6 +78,13 @@ def _choose(summary: Summary, scored: dict[str, Figures]) -> tuple[list[str], li
     return left, reasons
 
 
+def _weighed(summary: Summary) -> list[Metric]:
+    """Without a real model's wait, latency adds only the shared tools' noise to overhead."""
+    all_timed = all(figures.overhead_ms is not None for figures in summary.backends.values())
+    skipped = metrics.LATENCY if summary.model_kind != "live" and all_timed else None
+    return [metric for metric in metrics.COMPARED if metric is not skipped]
+
+
 def _brief(metric: Metric, figures: Figures) -> str:
     if metric is metrics.PASS_RATE:
         return f"{figures.passed:,} of {figures.passed + figures.failed:,}"
@@ -78,9 +95,7 @@ def _brief(metric: Metric, figures: Figures) -> str:
 def _evidence(summary: Summary, pick: str) -> list[str]:
     """A sentence for each figure, on the pick and its closest rival in that figure."""
     lines, same = [], []
-    live = summary.model_kind == "live"
-    shown = ("pass_rate", "cost", "tokens", "latency_ms" if live else "", "overhead_ms")
-    for metric in (m for m in metrics.COMPARED if m.key in shown):
+    for metric in _weighed(summary):
         found = [c for c in summary.comparisons if c.metric == metric.key and pick in (c.a, c.b)]
         differing = [c for c in found if c.verdict != "identical"]
         if found and not differing:
@@ -88,7 +103,8 @@ def _evidence(summary: Summary, pick: str) -> list[str]:
         elif differing:
             real = [c for c in differing if c.verdict == "real"]
             chosen = min(real, key=_size) if real else max(differing, key=_size)
-            lines.append(sentence(chosen))
+            if metric is not metrics.CPU or not lines:
+                lines.append(sentence(chosen))
     if same:
         lines.append(f"No difference on any task in {listed(same, 'or')}.")
     return lines
@@ -111,8 +127,8 @@ def sentence(comparison: Comparison) -> str:
     size = metric.show_gap(gap) + f" ({interval})" * bool(interval)
     if comparison.significant:
         kind = "real" if comparison.verdict == "real" else "real but trivial"
-        return f"{title}: {kind}. {first} is {metric.better} than {second} by {size}."
-    seen = f"{first} is {metric.better} than {second} by {size}" if gap else "they are level"
+        return f"{title}: {kind}. {first} beats {second} by {size}."
+    seen = f"{first} beats {second} by {size}" if gap else "they are level"
     return f"{title}: no difference shown ({_needed(comparison)}). In this run {seen}."
 
 

@@ -1,5 +1,6 @@
 """The report's sections on why contestants differ: the wire, and the layers."""
 
+import re
 from collections import defaultdict
 
 from babi_bench.report.document import Block, Diff, Section, Table, Text, limited
@@ -15,9 +16,10 @@ def causes_section(summary: Summary, most: int) -> Section:
     # A framework parts from another in the same way on most tasks, and once is enough to read.
     alike = defaultdict(list)
     for parting in summary.partings:
-        places = tuple(line for line in parting.diff if line.startswith("@"))
+        places = tuple(re.sub(r"\d+| \(and.*", "", line) for line in parting.diff if line[0] == "@")
         alike[parting.b, parting.point, places or parting.task].append(parting)
-    for first, *others in list(alike.values())[: most // 2]:
+    groups = sorted(alike.values(), key=lambda group: group[0].cause == "tool")
+    for first, *others in groups[: most // 2]:
         blocks.append(parting_diff(first, len(others)))
     if summary.partings:
         blocks.append(Text("For one task in full: babi report RUN --task NAME", "note"))

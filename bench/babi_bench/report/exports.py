@@ -88,7 +88,8 @@ def to_junit(suites: Iterable[tuple[str, Iterable[Case]]], model_kind: str) -> s
             "  </testsuite>\n",
         ]
         every_problem += problems
-    head = f'<?xml version="1.0" encoding="UTF-8"?>\n<testsuites name="babi" {counts(every_problem)}>\n'
+    head = '<?xml version="1.0" encoding="UTF-8"?>\n'
+    head += f'<testsuites name="babi" {counts(every_problem)}>\n'
     return "".join([head, *parts, "</testsuites>\n"])
 
 

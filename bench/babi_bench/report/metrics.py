@@ -12,8 +12,6 @@ class Metric(NamedTuple):
     key: str
     label: str
     unit: Unit
-    better: str = "lower"
-    """The word for the better of two contestants."""
 
     def show(self, value: float | None) -> str:
         if value is None:
@@ -54,11 +52,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-PASS_RATE = Metric("pass_rate", "pass rate", "share", "higher")
+PASS_RATE = Metric("pass_rate", "pass rate", "share")
 ERROR_RATE = Metric("error_rate", "error rate", "share")
-MODEL_CALLS = Metric("model_calls", "model calls", "count", "fewer")
-TOOL_CALLS = Metric("tool_calls", "tool calls", "count", "fewer")
-TOKENS = Metric("tokens", "tokens", "count", "fewer")
+MODEL_CALLS = Metric("model_calls", "model calls", "count")
+TOOL_CALLS = Metric("tool_calls", "tool calls", "count")
+TOKENS = Metric("tokens", "tokens", "count")
 COST = Metric("cost", "cost", "usd")
 FIRST_TOKEN = Metric("first_token_ms", "first token", "ms")
 LATENCY = Metric("latency_ms", "latency", "ms")

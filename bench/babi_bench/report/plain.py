@@ -33,7 +33,7 @@ def _terminal_block(block: Block, width: int) -> str:
         case Diff(title, lines):
             rows = [_wrap(title, width)]
             for line in map(_diff_line, lines):
-                rows += _fold(line, width, "  ", f"  {line[:1]}   ")
+                rows += _fold(line, width, "  ", "    ")
             return "\n".join(rows)
         case Table():
             return _terminal_table(block, width)

@@ -4,11 +4,14 @@ import shutil
 
 from babi_bench.report import exports, plain
 from babi_bench.report.advice import advise
+from babi_bench.report.changes import gate_csv, gate_document, gate_junit
 from babi_bench.report.document import Document
+from babi_bench.report.gate import Thresholds, judge
 from babi_bench.report.pricing import Prices
 from babi_bench.report.sections import run_document
 from babi_bench.report.summary import summarise
 from babi_bench.report.tally import Run
+from babi_bench.report.transcripts import task_document
 from babi_bench.runs.folder import RunFolder
 from babi_common.errors import InputError
 
@@ -17,8 +20,7 @@ NARROWEST, WIDEST = 60, 120
 
 
 def render_report(folder: RunFolder, format: str = "table", prices: Prices | None = None) -> str:
-    if format not in FORMATS:
-        raise InputError(f"There is no format {format!r}. The formats are {', '.join(FORMATS)}.")
+    _require(format, FORMATS)
     run = Run(folder, prices)
     if format == "csv":
         return exports.trials_csv(run)
@@ -33,10 +35,37 @@ def render_report(folder: RunFolder, format: str = "table", prices: Prices | Non
         from babi_bench.report.page import run_page
 
         return run_page(document, summary, run)
-    return render_document(document, format)
+    return _render(document, format)
 
 
-def render_document(document: Document, format: str) -> str:
+def render_gate(
+    old: RunFolder,
+    new: RunFolder,
+    format: str = "table",
+    prices: Prices | None = None,
+    thresholds: Thresholds | None = None,
+) -> tuple[str, bool]:
+    """What changed, and whether any of it is a regression."""
+    _require(format, FORMATS)
+    before = Run(old, prices)
+    after = Run(new, prices, before.tasks)
+    gate = judge(before, after, thresholds or Thresholds())
+    if write := {"json": exports.to_json, "csv": gate_csv, "junit": gate_junit}.get(format):
+        return write(gate), gate.regressed
+    return _render(gate_document(gate, before, after), format), gate.regressed
+
+
+def render_task(folder: RunFolder, task: str, format: str = "table") -> str:
+    _require(format, ("table", "md", "html"))
+    return _render(task_document(Run(folder), task), format)
+
+
+def _require(format: str, formats: tuple[str, ...]) -> None:
+    if format not in formats:
+        raise InputError(f"This report has no format {format!r}. It has {', '.join(formats)}.")
+
+
+def _render(document: Document, format: str) -> str:
     if format == "html":
         from babi_bench.report.page import page
 

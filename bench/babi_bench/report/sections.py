@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 
 from babi_bench.report import metrics
-from babi_bench.report.advice import listed, verdict_words
+from babi_bench.report.advice import model_words, verdict_words
 from babi_bench.report.causes import causes_section, layers_section
 from babi_bench.report.document import Block, Document, Points, Section, Table, Text, limited
 from babi_bench.report.edits import clip
@@ -11,7 +11,6 @@ from babi_bench.report.figures import Figures
 from babi_bench.report.metrics import UNKNOWN, Metric, counted, number
 from babi_bench.report.stats import Estimate
 from babi_bench.report.summary import Advice, Summary
-from babi_bench.runs.records import Manifest
 
 VERDICTS = ("right", "crash", "silently wrong", "hang")
 
@@ -21,7 +20,8 @@ def run_document(summary: Summary, advice: Advice, *, rows: int) -> Document:
     manifest = summary.manifest
     opening: list[Block] = [Text(model_words(manifest), "note")]
     opening += [Text(warning, "warning") for warning in _warnings(summary)]
-    opening.append(Text(" ".join([advice.headline, *advice.reasons]), "headline"))
+    opening.append(Text(advice.headline, "headline"))
+    opening += [Text(" ".join(advice.reasons))] * bool(advice.reasons)
     opening += [Points("Is the difference real?", advice.evidence)] * bool(advice.evidence)
     opening += [Points("Why?", advice.causes)] * bool(advice.causes)
     sections = [
@@ -42,15 +42,6 @@ def run_document(summary: Summary, advice: Advice, *, rows: int) -> Document:
         f"{clip(', '.join(manifest.suites), 60)}, {size} × {counted(manifest.repeats, 'trial')}"
     )
     return Document("Babi report", subtitle, opening, [s for s in sections if s.blocks])
-
-
-def model_words(manifest: Manifest) -> str:
-    if manifest.model_kind == "scripted":
-        return "Scripted model: this measures the frameworks and says nothing about intelligence."
-    models = listed(list(dict.fromkeys(entry.model for entry in manifest.contestants)))
-    if manifest.model_kind == "replay":
-        return f"Replay of {models}: the replies are recorded ones, and model time is not real."
-    return f"Live model: {models}{f' at {manifest.provider}' * bool(manifest.provider)}."
 
 
 def _warnings(summary: Summary) -> list[str]:
@@ -120,7 +111,7 @@ def _results(summary: Summary) -> Section:
             for name, f in figures.items()
         ]
         blocks.append(Table(["", f"pass@{k}: one of {k}", f"pass^{k}: all {k}"], rows, range(1, 3)))
-    if any(
+    if summary.model_kind != "scripted" and any(
         f.cached_tokens or f.reasoning_tokens or len(f.usage_by_model) > 1 for f in figures.values()
     ):
         rows = [

@@ -130,7 +130,7 @@ def _requirements(name: str, extra: str) -> Iterator[tuple[str, str]]:
 
 @cache
 def _declared_requirements(name: str) -> list[tuple[str, str, str]]:
-    """`importlib.metadata` would parse each package's whole README as an email: ten times slower."""
+    """`importlib.metadata` would parse each package's whole README, which is slow."""
     if not (folder := _installed().get(name)):
         return []
     with (folder / "METADATA").open(encoding="utf-8", errors="replace") as file:

@@ -65,7 +65,7 @@ class Tally:
             for model, used in trial.usage.items():
                 self.usage[model] += used
         # A request that a provider refused is not billed, so it leaves the totals known.
-        if trial.usage is not None or (trial.model_calls and trial.outcome != "error"):
+        if trial.usage or (trial.usage is None and trial.model_calls):
             self.unmetered += trial.usage is None
             self.cost = None if cost is None or self.cost is None else self.cost + cost
         if trial.peak_memory_mb is not None:
@@ -155,14 +155,19 @@ class Run:
             yield trial
 
     def cost_of(self, trial: Trial) -> float | None:
-        if trial.usage is None:
+        if not trial.usage:
             return None
         total, calls = 0.0, trial.model_calls // max(len(trial.usage), 1)
         for model, usage in trial.usage.items():
             if (cost := self._price(model, usage, self.manifest.provider, calls=calls)) is None:
                 return None
             total += cost
-        return total if trial.usage else None
+        return total
+
+    def own_tasks(self) -> set[str]:
+        """Those of `tasks` that this run has a trial of."""
+        counts = [tally.sums(metrics.ERROR_RATE)[1] for tally in self.tallies.values()]
+        return {task for task, place in self.tasks.items() if any(c[place] for c in counts)}
 
     def telling_tasks(self, most: int) -> list[str]:
         """Tasks on which results differ, then those that went wrong for all, then the rest."""

@@ -182,11 +182,9 @@ def _in_step(a: list[WireCall], b: list[WireCall]) -> tuple[list[WireCall], list
 
 def _is_tool_output(edit: Edit, a: TrialDetail, b: TrialDetail) -> bool:
     """A tool that prints a time or a random name gives each contestant another result."""
-    return (
-        edit.place == "messages[tool].content"
-        and any(use.output == edit.old for use in a.tools)
-        and any(use.output == edit.new for use in b.tools)
-    )
+    if edit.place != "messages[tool].content" or edit.kind != "rewrites":
+        return False
+    return {use.output for use in a.tools} != {use.output for use in b.tools}
 
 
 def _by_place(found: list[Edit]) -> dict[tuple[Kind, str], list[Edit]]:
