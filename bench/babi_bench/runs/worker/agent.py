@@ -72,7 +72,7 @@ async def play_agent(runner: Runner, contestant: Contestant, order: Order) -> At
     started, cpu = time.monotonic(), time.process_time()
     outcome: Outcome = Done("", 0, Usage())
     try:
-        ask = _asker(runner, contestant, order)
+        ask = await _asker(runner, contestant, order)
         started, cpu = time.monotonic(), time.process_time()
         with runner.bus.listen(watcher):
             for prompt in order.prompts:
@@ -94,14 +94,17 @@ async def play_agent(runner: Runner, contestant: Contestant, order: Order) -> At
     )
 
 
-def _asker(
+async def _asker(
     runner: Runner, contestant: Contestant, order: Order
 ) -> Callable[[str], Awaitable[Outcome]]:
+    """What takes a prompt to its answer. Building it is no part of the trial's time."""
     settings = order.settings.replace(backend=contestant.backend)
     if contestant.kind == "stock":
         from babi_bench.stock import StockSession
 
-        return StockSession(runner, settings, contestant.backend, new_id()).run
+        session = StockSession(runner, settings, contestant.backend, new_id())
+        await session.prepare()
+        return session.run
     if order.flow:
         from babi_common.flows.loading import load_flow
         from babi_common.flows.running import approving_steps, run_flow
