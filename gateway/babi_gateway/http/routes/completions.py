@@ -12,7 +12,8 @@ from fastapi.responses import StreamingResponse
 
 from babi_common.agent.context import Role
 from babi_common.errors import BabiError, NotFoundError
-from babi_common.events import Done, Error, Event, Reasoning, ToolCall, Usage
+from babi_common.events import Done, Error, Event, Reasoning, ToolCall
+from babi_common.provider.usage import openai_usage
 from babi_common.session.store import new_id
 from babi_gateway.http.jobs import Job
 from babi_gateway.http.openai_request import CompletionRequest
@@ -50,7 +51,7 @@ class Completion(Job):
                 self._delta({"content": self._request.cut_at_stop(event.text)})
                 self._delta({}, "stop")
                 if self._request.stream_options and self._request.stream_options.include_usage:
-                    self._chunk(choices=[], usage=_usage(event.usage))
+                    self._chunk(choices=[], usage=openai_usage(event.usage))
                 self._send(b"[DONE]")
                 self.discard_session()
             case Error():
@@ -60,7 +61,7 @@ class Completion(Job):
     def whole(self, done: Done) -> dict[str, Any]:
         message = {"role": "assistant", "content": self._request.cut_at_stop(done.text)}
         choices = [{"index": 0, "message": message, "finish_reason": "stop"}]
-        usage = _usage(done.usage)
+        usage = openai_usage(done.usage)
         return {**self._head, "object": "chat.completion", "choices": choices, "usage": usage}
 
     def discard_session(self) -> None:
@@ -154,13 +155,3 @@ def _require_model(service: Service, name: str) -> None:
 
 def _model(name: str) -> dict[str, Any]:
     return {"id": name, "object": "model", "created": 0, "owned_by": "babi"}
-
-
-def _usage(usage: Usage) -> dict[str, Any]:
-    return {
-        "prompt_tokens": usage.input_tokens,
-        "completion_tokens": usage.output_tokens,
-        "total_tokens": usage.input_tokens + usage.output_tokens,
-        "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
-        "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
-    }
