@@ -11,7 +11,7 @@ from babi_common.errors import InputError
 from babi_common.events import Answer, TurnStart, Usage, WorkerEvent
 from babi_common.flows.events import FlowStep
 from babi_common.flows.loading import load_flow
-from babi_common.flows.running import approving_steps, run_flow
+from babi_common.flows.running import run_flow
 from tests.support.agent import Events
 from tests.support.provider import Failure, Stream, chunk
 
@@ -195,9 +195,7 @@ async def test_an_example(agent, name, calls, not_done):
     async with scripted_model(task.script) as url:
         options = {"settings": agent.runner.settings.replace(base_url=url), "uniform": True}
         workflow = load_flow(Path(task.flow))
-        events = await events_of(
-            agent, workflow, task.prompts[0], approver=approving_steps(), **options
-        )
+        events = await events_of(agent, workflow, task.prompts[0], approve_steps=True, **options)
     assert (events.outcome.text, events.outcome.steps) == (task.script[-1].text, calls)
     assert {step: state for step, state in states(events).items() if state != "done"} == not_done
     if name == "travel":

@@ -70,6 +70,13 @@ async def test_without_a_sandbox_a_command_needs_consent(agent, provider, worksp
     assert (workspace / "ran").exists()
 
 
+@pytest.mark.parametrize(("approver", "questions"), [(approve, 1), (None, 0)])
+async def test_with_the_sandbox_off_a_command_asks_if_it_can(agent, provider, approver, questions):
+    provider.play(call("shell_command", command="echo ran"), "Done.")
+    events = await agent.turn(approver=approver, settings={"sandbox": "off"})
+    assert (len(events.of(ApprovalRequest)), events.results[0].output) == (questions, "ran")
+
+
 @needs_sandbox
 @pytest.mark.parametrize("sandbox", ["auto", "off"])
 async def test_in_plan_mode_the_shell_only_reads(agent, provider, workspace, sandbox):

@@ -59,6 +59,10 @@ class Context:
         return self.session.state.planning or (self.parent is not None and self.parent.read_only)
 
     @property
+    def can_ask(self) -> bool:
+        return self.parent.can_ask if self.parent else self.approver is not None
+
+    @property
     def depth(self) -> int:
         return self.parent.depth + 1 if self.parent else 0
 

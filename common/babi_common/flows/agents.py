@@ -38,6 +38,7 @@ class Agents:
     run_id: str
     journal: Journal
     approver: Approver | None
+    approve_steps: bool
     uniform: bool
     total: Spent = field(default_factory=Spent)
 

@@ -5,7 +5,7 @@ import asyncio
 from babi_common.agent.context import Approver
 from babi_common.agent.runner import MAX_PROMPT, Runner
 from babi_common.errors import BabiError, InputError
-from babi_common.events import Answer, ApprovalRequest, Done, Error, Outcome
+from babi_common.events import Done, Error, Outcome
 from babi_common.flows.agents import Agents
 from babi_common.flows.events import FlowStart
 from babi_common.flows.graph import Flow
@@ -17,17 +17,6 @@ from babi_common.session.store import new_id
 from babi_common.settings import Settings
 
 
-def approving_steps(otherwise: Approver | None = None) -> Approver:
-    """Approves the steps that wait for a person. Tool calls still need `otherwise`."""
-
-    async def approve(request: ApprovalRequest) -> Answer:
-        if request.kind == "step":
-            return Answer("once")
-        return await otherwise(request) if otherwise else Answer("no", "There is nobody to ask.")
-
-    return approve
-
-
 async def run_flow(
     runner: Runner,
     flow: Flow,
@@ -36,11 +25,13 @@ async def run_flow(
     settings: Settings | None = None,
     run_id: str | None = None,
     approver: Approver | None = None,
+    approve_steps: bool = False,
     uniform: bool = False,
 ) -> Outcome:
     """Publishes the run's events under `run_id`, and returns the last. Cancel it to interrupt.
 
     A `run_id` that exists is resumed, and then `text`, the input, may be None.
+    With `approve_steps`, no step waits for a person; its tool calls still may.
     With `uniform`, every step runs on the backend and model of `settings`.
     """
     settings, run_id = settings or runner.settings, run_id or new_id()
@@ -56,7 +47,7 @@ async def run_flow(
     with runner.store.hold(run_id, settings.workspace):
         text = text and well_formed(text)
         journal = Journal(runner.store.database, run_id, flow, str(settings.workspace), text)
-        agents = Agents(runner, settings, run_id, journal, approver, uniform)
+        agents = Agents(runner, settings, run_id, journal, approver, approve_steps, uniform)
         scheduler = Scheduler(flow, agents, asyncio.Semaphore(flow.max_parallel))
         runner.bus.publish(run_id, FlowStart(run_id, list(steps)))
         total, outcome = agents.total, None

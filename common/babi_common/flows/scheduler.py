@@ -119,7 +119,7 @@ class Scheduler:
         return None
 
     async def _approved(self, step: Step, name: str, prompt: str) -> str:
-        if not step.spec.approval:
+        if not step.spec.approval or self.agents.approve_steps:
             return prompt
         if self.agents.approver is None:
             raise ApprovalNeededError(

@@ -110,7 +110,7 @@ async def _show(
     import asyncio
 
     from babi_common.agent.runner import Runner
-    from babi_common.flows.running import approving_steps, run_flow
+    from babi_common.flows.running import run_flow
     from babi_common.session.store import new_id
     from babi_common.settings import Keys
     from babi_gateway.observability import tracing
@@ -126,9 +126,8 @@ async def _show(
             settings = settings.replace(base_url=url, model="scripted", keys=Keys())
             print("The scripted model answers, whatever the input.", file=sys.stderr)
         runner = await stack.enter_async_context(Runner(settings))
-        approver = approving_steps(approver) if yes else approver
         running = asyncio.create_task(
-            run_flow(runner, workflow, text, run_id=run_id, approver=approver)
+            run_flow(runner, workflow, text, run_id=run_id, approver=approver, approve_steps=yes)
         )
         with (
             tracing(runner.bus),

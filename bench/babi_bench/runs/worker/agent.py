@@ -107,10 +107,8 @@ async def _asker(
         return session.run
     if order.flow:
         from babi_common.flows.loading import load_flow
-        from babi_common.flows.running import approving_steps, run_flow
+        from babi_common.flows.running import run_flow
 
         flow = load_flow(Path(order.flow), settings)
-        return partial(
-            run_flow, runner, flow, settings=settings, approver=approving_steps(), uniform=True
-        )
+        return partial(run_flow, runner, flow, settings=settings, approve_steps=True, uniform=True)
     return partial(runner.run, session_id=new_id(), settings=settings)

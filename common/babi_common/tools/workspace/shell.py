@@ -17,8 +17,11 @@ MAX_TIMEOUT = 3600
 
 
 def _asks(context: Context, arguments: Arguments) -> str | None:
-    if context.read_only or context.settings.sandbox == "off":
+    if context.read_only:
         return None
+    if context.settings.sandbox == "off":
+        # In a script, the setting is the only consent that the user can give.
+        return "The command would run unconfined: the sandbox is off." if context.can_ask else None
     if problem := sandbox_problem(context.workspace):
         return f"The command would run unconfined. {problem}"
     try:
