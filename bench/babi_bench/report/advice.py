@@ -94,7 +94,8 @@ def _brief(metric: Metric, figures: Figures) -> str:
 
 def _evidence(summary: Summary, pick: str) -> list[str]:
     """A sentence for each figure, on the pick and its closest rival in that figure."""
-    lines, same = [], []
+    shown: list[Comparison] = []
+    same = []
     for metric in _weighed(summary):
         found = [c for c in summary.comparisons if c.metric == metric.key and pick in (c.a, c.b)]
         differing = [c for c in found if c.verdict != "identical"]
@@ -103,10 +104,19 @@ def _evidence(summary: Summary, pick: str) -> list[str]:
         elif differing:
             real = [c for c in differing if c.verdict == "real"]
             chosen = min(real, key=_size) if real else max(differing, key=_size)
-            if metric is not metrics.CPU or not lines:
-                lines.append(sentence(chosen))
+            if metric is not metrics.CPU or (real and all(c.verdict != "real" for c in shown)):
+                shown.append(chosen)
+    lines = []
+    for chosen in sorted(shown, key=lambda c: c.verdict != "real"):
+        also = [
+            c.worse
+            for c in summary.comparisons
+            if c is not chosen
+            and (c.metric, c.verdict, c.better) == (chosen.metric, "real", chosen.better)
+        ]
+        lines.append(_sentence(chosen) + f" It beats {listed(also)} too." * bool(also))
     if same:
-        lines.append(f"No difference on any task in {listed(same, 'or')}.")
+        lines.append(f"The same on every task: {listed(same)}.")
     return lines
 
 
@@ -114,7 +124,7 @@ def _size(comparison: Comparison) -> float:
     return abs(comparison.difference)
 
 
-def sentence(comparison: Comparison) -> str:
+def _sentence(comparison: Comparison) -> str:
     metric = metrics.BY_KEY[comparison.metric]
     title = metric.label[0].upper() + metric.label[1:]
     flip = (comparison.difference < 0) != (metric is not metrics.PASS_RATE)
@@ -151,6 +161,8 @@ def _needed(comparison: Comparison) -> str:
 
 
 def _why(summary: Summary) -> list[str]:
+    if summary.quirks:  # What a contestant sends is not what a quirk puts to the test.
+        return []
     lines = []
     alike = [w for w in summary.wire if w.requests and w.requests == w.identical_requests]
     for a in dict.fromkeys(wire.a for wire in alike):
@@ -175,7 +187,7 @@ def _changes(wire: Wire) -> str:
     if (extra := wire.extra_input_tokens) is None:
         return f"{text}."
     if abs(extra) < 0.5:
-        return f"{text}, at no cost in tokens."
+        return f"{text}, with no more tokens metered."
     return f"{text}: {number(abs(extra), 0)} {'more' if extra > 0 else 'fewer'} tokens a request."
 
 

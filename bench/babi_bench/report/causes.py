@@ -40,7 +40,7 @@ def _wire(wire: Wire, most: int) -> list[Block]:
     text = f"{wire.b} sent the same as {wire.a} in {wire.identical_requests:,}"
     text += f" of {counted(wire.requests, 'comparable request')}."
     if wire.changes and wire.extra_input_tokens is not None:
-        text += f" Metered, it sends {_signed(wire.extra_input_tokens)} input tokens a request."
+        text += f" Metered change in input tokens a request: {_signed(wire.extra_input_tokens)}."
     rows = [
         [f"{c.kind} {c.place}", clip(c.example, 80), f"{c.requests:,}", _signed(c.tokens)]
         for c in wire.changes

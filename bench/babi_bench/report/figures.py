@@ -62,7 +62,7 @@ def figures_of(contestant: Contestant, tally: Tally) -> Figures:
     used = sum(tally.usage.values(), Usage())
     known = bool(tally.usage) or not tally.unmetered
     tokens = {name: getattr(used, name) if known else None for name in Usage.__struct_fields__}
-    rates = measured(tally.task_means(metrics.PASS_RATE))
+    rates = measured(tally.task_values(metrics.PASS_RATE))
     pass_rate = stats.share(rates) if rates else None
 
     scores = [(int(p), n) for p, n in zip(*tally.sums(metrics.PASS_RATE), strict=True)]
@@ -100,7 +100,7 @@ def figures_of(contestant: Contestant, tally: Tally) -> Figures:
 
 
 def _spread(tally: Tally, metric: Metric) -> Spread | None:
-    if not (means := measured(tally.task_means(metric))):
+    if not (means := measured(tally.task_values(metric))):
         return None
     ordered = sorted(tally.values(metric))
     p50, p95 = (stats.quantile(ordered, level, len(means)) for level in (0.5, 0.95))

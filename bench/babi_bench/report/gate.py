@@ -10,7 +10,7 @@ from babi_bench.report.comparisons import Comparison, compare, gaps
 from babi_bench.report.figures import Figures
 from babi_bench.report.metrics import Metric, counted
 from babi_bench.report.summary import FORMAT, all_figures
-from babi_bench.report.tally import Run, Tally, paired
+from babi_bench.report.tally import BUSY, Run, Tally, crowding, paired
 from babi_bench.runs.records import Contestant
 from babi_common.errors import InputError
 
@@ -176,17 +176,17 @@ class _Rivals:
         pace = max(1.0, self._pace(metrics.TOOL_TIME))
         if self._old.manifest.model_kind == "scripted":
             pace = max(pace, self._pace(metrics.MODEL_TIME))
-        crowding = _crowding(self._new) if metric is metrics.OVERHEAD else 0
+        crowded = crowding(self._new.manifest) if metric is metrics.OVERHEAD else 0
         excess = []
         for before, after, cpu, calls in zip(
-            self.before.task_means(metric),
-            self.after.task_means(metric),
-            self.before.task_means(metrics.CPU),
-            self.after.task_means(metrics.MODEL_CALLS),
+            self.before.task_values(metric),
+            self.after.task_values(metric),
+            self.before.task_values(metrics.CPU),
+            self.after.task_values(metrics.MODEL_CALLS),
             strict=True,
         ):
             if before == before and after == after:
-                expected = max(before * pace, cpu * crowding)  # max ignores a NaN in second place.
+                expected = max(before * pace, cpu * crowded)  # max ignores a NaN in second place.
                 margin = max(expected * self._limits.slowdown / 100, LEAST_MS_A_CALL * calls)
                 excess.append(after - expected - margin)
         # A burst of other work slows a few tasks, and slower code slows most.
@@ -205,14 +205,6 @@ class _Rivals:
         return Finding(self._name, metric.label, f"went from {before} to {after}, {how_far}")
 
 
-def _crowding(run: Run) -> float:
-    """How many programs wanted each core as the run began, if more than one did."""
-    match run.manifest.machine:
-        case {"load": int(load) | float(load), "cores": int(cores)} if load + 1 > cores > 0:
-            return (load + 1) / cores
-    return 0.0
-
-
 def _notes(old: Run, new: Run) -> Iterator[str]:
     for first, second, word in ((old, new, "old"), (new, old, "new")):
         if names := [name for name in first.tallies if name not in second.tallies]:
@@ -223,7 +215,7 @@ def _notes(old: Run, new: Run) -> Iterator[str]:
         yield "The suite changed between the runs. Tasks are paired by name."
     if strayed := sum(tally.strayed for tally in new.tallies.values()):
         yield f"In the new run, {counted(strayed, 'trial')} strayed from the recording."
-    if _crowding(new) > 1.5:
+    if crowding(new.manifest) >= BUSY:
         yield "The machine was busy during the new run, so only a large slowdown can show."
 
 

@@ -61,10 +61,11 @@ _BUILT_IN: dict[str, Declared] = {
         "loop": ("a compiled StateGraph", "LangGraphBackend.run"),
     },
     "pydanticai": {
-        "streaming": ("event_stream_handler", "show", "show_tokens"),
+        "streaming": ("the model's request_stream", "VerbatimChat.request", "show_tokens"),
         "model class": (
             "OpenAIChatModel",
-            *("VerbatimChat", "_without_notes", "chat_model", "reply_parts", "to_pydantic_ai"),
+            *("prepare_messages", "_map_tool_call", "_without_notes"),
+            *("chat_model", "reply_parts", "to_pydantic_ai"),
         ),
         "agent": ("Agent", "PydanticAIBackend.__init__", "Deps"),
         "tool definition": ("AbstractToolset", "TurnToolset", "_definition"),

@@ -33,7 +33,9 @@ class Metric(NamedTuple):
         if estimate.low is None and estimate.high is None:
             return ""
         show = self.show_gap if gap else self.show
-        low, high = ("?" if end is None else show(end) for end in (estimate.low, estimate.high))
+        low, high = (
+            "unknown" if end is None else show(end) for end in (estimate.low, estimate.high)
+        )
         if self.unit == "share" and not gap:
             return f"{low.removesuffix('%')}–{high}"
         low_number, _, unit = low.partition(" ")

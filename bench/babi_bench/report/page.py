@@ -43,6 +43,7 @@ def _templates() -> Environment:
         loader=PackageLoader("babi_bench.report"),
         autoescape=True,
         undefined=StrictUndefined,
+        keep_trailing_newline=True,
         trim_blocks=True,
         lstrip_blocks=True,
     )

@@ -1,5 +1,6 @@
 """What metered usage costs, from the user's own table or from genai-prices' bundled one."""
 
+import re
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -59,14 +60,17 @@ class Prices:
             output_reasoning_tokens=usage.reasoning_tokens / calls,
         )
         # By host, never by the model's name alone: a reseller's price is not the provider's.
+        url = f"https://{provider_host}/"
         with suppress(LookupError):
             priced = genai_prices.calc_price(
                 request,
                 model,
-                provider_api_url=f"https://{provider_host}/",
+                provider_api_url=url,
                 genai_request_timestamp=when,
             )
-            if priced.model_price.input_mtok is not None:
+            # The library matches only a host's beginning, which another's name can share.
+            unmatched = re.sub(priced.provider.api_pattern, "", url, count=1)
+            if "." not in unmatched and priced.model_price.input_mtok is not None:
                 return float(priced.total_price) * calls
         return None
 

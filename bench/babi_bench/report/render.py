@@ -19,7 +19,10 @@ FORMATS = ("table", "md", "json", "csv", "junit", "html")
 NARROWEST, WIDEST = 60, 120
 
 
-def render_report(folder: RunFolder, format: str = "table", prices: Prices | None = None) -> str:
+def render_report(
+    folder: RunFolder, format: str = "table", prices: Prices | None = None, *, full: bool = False
+) -> str:
+    """The table leaves out its later sections unless `full`."""
     _require(format, FORMATS)
     run = Run(folder, prices)
     if format == "csv":
@@ -30,7 +33,8 @@ def render_report(folder: RunFolder, format: str = "table", prices: Prices | Non
     summary.advice = advise(summary)
     if format == "json":
         return exports.to_json(summary)
-    document = run_document(summary, summary.advice, rows=8 if format == "table" else 30)
+    roomy = format != "table"
+    document = run_document(summary, summary.advice, roomy=roomy, full=full or roomy)
     if format == "html":
         from babi_bench.report.page import run_page
 

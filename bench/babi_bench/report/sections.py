@@ -11,30 +11,30 @@ from babi_bench.report.figures import Figures
 from babi_bench.report.metrics import UNKNOWN, Metric, counted, number
 from babi_bench.report.stats import Estimate
 from babi_bench.report.summary import Advice, Summary
+from babi_bench.report.tally import BUSY, MAX_EXAMPLES, crowding
 
 VERDICTS = ("right", "crash", "silently wrong", "hang")
 
 
-def run_document(summary: Summary, advice: Advice, *, rows: int) -> Document:
-    """`rows` is how many a list of examples may have."""
-    manifest = summary.manifest
+def run_document(summary: Summary, advice: Advice, *, roomy: bool, full: bool) -> Document:
+    """A page has room for more examples and intervals than a terminal."""
+    manifest, rows = summary.manifest, 30 if roomy else 8
     opening: list[Block] = [Text(model_words(manifest), "note")]
     opening += [Text(warning, "warning") for warning in _warnings(summary)]
     opening.append(Text(advice.headline, "headline"))
     opening += [Text(" ".join(advice.reasons))] * bool(advice.reasons)
     opening += [Points("Is the difference real?", advice.evidence)] * bool(advice.evidence)
     opening += [Points("Why?", advice.causes)] * bool(advice.causes)
-    sections = [
-        _quirks(summary),
-        _results(summary),
-        _times(summary),
-        _problems(summary, rows),
-        _differences(summary, advice),
-        _steps(summary, rows),
-        _spreads(summary),
-        causes_section(summary, rows),
-        layers_section(summary),
-    ]
+    sections = [_quirks(summary, roomy)]
+    if full or not summary.quirks:
+        sections += [_results(summary), _times(summary), _steps(summary, rows)]
+    sections.append(_problems(summary, MAX_EXAMPLES if summary.quirks else rows))
+    if full:
+        sections += [_differences(summary, advice), _spreads(summary, roomy)]
+        sections += [causes_section(summary, rows), layers_section(summary)]
+    elif len(summary.backends) > 1:
+        text = "`babi report RUN --full` adds every difference, p50 and p95, wire diffs and layers."
+        sections.append(Section("More", [Text(text)]))
     size = (
         f"{counted(manifest.task_count, 'task')} × {counted(len(summary.backends), 'contestant')}"
     )
@@ -62,7 +62,7 @@ def _warnings(summary: Summary) -> list[str]:
     return warnings
 
 
-def _quirks(summary: Summary) -> Section:
+def _quirks(summary: Summary, roomy: bool) -> Section:
     if not summary.quirks:
         return Section("")
     names = list(summary.backends)
@@ -70,7 +70,8 @@ def _quirks(summary: Summary) -> Section:
     def cell(counts: dict[str, int]) -> str:
         if len(counts) > 1:
             return ", ".join(f"{verdict} ×{count}" for verdict, count in counts.items())
-        return next(iter(counts), "not judged")
+        verdict = next(iter(counts), "–")
+        return verdict if roomy else verdict.removeprefix("silently ")
 
     totals = [
         [name, *(f"{figures.verdicts.get(verdict, 0):,}" for verdict in VERDICTS)]
@@ -80,7 +81,7 @@ def _quirks(summary: Summary) -> Section:
         [quirk, *(cell(found.get(name, {})) for name in names)]
         for quirk, found in summary.quirks.items()
     ]
-    headers = ["quirk", *names]
+    headers = ["quirk", *(name if roomy else name.replace(":", " ") for name in names)]
     blocks = [Table(["", *VERDICTS], totals, range(1, 5)), *limited(Table(headers, matrix), 1000)]
     return Section("Provider quirks", blocks)
 
@@ -160,6 +161,10 @@ def _times(summary: Summary) -> Section:
         [name, *(cell(getattr(f, key)) for key in keys)] for name, f in summary.backends.items()
     ]
     note = "Latency is model + tools + overhead. Start-up is CPU time, once for each worker."
+    if summary.manifest.repeats > 2:
+        note += " Overhead and CPU take the median of a task's repeats, so the sum is not exact."
+    if crowding(summary.manifest) >= BUSY:
+        note += " The machine was busy, which inflates every contestant's times."
     scored = sum(f.passed + f.failed for f in summary.backends.values())
     timed = sum(
         s.trials for f in summary.backends.values() if (s := f.per_trial.get("overhead_ms"))
@@ -176,12 +181,16 @@ def _times(summary: Summary) -> Section:
 def _problems(summary: Summary, most: int) -> Section:
     grouped = defaultdict(list)
     for problem in summary.problems:
-        grouped[problem.task, problem.kind, clip(problem.reason, 200)].append(problem.contestant)
+        verdicts = summary.quirks.get(problem.task, {}).get(problem.contestant, {})
+        kind = next((verdict for verdict in verdicts if verdict != "right"), problem.kind)
+        grouped[problem.task, kind, clip(problem.reason, 120 if verdicts else 200)].append(
+            problem.contestant
+        )
     everyone = len(summary.backends)
     rows = [
         [task, "all" if len(names) == everyone > 1 else ", ".join(names), f"{kind}: {reason}"]
         for (task, kind, reason), names in sorted(
-            grouped.items(), key=lambda i: i[0][1] == "failed"
+            grouped.items(), key=lambda i: (i[0][1] != "error", i[0])
         )
     ]
     table = Table(["task", "contestant", "what happened"], rows)
@@ -241,11 +250,16 @@ def _steps(summary: Summary, most: int) -> Section:
     return Section("Workflows, step by step", blocks)
 
 
-def _spreads(summary: Summary) -> Section:
+def _spreads(summary: Summary, roomy: bool) -> Section:
+    shown = [metrics.LATENCY, metrics.OVERHEAD]
+    shown += [metrics.FIRST_TOKEN, metrics.CPU, metrics.TOKENS, metrics.COST] * roomy
     rows = [
         [metric.label, name, with_interval(metric, spread.mean)]
-        + [metric.show(found.value) for found in (spread.p50, spread.p95)]
-        for metric in (metrics.LATENCY, metrics.OVERHEAD, metrics.FIRST_TOKEN)
+        + [
+            with_interval(metric, found if roomy else Estimate(found.value))
+            for found in (spread.p50, spread.p95)
+        ]
+        for metric in shown
         for name, figures in summary.backends.items()
         if (spread := figures.per_trial.get(metric.key)) and spread.trials > 1
     ]

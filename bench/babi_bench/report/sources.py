@@ -4,6 +4,7 @@ import ast
 import re
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache, cached_property
 from importlib.util import find_spec
 from pathlib import Path
@@ -107,11 +108,7 @@ class Sources:
 def installed_dependencies(imports: Iterable[str]) -> list[str]:
     """The installed packages behind these imports, with all that those require."""
     installed = _installed()
-    pending: list[tuple[str, str]] = []
-    for name in map(_canonical, imports):
-        # A package is usually named as its import, or so with an ending, as pydantic-ai-slim is.
-        alike = [found for found in installed if f"{found}-".startswith(f"{name}-")]
-        pending.append((min(alike, key=len, default=name), ""))
+    pending = [(_package_of(name), "") for name in imports]
     seen = set(pending)
     for name, extra in pending:
         for needed in _requirements(name, extra):
@@ -119,6 +116,18 @@ def installed_dependencies(imports: Iterable[str]) -> list[str]:
                 seen.add(needed)
                 pending.append(needed)
     return sorted({name for name, _ in seen})
+
+
+def _package_of(module: str) -> str:
+    """Usually the module's own name, or that with an ending. Else the file lists have to tell."""
+    name = _canonical(module)
+    if alike := [found for found in _installed() if f"{found}-".startswith(f"{name}-")]:
+        return min(alike, key=len)
+    for found, folder in _installed().items():
+        with suppress(OSError):
+            if f"\n{module}/".encode() in (folder / "RECORD").read_bytes():
+                return found
+    return name
 
 
 def _requirements(name: str, extra: str) -> Iterator[tuple[str, str]]:

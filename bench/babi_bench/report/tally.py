@@ -7,19 +7,24 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
+from statistics import median
 
 from babi_bench.report import metrics
 from babi_bench.report.metrics import Metric
 from babi_bench.report.pricing import Prices
 from babi_bench.runs.folder import TRIALS, RunFolder
-from babi_bench.runs.records import FlowStep, Trial
+from babi_bench.runs.records import FlowStep, Manifest, Trial
 from babi_common.errors import InputError
 from babi_common.events import Usage
 
 MAX_EXAMPLES = 200
 """Of failures, errors and strays, for each contestant. The rest are only counted."""
 MAX_VALUE = 1e15
+BUSY = 1.5
+"""The `crowding` from which a report says so."""
 _COLUMNS = (metrics.PASS_RATE, metrics.ERROR_RATE, *metrics.PER_TRIAL)
+_DISTURBED = (metrics.OVERHEAD, metrics.CPU)
+"""So small that one pause of the machine would outweigh a task's other repeats."""
 
 
 class StepTally:
@@ -110,9 +115,18 @@ class Tally:
             self._by_task[metric] = sums, counts
         return self._by_task[metric]
 
-    def task_means(self, metric: Metric) -> list[float]:
+    def task_values(self, metric: Metric) -> list[float]:
+        """One figure for each task of the run: the mean of its repeats, or their median."""
         sums, counts = self.sums(metric)
-        return [total / n if n else math.nan for total, n in zip(sums, counts, strict=True)]
+        values = [total / n if n else math.nan for total, n in zip(sums, counts, strict=True)]
+        if metric in _DISTURBED and max(counts, default=0) > 2:
+            repeats: dict[int, list[float]] = defaultdict(list)
+            for task, value in zip(self._task_of_trial, self._columns[metric], strict=True):
+                if value == value:
+                    repeats[task].append(value)
+            for task, found in repeats.items():
+                values[task] = median(found)
+        return values
 
     def score(self, task: str) -> tuple[int, int, int]:
         """A task's trials that passed, that were scored, and that ended in an error."""
@@ -201,12 +215,20 @@ class Run:
         return InputError(f"{path} is damaged: a trial of the task {trial.task} {cause}.")
 
 
+def crowding(manifest: Manifest) -> float:
+    """How many programs wanted each core as the run began, the run included. 0 if at most one."""
+    match manifest.machine:
+        case {"load": int(load) | float(load), "cores": int(cores)} if load + 1 > cores > 0:
+            return (load + 1) / cores
+    return 0.0
+
+
 def measured(values: Sequence[float]) -> list[float]:
     return [value for value in values if value == value]
 
 
 def paired(a: Tally, b: Tally, metric: Metric) -> tuple[list[float], list[float]]:
-    """Each one's mean for each task that both have a figure for."""
-    both = zip(a.task_means(metric), b.task_means(metric), strict=True)
+    """Each one's figure for each task that both have a figure for."""
+    both = zip(a.task_values(metric), b.task_values(metric), strict=True)
     pairs = [(first, second) for first, second in both if first == first and second == second]
     return [first for first, _ in pairs], [second for _, second in pairs]

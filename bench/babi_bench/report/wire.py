@@ -79,7 +79,9 @@ def compare_wires(run: Run, tasks: list[str] | None = None) -> tuple[list[Wire],
         for reader in readers:
             if (a := details.get(reader.wire.a)) and (b := details.get(reader.wire.b)):
                 partings += reader.read(task, a, b)
-    return [reader.finish() for reader in readers], partings
+    # A quirk's usage is canned: it says nothing of the request that it answers.
+    metered = not any(tally.verdicts for tally in run.tallies.values())
+    return [reader.finish(metered) for reader in readers], partings
 
 
 class _PairReader:
@@ -98,7 +100,7 @@ class _PairReader:
             if first is None or second is None:
                 sender, sign = (self.wire.b, "+") if first is None else (self.wire.a, "-")
                 lines = [f"{sign} {line}" for line in read_reply(first or second).lines()]
-                point = f"only {sender} sent request {number}"
+                point = f"request {number}, which only {sender} sent"
                 yield Parting(*names, "framework", point, ["  which was answered:", *lines])
                 return
             found = list(edits(first.request, second.request))
@@ -135,12 +137,12 @@ class _PairReader:
             self._changes[key].requests += 1
             self._changes[key].tokens += sum(edit.tokens for edit in alike)
 
-    def finish(self) -> Wire:
+    def finish(self, metered: bool) -> Wire:
         changes = sorted(self._changes.values(), key=lambda c: (-abs(c.tokens), -c.requests))
         for change in changes:
             change.tokens /= change.requests
         self.wire.changes = changes[:MAX_CHANGES]
-        if self._extra_tokens:
+        if metered and self._extra_tokens:
             self.wire.extra_input_tokens = sum(self._extra_tokens) / len(self._extra_tokens)
         return self.wire
 

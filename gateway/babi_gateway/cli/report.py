@@ -36,6 +36,9 @@ def _threshold(name: str, unit: str, what: str, default: int) -> Callable[[Comma
 )
 @click.option("--output", "-o", type=FILE, help="Write here, not to standard output.")
 @click.option("--prices", type=FILE, help="Your price table.")
+@click.option(
+    "--full", is_flag=True, help="Add every difference, wire diffs and layers to the table."
+)
 @click.option("--task", metavar="NAME", help="One task: its transcripts, and where they part.")
 @_threshold("pass-drop", "POINTS", "the fall in pass rate", 0)
 @_threshold("token-rise", "PERCENT", "the rise in tokens", 10)
@@ -47,6 +50,7 @@ def report(
     form: str | None,
     output: Path | None,
     prices: Path | None,
+    full: bool,
     task: str | None,
     **thresholds: float | None,
 ) -> None:
@@ -75,7 +79,7 @@ def report(
     elif task:
         text = render_task(folder, task, form)
     else:
-        text = render_report(folder, form, Prices(prices))
+        text = render_report(folder, form, Prices(prices), full=full)
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)
         output.write_text(text, encoding="utf-8")

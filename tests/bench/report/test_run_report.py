@@ -1,0 +1,155 @@
+import json
+import random
+import subprocess
+import sys
+
+import pytest
+
+from babi_bench.report.render import render_report
+from babi_bench.runs.records import FlowStep
+from babi_common.events import Usage
+from tests.support.runs import simulated_trials, trial
+
+
+def data(folder):
+    return json.loads(render_report(folder, "json"))
+
+
+def words(folder):
+    return " ".join(render_report(folder).split())
+
+
+def race(extra, tasks=20, **fields):
+    rng = random.Random(0)
+    for task in range(tasks):
+        yield trial(task, "quick", overhead=10 + task + rng.random(), **fields)
+        yield trial(task, "slow", overhead=10 + task + extra + rng.random(), **fields)
+
+
+def test_a_planted_delay_is_found_measured_and_advised_on(run):
+    folder = run(race(4))
+    (found,) = (c for c in data(folder)["comparisons"] if c["metric"] == "overhead_ms")
+    assert (found["a"], found["b"], found["significant"]) == ("quick", "slow", True)
+    assert found["low"] < -4 < found["high"]
+    first_screen = "\n".join(render_report(folder).splitlines()[:24])
+    for expected in ("Use quick.", "Overhead: real. quick beats slow", "nothing of intelligence"):
+        assert expected in first_screen
+
+
+def test_one_pause_of_the_machine_does_not_move_the_overhead(run):
+    trials = [trial(1, "a", repeat=r, overhead=ms) for r, ms in enumerate([10.0, 900.0, 12.0])]
+    assert data(run(trials))["backends"]["a"]["overhead_ms"] == 12
+
+
+def test_a_gap_that_is_lost_in_a_real_models_wait_is_called_trivial(run):
+    text = words(run(race(4, latency_ms=9000.0), model_kind="live"))
+    assert "No difference that matters" in text
+    assert "Overhead: real but trivial" in text
+
+
+def test_a_gap_within_what_two_equal_workers_show_is_no_verdict(run):
+    trials = [
+        trial(t, n, overhead=(50 + t) * k) for t in range(200) for n, k in [("a", 1), ("b", 1.02)]
+    ]
+    assert not any(c["significant"] for c in data(run(trials))["comparisons"])
+
+
+def test_repeats_of_one_task_are_not_evidence(run):
+    sides = [("a", "passed"), ("b", "failed")]
+    trials = [trial(t, *side, repeat=r) for t in range(2) for r in range(50) for side in sides]
+    folder = run(trials, model_kind="live")
+    assert not any(c["significant"] for c in data(folder)["comparisons"])
+    assert "more tasks would be needed" in words(folder)
+
+
+def test_a_scripted_failure_outweighs_speed(run):
+    trials = list(race(30))
+    trials[0].outcome = "failed"
+    assert data(run(trials))["advice"]["use"] == ["slow"]
+
+
+def test_errors_count_apart_and_stay_out_of_the_times(run):
+    trials = [
+        trial(1, "a"),
+        trial(2, "a", "failed"),
+        trial(3, "a", "error", overhead=9000.0, reason="HTTP 503"),
+    ]
+    folder = run(trials)
+    expected = {"trials": 3, "passed": 1, "errors": 1, "pass_rate": 0.5, "overhead_ms": 10.0}
+    expected |= {"model_calls": 6, "input_tokens": 3000, "output_tokens": 150}
+    assert data(folder)["backends"]["a"].items() >= expected.items()
+    assert "neither passed nor failed: a 1. Such as: HTTP 503" in words(folder)
+
+
+def test_what_was_not_metered_is_unknown_not_zero(run):
+    figures = data(run([trial(1, "a", usage=None)], model_kind="live"))["backends"]["a"]
+    assert (figures["input_tokens"], figures["cost"]) == (None, None)
+
+
+def test_pass_at_k_over_repeats(run):
+    outcomes = enumerate(["passed", "failed", "passed"])
+    figures = data(run(trial(1, "a", o, repeat=r) for r, o in outcomes))["backends"]["a"]
+    assert (figures["pass_at_k"]["3"]["value"], figures["pass_all_k"]["3"]["value"]) == (1, 0)
+
+
+def test_strays_and_an_early_stop_come_before_the_advice(run):
+    trials = [trial(1, "a", strayed="request 2 is new")]
+    text = words(run(trials, model_kind="replay", task_count=5, stopped="Out of tokens."))
+    opening = text.partition("a passed 1")[0]
+    assert "unfinished, with 1 of 5 trials. Out of tokens." in opening
+    assert "strayed from the recording: a 1. Such as: request 2 is new" in opening
+
+
+def test_the_matrix_of_quirks_with_totals(run):
+    trials = [
+        trial("cut", "native", verdict="right"),
+        trial("cut", "stock", "failed", verdict="silently wrong"),
+    ]
+    text = words(run(trials))
+    assert "native 1 0 0 0 stock 0 0 1 0" in text
+    assert "cut right wrong" in text
+
+
+def test_workflows_are_compared_step_by_step(run):
+    def flow(name, ms):
+        step = FlowStep(name="plan", state="done", latency_ms=ms, model_calls=2, usage=Usage(7, 3))
+        return trial("trip", name, flow_steps=[step])
+
+    text = words(run([flow("a", 12.0), flow("b", 34.0)]))
+    assert "plan a 1 done 12 ms 2 10 plan b 1 done 34 ms 2 10" in text
+
+
+def test_a_report_is_a_function_of_the_trials_not_of_the_moment(run):
+    first, second = (run(simulated_trials(random.Random(1), 20)) for _ in range(2))
+    assert render_report(first, "json") == render_report(second, "json")
+
+
+def test_one_task_loads_no_heavy_library(run):
+    code = (
+        "import sys, pathlib; from babi_bench.report.render import *;"
+        "from babi_bench.report.layers import describe_layers;"
+        "describe_layers(['native', 'langgraph', 'pydanticai']);"
+        "render_report(RunFolder(pathlib.Path(sys.argv[1]))); print(*sys.modules)"
+    )
+    command = [sys.executable, "-c", code, run([trial(1, "a")]).path]
+    loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+    heavy = {"numpy", "scipy", "jinja2", "genai_prices", "openai", "langgraph", "pydantic_ai"}
+    assert not heavy & set(loaded)
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "cause"),
+    [
+        ("manifest.json", '"format":1', '"format":99', "newer Babi"),
+        ("manifest.json", '"layers":{}', '"layers":{"a":1}', "damaged in `layers`"),
+        ("trials.jsonl", '"task"', "task", "trials.jsonl:1 is damaged"),
+        ("trials.jsonl", '"contestant":"a"', '"contestant":"z"', "names 'z'"),
+        ("trials.jsonl", '"tool_ms":20.0', '"tool_ms":1e308', "too large"),
+        ("details.jsonl", "prompts", "p", "details.jsonl is damaged"),
+    ],
+)
+def test_a_damaged_folder_gets_its_cause(run, report, file, old, new, cause):
+    path = run([trial(1, "a"), trial(1, "b")]).path / file
+    path.write_text(path.read_text().replace(old, new))
+    result = report(path.parent)
+    assert (result.exit_code, cause in result.stderr) == (2, True)

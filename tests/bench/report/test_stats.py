@@ -1,0 +1,45 @@
+import random
+
+import pytest
+
+from babi_bench.report import stats
+from tests.support.runs import coverage, false_verdict_rate
+
+
+@pytest.mark.parametrize(
+    ("tasks", "repeats", "shape"), [(3, 5, "normal"), (10, 3, "skewed"), (12, 1, "ties")]
+)
+def test_equal_contestants_rarely_get_a_verdict(tasks, repeats, shape):
+    assert false_verdict_rate(200, tasks, repeats, shape) <= 0.05
+
+
+@pytest.mark.parametrize(("tasks", "shape"), [(5, "normal"), (24, "skewed"), (150, "skewed")])
+def test_intervals_cover(tasks, shape):
+    assert min(coverage(300, tasks, shape).values()) >= 0.9
+
+
+def test_pass_or_fail_gets_mcnemars_exact_test():
+    differences = [1.0] * 9 + [-1.0] + [0.0] * 500
+    assert stats.p_value(differences, continuous=False) == pytest.approx(22 / 1024)
+
+
+def test_one_slow_outlier_does_not_hide_a_steady_gap():
+    differences = [40.0 + task for task in range(19)] + [3000.0]
+    assert stats.p_value(differences, continuous=True) < 0.001
+    assert stats.mean(differences).low > 40
+
+
+def test_holm_counts_only_what_was_tested():
+    assert stats.holm([0.01, None, 0.04, 0.03]) == pytest.approx([0.03, None, 0.06, 0.06])
+
+
+def test_pass_at_k_and_pass_all_k():
+    assert stats.pass_at(2, passed=1, trials=4) == 0.5
+    assert stats.pass_all(2, passed=3, trials=4) == 0.5
+
+
+def test_the_tasks_said_to_be_needed_are_about_enough():
+    pilot = [0.3 + sign for sign in (-1, 1) * 10]
+    total, rng = len(pilot) + stats.more_tasks_needed(pilot, tests=1), random.Random(0)
+    runs = ([rng.gauss(0.3, 1) for _ in range(total)] for _ in range(100))
+    assert 70 <= sum(stats.p_value(run, continuous=True) <= 0.05 for run in runs) <= 92

@@ -1,0 +1,114 @@
+import json
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from babi_bench.report.edits import edits
+from babi_bench.report.layers import LAYERS, describe_layers
+from babi_bench.report.tally import Run
+from babi_bench.report.wire import compare_wires, read_reply
+from babi_bench.runs.records import ToolUse, TrialDetail, WireCall
+from tests.support.runs import call, trial
+
+USER = {"role": "user", "content": "Go."}
+
+
+def request(*messages, **fields):
+    return {"messages": [USER, *messages], **fields}
+
+
+def compared(run, a, b, outputs=("", "")):
+    def detail(made):
+        calls, output = (a, outputs[0]) if made.contestant == "a" else (b, outputs[1])
+        tools = [ToolUse("shell_command", {}, "success", output)]
+        return TrialDetail(prompts=[], answer="", calls=calls, tools=tools)
+
+    (wire,), partings = compare_wires(Run(run([trial(1, "a"), trial(1, "b")], detail)))
+    return wire, partings
+
+
+def test_what_is_added_dropped_and_rewritten_with_its_tokens(run):
+    def tools(**more):
+        return [{"function": {"name": name, **more}} for name in "xy"]
+
+    a = request(tools=tools(), temperature=0, max_tokens=5)
+    b = request({"role": "system", "content": "Hurry."}, tools=tools(strict=True), max_tokens=6)
+    wire, (parting,) = compared(run, [call(a, tokens=100)], [call(b, tokens=118)])
+    assert {(change.kind, change.place) for change in wire.changes} == {
+        ("adds", "messages[system]"),
+        ("adds", "tools[].function.strict"),
+        ("drops", "temperature"),
+        ("rewrites", "max_tokens"),
+    }
+    assert wire.extra_input_tokens == 18
+    assert (parting.point, parting.cause) == ("request 1", "framework")
+    assert "@ tools[x].function.strict (and 1 like it)" in parting.diff
+
+
+def test_what_follows_another_reply_is_not_the_frameworks_doing(run):
+    a, b = (
+        [call(request(), text), call(request({"role": "assistant", "content": text}))]
+        for text in ("Yes", "No")
+    )
+    wire, (parting,) = compared(run, a, b)
+    assert (parting.cause, parting.diff, wire.changes) == ("model", ['- "Yes"', '+ "No"'], [])
+
+
+def test_a_tools_own_output_and_call_ids_are_not_the_frameworks_doing(run):
+    outputs = "Ran in 1s", "Ran in 2s"
+    a, b = (
+        [call(request({"role": "tool", "tool_call_id": text, "content": f"Error: {text}"}))]
+        for text in outputs
+    )
+    wire, (parting,) = compared(run, a, b, outputs)
+    assert (parting.cause, wire.changes) == ("tool", [])
+
+
+def test_steps_that_overlap_may_arrive_in_any_order(run):
+    calls = [call({"messages": [{"role": "user", "content": step}]}) for step in ("fly", "stay")]
+    assert compared(run, calls, calls[::-1])[1] == []
+
+
+def test_a_missing_request_is_a_parting(run):
+    _, (parting,) = compared(run, [call(request())] * 2, [call(request())])
+    assert parting.point == "request 2, which only a sent"
+
+
+KEYS = st.sampled_from(
+    ["messages", "tools", "role", "function", "name", "choices", "delta", "tool_calls", "usage"]
+)
+VALUES = st.recursive(
+    st.none() | st.integers() | st.text(max_size=5),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=3),
+    max_leaves=12,
+)
+
+
+@given(VALUES, VALUES)
+def test_any_json_can_be_read_and_compared(old, new):
+    assert not list(edits(old, old))
+    assert all(edit.lines() for edit in edits({"messages": old}, {"messages": new}))
+    response = json.dumps({"choices": [{"delta": old}], "usage": new})
+    assert read_reply(WireCall(request={}, status=200, response=response)).lines()
+
+
+def test_every_layer_of_a_built_in_backend_is_found_in_its_source():
+    described = describe_layers(["native", "langgraph", "pydanticai"])
+    for backend in described.values():
+        assert tuple(backend["layers"]) == LAYERS
+        assert None not in [layer["lines"] for layer in backend["layers"].values()]
+    assert "langchain-core" in described["langgraph"]["dependencies"]
+    assert "pydantic-graph" in described["pydanticai"]["dependencies"]
+    assert "langchain-core" not in described["native"]["dependencies"]
+
+
+def test_a_third_partys_backend_is_read_and_not_run(tmp_path):
+    source = tmp_path / "mine.py"
+    source.write_text(
+        'import yaml\nraise SystemExit\nLAYERS = {"Loop": ("a while loop", "Mine.run")}\n\n'
+        'class Mine:\n    def run(self):\n        """Loops."""\n        # Why.\n        pass\n'
+    )
+    mine, missing = describe_layers([f"{source}:Mine", "no.such:Backend"]).values()
+    assert mine["layers"]["loop"] == {"served_by": "a while loop", "lines": 2, "shared": False}
+    assert (mine["lines"], "pyyaml" in mine["dependencies"]) == (6, True)
+    assert missing["lines"] is None
