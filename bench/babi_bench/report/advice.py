@@ -60,10 +60,13 @@ def _choose(summary: Summary, scored: dict[str, Figures]) -> tuple[list[str], li
             # With fixed replies, a failed task is the contestant's doing and not chance.
             beaten = {c.a if c.difference < 0 else c.b for c in among if c.difference}
         else:
-            beaten = {c.worse for c in among if c.verdict == "real"}
+            leader = _leader(metric, {name: scored[name] for name in left})
+            beaten = {c.worse for c in among if c.verdict == "real" and c.better == leader}
         if not beaten or beaten == set(left):
             continue
         left = [name for name in left if name not in beaten]
+        best = _leader(metric, {name: scored[name] for name in left})
+        left.sort(key=lambda name: name != best)
         rivals = [name for name in scored if name in beaten]
         own = _brief(metric, scored[left[0]])
         others = listed([f"{_brief(metric, scored[n])} for {n}" for n in rivals[:MAX_RIVALS]])
@@ -76,6 +79,11 @@ def _choose(summary: Summary, scored: dict[str, Figures]) -> tuple[list[str], li
             gap = metrics.PASS_RATE.show_gap(abs(rate.difference))
             reasons.append(f"But {ahead} passed more, by {gap}, which may or may not be chance.")
     return left, reasons
+
+
+def _leader(metric: Metric, among: dict[str, Figures]) -> str | None:
+    known = {name: found.value for name, f in among.items() if (found := f.estimate(metric))}
+    return (max if metric is metrics.PASS_RATE else min)(known, key=known.__getitem__, default=None)
 
 
 def _weighed(summary: Summary) -> list[Metric]:
@@ -138,7 +146,7 @@ def _sentence(comparison: Comparison) -> str:
     if comparison.significant:
         kind = "real" if comparison.verdict == "real" else "real but trivial"
         return f"{title}: {kind}. {first} beats {second} by {size}."
-    seen = f"{first} beats {second} by {size}" if gap else "they are level"
+    seen = f"{first} was ahead of {second} by {size}" if gap else "they were level"
     return f"{title}: no difference shown ({_needed(comparison)}). In this run {seen}."
 
 

@@ -41,6 +41,12 @@ class Metric(NamedTuple):
         low_number, _, unit = low.partition(" ")
         return f"{low_number if high.endswith(f' {unit}') else low} to {high}"
 
+    def with_interval(self, estimate: Estimate | None) -> str:
+        if estimate is None:
+            return UNKNOWN
+        interval = self.show_interval(estimate)
+        return self.show(estimate.value) + f" ({interval})" * bool(interval)
+
 
 def number(value: float, most_decimals: int = 2) -> str:
     """Three significant figures, or all the whole ones."""

@@ -29,7 +29,8 @@ def _terminal_block(block: Block, width: int) -> str:
         case Text(text, tone):
             return _wrap(text, width, "! " * (tone == "warning"))
         case Points(title, items):
-            return "\n".join([_wrap(title, width), *(_wrap(item, width, "- ") for item in items)])
+            rows = [_wrap(title, width), *(_wrap(item, width, "- ") for item in items)]
+            return "\n".join(filter(None, rows))
         case Diff(title, lines):
             rows = [_wrap(title, width)]
             for line in map(_diff_line, lines):

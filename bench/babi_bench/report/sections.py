@@ -8,8 +8,9 @@ from babi_bench.report.causes import causes_section, layers_section
 from babi_bench.report.document import Block, Document, Points, Section, Table, Text, limited
 from babi_bench.report.edits import clip
 from babi_bench.report.figures import Figures
-from babi_bench.report.metrics import UNKNOWN, Metric, counted, number
+from babi_bench.report.metrics import UNKNOWN, counted
 from babi_bench.report.stats import Estimate
+from babi_bench.report.steps import steps_section
 from babi_bench.report.summary import Advice, Summary
 from babi_bench.report.tally import BUSY, MAX_EXAMPLES, crowding
 
@@ -27,8 +28,8 @@ def run_document(summary: Summary, advice: Advice, *, roomy: bool, full: bool) -
     opening += [Points("Why?", advice.causes)] * bool(advice.causes)
     sections = [_quirks(summary, roomy)]
     if full or not summary.quirks:
-        sections += [_results(summary), _times(summary), _steps(summary, rows)]
-    sections.append(_problems(summary, MAX_EXAMPLES if summary.quirks else rows))
+        sections += [_results(summary), _times(summary), steps_section(summary, rows, roomy)]
+    sections.append(_problems(summary, MAX_EXAMPLES if summary.quirks else rows, roomy))
     if full:
         sections += [_differences(summary, advice), _spreads(summary, roomy)]
         sections += [causes_section(summary, rows), layers_section(summary)]
@@ -89,7 +90,7 @@ def _quirks(summary: Summary, roomy: bool) -> Section:
 def _results(summary: Summary) -> Section:
     def row(name: str, f: Figures) -> list[str]:
         tokens = [UNKNOWN if n is None else f"{n:,}" for n in (f.input_tokens, f.output_tokens)]
-        rate = with_interval(metrics.PASS_RATE, f.pass_rate_interval)
+        rate = metrics.PASS_RATE.with_interval(f.pass_rate_interval)
         counts = [f"{f.passed:,}/{f.passed + f.failed:,}", rate, f"{f.errors:,}"]
         return [name, *counts, f"{f.model_calls:,}", *tokens, metrics.COST.show(f.cost)]
 
@@ -104,10 +105,7 @@ def _results(summary: Summary) -> Section:
         rows = [
             [
                 name,
-                *(
-                    with_interval(metrics.PASS_RATE, by.get(k))
-                    for by in (f.pass_at_k, f.pass_all_k)
-                ),
+                *(metrics.PASS_RATE.with_interval(by.get(k)) for by in (f.pass_at_k, f.pass_all_k)),
             ]
             for name, f in figures.items()
         ]
@@ -178,7 +176,7 @@ def _times(summary: Summary) -> Section:
     return Section("Time for one trial, in ms", blocks if scored else [])
 
 
-def _problems(summary: Summary, most: int) -> Section:
+def _problems(summary: Summary, most: int, roomy: bool) -> Section:
     grouped = defaultdict(list)
     for problem in summary.problems:
         verdicts = summary.quirks.get(problem.task, {}).get(problem.contestant, {})
@@ -194,7 +192,10 @@ def _problems(summary: Summary, most: int) -> Section:
         )
     ]
     table = Table(["task", "contestant", "what happened"], rows)
-    return Section("What went wrong", limited(table, most, "The CSV report has every trial, with"))
+    blocks = limited(table, most, "The CSV report has every trial, with at least")
+    if blocks and not roomy:  # Long reasons read better across the whole width.
+        blocks[0] = Points("", [f"{task} ({who}) {what}" for task, who, what in table.rows])
+    return Section("What went wrong", blocks)
 
 
 def _differences(summary: Summary, advice: Advice) -> Section:
@@ -227,36 +228,13 @@ def _differences(summary: Summary, advice: Advice) -> Section:
     return Section("Differences for one trial", [*blocks, Text(note, "note")] if blocks else [])
 
 
-def _steps(summary: Summary, most: int) -> Section:
-    blocks: list[Block] = []
-    tasks = list(dict.fromkeys(step.task for step in summary.steps))
-    for task in tasks[:most]:
-        rows = [
-            [
-                step.step,
-                step.contestant,
-                ", ".join(f"{count} {state}" for state, count in step.states.items()),
-                with_interval(metrics.LATENCY, step.latency_ms),
-                number(step.model_calls),
-                number(step.tokens),
-            ]
-            for step in summary.steps
-            if step.task == task
-        ]
-        headers = [task, "contestant", "state", "latency", "model calls", "tokens"]
-        blocks.append(Table(headers, rows, range(3, 6), keys=2))
-    if len(tasks) > most:
-        blocks.append(Text(f"The JSON report has {len(tasks) - most:,} more workflows.", "note"))
-    return Section("Workflows, step by step", blocks)
-
-
 def _spreads(summary: Summary, roomy: bool) -> Section:
     shown = [metrics.LATENCY, metrics.OVERHEAD]
     shown += [metrics.FIRST_TOKEN, metrics.CPU, metrics.TOKENS, metrics.COST] * roomy
     rows = [
-        [metric.label, name, with_interval(metric, spread.mean)]
+        [metric.label, name, metric.with_interval(spread.mean)]
         + [
-            with_interval(metric, found if roomy else Estimate(found.value))
+            metric.with_interval(found if roomy else Estimate(found.value))
             for found in (spread.p50, spread.p95)
         ]
         for metric in shown
@@ -267,10 +245,3 @@ def _spreads(summary: Summary, roomy: bool) -> Section:
         ["", "contestant", "mean (95% interval)", "p50", "p95"], rows, range(2, 5), keys=2
     )
     return Section("Spread", [table] if rows else [])
-
-
-def with_interval(metric: Metric, estimate: Estimate | None) -> str:
-    if estimate is None:
-        return UNKNOWN
-    interval = metric.show_interval(estimate)
-    return metric.show(estimate.value) + f" ({interval})" * bool(interval)

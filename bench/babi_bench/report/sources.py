@@ -72,7 +72,7 @@ class Sources:
         top, *inner = name.split(".")
         if top not in self._roots:  # Finding a top-level package runs none of it.
             spec = find_spec(top) if top.isidentifier() else None
-            places = spec and (spec.submodule_search_locations or [spec.origin])
+            places = spec and (spec.submodule_search_locations or [spec.origin or ""])
             first = next(iter(places or ()), None)
             self._roots[top] = Path(first) if first else None
         if (root := self._roots[top]) is None:
@@ -94,7 +94,8 @@ class Sources:
         source = reference.rpartition(":" if ":" in reference else ".")[0]
         if source.endswith(".py"):
             return [Module(Path(source).stem, Path(source).expanduser())]
-        names, modules = [source], []
+        names = [source]
+        modules: list[Module] = []
         for name in names:
             if len(modules) < MAX_MODULES and (path := self.path_of(name)):
                 modules.append(module := Module(name, path))

@@ -116,7 +116,7 @@ def test_workflows_are_compared_step_by_step(run):
         return trial("trip", name, flow_steps=[step])
 
     text = words(run([flow("a", 12.0), flow("b", 34.0)]))
-    assert "plan a 1 done 12 ms 2 10 plan b 1 done 34 ms 2 10" in text
+    assert "plan done 2 10 12 ms 34 ms" in text
 
 
 def test_a_report_is_a_function_of_the_trials_not_of_the_moment(run):

@@ -1,0 +1,40 @@
+"""The report's section on workflows: each step, with the contestants side by side."""
+
+from collections import defaultdict
+
+from babi_bench.report.document import Block, Section, Table, Text
+from babi_bench.report.metrics import LATENCY, number
+from babi_bench.report.summary import Step, Summary
+
+
+def steps_section(summary: Summary, most: int, roomy: bool) -> Section:
+    flows: dict[str, dict[str, dict[str, Step]]] = defaultdict(lambda: defaultdict(dict))
+    for step in summary.steps:
+        flows[step.task][step.step][step.contestant] = step
+    names = list(summary.backends)
+    blocks: list[Block] = []
+    for task, steps in list(flows.items())[:most]:
+        rows = [
+            [name, *_row([found.get(n) for n in names], roomy)] for name, found in steps.items()
+        ]
+        headers = [task, "state", "model calls", "tokens", *names]
+        blocks.append(Table(headers, rows, range(2, len(headers))))
+    if blocks:
+        note = "Under each contestant, the step's latency. Where they differ elsewhere: a / b / c."
+        note += f" The JSON report has {len(flows) - most:,} more workflows." * (len(flows) > most)
+        blocks.append(Text(note, "note"))
+    return Section("Workflows, step by step", blocks)
+
+
+def _row(steps: list[Step | None], roomy: bool) -> list[str]:
+    def cells(step: Step | None) -> list[str]:
+        if step is None:
+            return ["–"] * 4
+        mixed = len(step.states) > 1
+        state = ", ".join(f"{count} " * mixed + name for name, count in step.states.items())
+        latency = step.latency_ms
+        shown = LATENCY.with_interval(latency) if roomy else LATENCY.show(latency.value)
+        return [state, number(step.model_calls), number(step.tokens), shown]
+
+    *alike, latencies = zip(*map(cells, steps), strict=True)
+    return [*(c[0] if len(set(c)) == 1 else " / ".join(c) for c in alike), *latencies]
