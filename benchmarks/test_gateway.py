@@ -1,6 +1,6 @@
 """`babi serve` under load. The server is a process of its own; the model and clients are this one.
 They speak HTTP on bare sockets, since a library would need as much CPU as the server does.
-For a quick look: `pytest benchmarks/test_gateway.py -k usual`.
+All of it takes about four minutes. For a quick look: `pytest benchmarks/test_gateway.py -k usual`.
 """
 
 import asyncio

@@ -44,11 +44,12 @@ class Feed:
             self._tick()
         while True:
             if position < len(self.frames):
-                batch = bytearray()
-                while position < len(self.frames) and len(batch) < BATCH_BYTES:
-                    batch += self.frames[position]
-                    position += 1
-                yield bytes(batch)
+                batch = self._batch(position)
+                position += len(batch)
+                data = b"".join(batch)
+                # In pieces, or each stalled reader's socket would hold a copy of a huge frame.
+                for at in range(0, len(data), BATCH_BYTES):
+                    yield data[at : at + BATCH_BYTES]
             elif self.ended:
                 return
             else:
@@ -56,6 +57,13 @@ class Feed:
                 await woken
                 if position == len(self.frames) and not self.ended:
                     yield KEEP_ALIVE
+
+    def _batch(self, start: int) -> list[bytes]:
+        """As many frames as fit in one write, and at least one."""
+        end, size = start + 1, len(self.frames[start])
+        while end < len(self.frames) and (size := size + len(self.frames[end])) <= BATCH_BYTES:
+            end += 1
+        return self.frames[start:end]
 
     def _wake(self) -> None:
         while self._waiting:
