@@ -12,6 +12,7 @@ from babi_bench.report.wire import Wire
 from babi_bench.runs.records import Manifest
 
 MAX_RIVALS = 4
+FEWEST_TELLING_TASKS = 10
 MAX_TASKS_WORTH_NAMING = 100_000
 
 
@@ -45,6 +46,10 @@ def advise(summary: Summary) -> Advice:
         headline = f"Use {use[0]}."
     elif len(use) < len(scored):
         headline = f"Use {listed(use, 'or')}: no difference that matters is shown between them."
+    elif summary.tasks < FEWEST_TELLING_TASKS and not any(
+        c.significant for c in summary.comparisons
+    ):
+        headline = "No difference is shown, but the tasks are too few to rule one out."
     else:
         headline = "No difference that matters is shown."
     return Advice(use, headline, reasons, _evidence(summary, use[0]), _why(summary))

@@ -50,7 +50,7 @@ def _templates() -> Environment:
 
 
 def page(document: Document, **extras: Any) -> str:
-    values = {"charts": {}, "grid": {}} | extras
+    values: dict[str, Any] = {"charts": {}, "grid": {}} | extras
     return printable(_templates().get_template("page.html").render(document=document, **values))
 
 

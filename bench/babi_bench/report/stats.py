@@ -107,9 +107,11 @@ def quantile(ordered: Sequence[float], level: float, tasks: int) -> Estimate:
     from scipy.special import betaincinv
 
     # The binomial ranks that enclose the quantile, where the sample reaches that far.
-    ranks = range(1, tasks + 1)
-    first = bisect(ranks, level, key=lambda r: betaincinv(r, tasks - r + 1, 1 - ALPHA / 2))
-    last = bisect(ranks, level, key=lambda r: betaincinv(r, tasks - r + 1, ALPHA / 2))
+    def rank(chance: float) -> int:
+        ranks = range(1, tasks + 1)
+        return bisect(ranks, level, key=lambda r: float(betaincinv(r, tasks - r + 1, chance)))
+
+    first, last = rank(1 - ALPHA / 2), rank(ALPHA / 2)
     return Estimate(
         at(level),
         at((first - 1) / (tasks - 1)) if first else None,

@@ -112,13 +112,7 @@ class _PairReader:
             replies = read_reply(first), read_reply(second)
             self._count(own, *(replies if len(own) == len(found) else ()))
             if replies[0][:3] != replies[1][:3]:
-                said = [reply.lines() for reply in replies]
-                if said[0] == said[1]:
-                    lines = _diff(
-                        list(edits(*({"text": r.text, "calls": r.calls} for r in replies)))
-                    )
-                else:
-                    lines = _two_sides(*said)
+                lines = _reply_diff(*replies)
                 yield Parting(*names, "model", f"the model's reply to request {number}", lines)
                 return
         # Calls that overlap end in any order, and a command's own tools are not seen at all.
@@ -204,6 +198,14 @@ def _diff(found: list[Edit]) -> list[str]:
     if len(groups) > MAX_PLACES_SHOWN:
         lines.append(f"@ and {len(groups) - MAX_PLACES_SHOWN} more places")
     return lines
+
+
+def _reply_diff(a: Reply, b: Reply) -> list[str]:
+    if a.lines() != b.lines():
+        return _two_sides(a.lines(), b.lines())
+    # They differ past what a line shows, so cut to the place.
+    old, new = ({"text": reply.text, "calls": reply.calls} for reply in (a, b))
+    return _diff(list(edits(old, new)))
 
 
 def _two_sides(a: list[str], b: list[str]) -> list[str]:
