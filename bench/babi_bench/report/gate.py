@@ -16,6 +16,7 @@ from babi_common.errors import InputError
 
 FEWEST_TIMED_TASKS = 3
 LEAST_MS_A_CALL = 1.0
+NOTABLE_PACE = 1.25
 CHANCES_TAKEN = 6
 """The ways for a live contestant to regress, which share the 5% of false alarms."""
 
@@ -61,16 +62,17 @@ class Gate(Struct, kw_only=True):
 def judge(old: Run, new: Run, limits: Thresholds) -> Gate:
     """The two runs share their `tasks`."""
     kinds = old.manifest.model_kind, new.manifest.model_kind
-    if kinds.count("scripted") == 1:
+    if set(kinds) == {"scripted", "live"}:
         raise InputError(f"A {kinds[0]} run and a {kinds[1]} run measure different things.")
     matches = _matches(old, new)
     regressions: list[Finding] = []
     changed: list[Finding] = []
-    comparisons = []
+    comparisons, paces = [], []
     for before, after in matches:
         rival = _Rivals(old, new, before.name, after.name, limits, len(matches))
         regressions += rival.regressions()
         changed += rival.changed_tasks()
+        paces.append(rival.pace)
         comparisons.append((after.name, rival.after, before.name, rival.before))
     if new.manifest.stopped or new.finished < new.planned:
         done = f"{new.finished:,} of {counted(new.planned, 'trial')}"
@@ -82,7 +84,7 @@ def judge(old: Run, new: Run, limits: Thresholds) -> Gate:
         model_kind=kinds[1],
         regressions=regressions,
         changed_tasks=changed,
-        notes=list(_notes(old, new)),
+        notes=[*_notes(old, new, matches), *_pace_note(max(paces))],
         versions=_versions(old, new, matches),
         comparisons=compare(comparisons),
         backends=all_figures(new),
@@ -109,10 +111,13 @@ class _Rivals:
     ) -> None:
         self.before: Tally = old.tallies[was]
         self.after: Tally = new.tallies[name]
-        self._old, self._new, self._name, self._limits = old, new, name, limits
+        self._new, self._name, self._limits = new, name, limits
         # A replay has only one reply for each step, even where the recording was live.
         self._fixed = new.deterministic
         self._level = stats.ALPHA / (CHANCES_TAKEN * contestants)
+        # The runs did not share a moment. What no framework has a part in shows the machine's pace.
+        controls = [metrics.TOOL_TIME, *[metrics.MODEL_TIME] * (old.deterministic and self._fixed)]
+        self.pace = max(1.0, *map(self._pace, controls))
 
     def regressions(self) -> Iterator[Finding]:
         yield from self._results()
@@ -172,10 +177,6 @@ class _Rivals:
         return p is not None and p / 2 <= self._level
 
     def _is_slower(self, metric: Metric) -> bool:
-        """The runs did not share a moment, so the machine's own change of pace is allowed for."""
-        pace = max(1.0, self._pace(metrics.TOOL_TIME))
-        if self._old.manifest.model_kind == "scripted":
-            pace = max(pace, self._pace(metrics.MODEL_TIME))
         crowded = crowding(self._new.manifest) if metric is metrics.OVERHEAD else 0
         excess = []
         for before, after, cpu, calls in zip(
@@ -186,7 +187,9 @@ class _Rivals:
             strict=True,
         ):
             if before == before and after == after:
-                expected = max(before * pace, cpu * crowded)  # max ignores a NaN in second place.
+                expected = max(
+                    before * self.pace, cpu * crowded
+                )  # max ignores a NaN in second place.
                 margin = max(expected * self._limits.slowdown / 100, LEAST_MS_A_CALL * calls)
                 excess.append(after - expected - margin)
         # A burst of other work slows a few tasks, and slower code slows most.
@@ -195,8 +198,9 @@ class _Rivals:
         return (stats.mean(excess).low or 0) > 0
 
     def _pace(self, metric: Metric) -> float:
-        before, after = map(sum, paired(self.before, self.after, metric))
-        return after / before if before else 1.0
+        before, after = paired(self.before, self.after, metric)
+        ratios = [now / was for was, now in zip(before, after, strict=True) if was > 0]
+        return median(ratios) if ratios else 1.0
 
     def _moved(self, metric: Metric, how_far: str) -> Finding:
         before, after = (
@@ -205,9 +209,10 @@ class _Rivals:
         return Finding(self._name, metric.label, f"went from {before} to {after}, {how_far}")
 
 
-def _notes(old: Run, new: Run) -> Iterator[str]:
+def _notes(old: Run, new: Run, matches: list[tuple[Contestant, Contestant]]) -> Iterator[str]:
+    matched = {entry.name for match in matches for entry in match}
     for first, second, word in ((old, new, "old"), (new, old, "new")):
-        if names := [name for name in first.tallies if name not in second.tallies]:
+        if names := [name for name in first.tallies if name not in matched]:
             yield f"Only the {word} run has {', '.join(names)}."
         if tasks := sorted(first.own_tasks() - second.own_tasks()):
             yield f"Only the {word} run has {counted(len(tasks), 'task')}, such as {tasks[0]}."
@@ -217,6 +222,14 @@ def _notes(old: Run, new: Run) -> Iterator[str]:
         yield f"In the new run, {counted(strayed, 'trial')} strayed from the recording."
     if crowding(new.manifest) >= BUSY:
         yield "The machine was busy during the new run, so only a large slowdown can show."
+
+
+def _pace_note(pace: float) -> Iterator[str]:
+    if pace >= NOTABLE_PACE:
+        yield (
+            f"The tools or the model server took {pace:.1f} times as long. That is put down to the"
+            " machine, and times are judged against it."
+        )
 
 
 def _versions(old: Run, new: Run, matches: list[tuple[Contestant, Contestant]]) -> list[Version]:
