@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from babi_common.messages import INVALID_ARGUMENTS
-from babi_common.provider.failures import PassingError, ProviderError
+from babi_common.provider.failures import AnswerCutError, PassingError, ProviderError
 from babi_common.provider.repair import ReplyRepair
 from tests.support.provider import chunk
 
@@ -48,9 +48,9 @@ def streams(draw):
     return text, made, "".join(f"{between}data:{space}{e}{end}{end}" for e in events).encode()
 
 
-def repaired(pieces):
+def repaired(pieces, mishap=""):
     repair = ReplyRepair(set(), lambda error: PassingError(str(error)))
-    forwarded = b"".join(map(repair.feed, pieces)) + repair.finish("ended")[0]
+    forwarded = b"".join(map(repair.feed, pieces)) + repair.finish(mishap)[0]
     *events, done = forwarded.decode().split("\n\n")[:-1]
     assert done == "data: [DONE]"
     deltas = [json.loads(event[6:])["choices"][0]["delta"] for event in events]
@@ -123,3 +123,90 @@ def test_a_damaged_chunk_fails_the_reply_instead_of_leaving_a_gap():
 def test_a_completion_in_place_of_a_stream_may_be_indented():
     completion = {"choices": [{"message": {"content": "a\n\nb"}, "finish_reason": "stop"}]}
     assert repaired([json.dumps(completion, indent=2).encode()]) == ("a\n\nb", [])
+
+
+def events(*items):
+    return [
+        f"data: {item if isinstance(item, str) else json.dumps(item)}\n\n".encode()
+        for item in items
+    ]
+
+
+HALF = chunk({"content": "Half"})
+
+
+@pytest.mark.parametrize(
+    ("ending", "failure"),
+    [
+        (chunk({}, "model_context_window_exceeded"), AnswerCutError),
+        (chunk({}, "MAX_COMPLETION_TOKENS"), AnswerCutError),
+        (
+            {"choices": [{"finish_reason": "stop", "native_finish_reason": "MAX_TOKENS"}]},
+            AnswerCutError,
+        ),
+        (chunk({}, "guardrail_intervened"), ProviderError),
+        (chunk({}, "failed"), PassingError),
+        (chunk({}, "tool_use"), PassingError),
+        ({"base_resp": {"status_code": 1002, "status_msg": "Busy"}}, PassingError),
+        ({"error_code": 336100, "error_msg": "Busy"}, PassingError),
+        ({"code": 500, "msg": "Busy"}, PassingError),
+        ({"message": "Internal server error"}, PassingError),
+        ("[ERROR] Upstream went away", PassingError),
+    ],
+)
+def test_done_does_not_make_a_failed_reply_whole(ending, failure):
+    with pytest.raises(ProviderError) as raised:
+        repaired(events(HALF, ending, "[DONE]"))
+    assert raised.type is failure
+
+
+@pytest.mark.parametrize(
+    "harmless",
+    [
+        {"code": 200, "message": "ok"},
+        {"base_resp": {"status_code": 0, "status_msg": "success"}},
+        {"error": {"code": None, "message": ""}},
+        {"choices": [], "prompt_filter_results": [{"error": {"code": "not_filtered"}}]},
+    ],
+)
+def test_a_status_chunk_is_not_an_error(harmless):
+    assert repaired(events(HALF, harmless, "[DONE]")) == ("Half", [])
+
+
+def test_a_finish_reason_on_each_chunk_does_not_hide_a_cut():
+    body = events(chunk({"content": "a"}, "stop"), chunk({"content": "b"}, "stop"))
+    assert repaired(body) == ("ab", [])
+    with pytest.raises(PassingError, match="was cut off"):
+        repaired(body, "was cut off")
+
+
+def calling(arguments):
+    return {
+        "tool_calls": [{"index": 0, "id": "c", "function": {"name": "w", "arguments": arguments}}]
+    }
+
+
+@pytest.mark.parametrize(
+    "chunks",
+    [
+        [{"choices": [{"message": {"content": "Half"}}, {"message": calling('{"a":1}')}]}],
+        [
+            chunk({"role": "assistant"}),
+            {"choices": [{"message": {"content": "Half", **calling('{"a":1}')}}]},
+        ],
+        [HALF, chunk(calling('{"a":1}')), chunk(calling('{"a": 1}'))],
+    ],
+    ids=["in a second choice", "in a closing message", "repeated with other spacing"],
+)
+def test_a_call_comes_out_once(chunks):
+    assert repaired(events(*chunks, "[DONE]")) == ("Half", [("w", {"a": 1})])
+
+
+def test_late_usage_and_split_vendor_text_are_kept():
+    repair = ReplyRepair(set(), PassingError)
+    halves = (chunk({"reasoning_details": [{"index": 0, "text": h}]}) for h in "\ud83d\ude00")
+    usage = {"x_groq": {"usage": {"prompt_tokens": 7}}}
+    repair.feed(b"".join(events(*halves, HALF, "[DONE]", usage)))
+    _, ending = repair.finish()
+    assert ending.usage.input_tokens == 7
+    assert ending.echo.message_fields == {"reasoning_details": [{"index": 0, "text": "😀"}]}

@@ -37,7 +37,11 @@ class _Draft:
         if not (call_id and self.id) or call_id == self.id:
             return False
         # Some providers make up a new id for each fragment of one call.
-        return not (self.pieces and piece) or _object("".join(self.pieces)) is not None
+        return not (self.pieces and piece) or self._is_whole()
+
+    def _is_whole(self) -> bool:
+        # The cheap test first, or a long call would be parsed anew at each fragment.
+        return "}" in self.pieces[-1] and _object("".join(self.pieces)) is not None
 
 
 class CallAssembler:
@@ -46,7 +50,8 @@ class CallAssembler:
         self._by_index: dict[str, _Draft] = {}
         self._by_id: dict[str, _Draft] = {}
 
-    def add(self, fragment: dict[str, Any]) -> None:
+    def add(self, fragment: dict[str, Any]) -> bool:
+        """Returns whether the fragment held anything."""
         function = fragment.get("function")
         if not isinstance(function, dict):
             function = fragment
@@ -73,6 +78,7 @@ class CallAssembler:
         for key in fragment.keys() - _STANDARD_FIELDS:
             if fragment[key] is not None:
                 draft.vendor_fields[key] = fragment[key]
+        return bool(name or piece)
 
     def _draft_for(self, index: str | None, call_id: str, name: str) -> _Draft | None:
         placed = self._by_index.get(index) if index is not None else None
@@ -121,7 +127,8 @@ def _arguments(pieces: list[str], cut_short: bool) -> list[str]:
             return [last]  # Each piece held everything so far.
         if objects := _consecutive_objects(text):
             # A placeholder before the real arguments, a repeat, or calls that share a slot.
-            return [found for found in dict.fromkeys(objects) if _object(found)] or ["{}"]
+            distinct = {_canonical(found): found for found in objects if _object(found)}
+            return list(distinct.values()) or ["{}"]
     return [msgspec.json.encode({INVALID_ARGUMENTS: text[:MAX_INVALID_KEPT]}).decode()]
 
 
@@ -139,6 +146,11 @@ def _consecutive_objects(text: str) -> list[str]:
         objects.append(text[start:end])
         start = end
     return objects if all(_object(found) is not None for found in objects) else []
+
+
+def _canonical(text: str) -> bytes:
+    """The same for a repeat that was written out anew, with other spaces or escapes."""
+    return msgspec.json.encode(_value(text), order="sorted")
 
 
 def _value(text: str) -> Any:

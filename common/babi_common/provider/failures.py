@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from babi_common.errors import BabiError
+from babi_common.provider.calls import well_formed
 from babi_common.provider.endpoint import Endpoint
 
 MAX_QUOTED = 500
@@ -42,24 +43,31 @@ def _any_of(*signs: str) -> re.Pattern[str]:
     return re.compile("|".join(signs), re.IGNORECASE)
 
 
+SOUNDS_FAILED = _any_of("error|exception|fail")
 _OVERFLOW = _any_of(
-    r"context[_ ](length|window|size|limit)",  # OpenAI, vLLM, DeepSeek, llama.cpp, LM Studio
+    r"context[_ -]?(length|window|size|limit|overflow)",  # OpenAI, vLLM, DeepSeek, llama.cpp
     r"range of input length",  # DashScope
-    r"(prompt|input|request|messages?) (is |was |are )?too (long|large)",  # Anthropic, Bedrock
-    r"request_too_large|payload too large|entity too large",
-    r"input token count.*exceeds",  # Gemini
-    r"maximum (prompt|model|input) length",  # xAI, vLLM
+    r"(prompt|input|request|messages?|conversation) (is |was |are )?too (long|large)",  # Anthropic
+    r"request_too_large|payload too large|entity too large|request exceeds the maximum size",
+    r"max(imum)?[_ ](allowed )?(prompt|model|input|seq(uence)?|context)[_ ](len|tokens)",  # vLLM
     r"reduce the length of the (messages|input|prompt)",  # Groq, Cerebras
-    r"exceeded model token limit|too large for model|too many (input )?tokens",  # Kimi, Mistral
-    r"(prompt|input) (token count|length|tokens).*exceed|prompt exceeds max",  # Copilot, GLM
-    r"`inputs` tokens \+ `max_new_tokens`",  # Text Generation Inference
+    r"exceed.{0,40}token limit|token limit exceeded",  # Kimi
+    r"too large for model|too many (input )?tokens",  # Mistral, Cohere
+    r"(prompt|input) (token count|length|tokens).*exceed|prompt exceeds max",  # Gemini, GLM
+    r"tokens.{0,40}exceed max message tokens",  # Volcengine
+    r"`inputs` (tokens \+|must have less than)",  # Text Generation Inference
+    r"超长|(输入|上下文).{0,20}(过长|超[过出])",
 )
 _THROTTLE = _any_of(r"throttl", r"rate[_ ]?limit", r"per min", r"too many requests")
 _BILLING = _any_of(
     r"arrearage|billoverdue|commoditynotpurchased|freetieronly|free allocated quota",
     r"insufficient[_ ](balance|credits?|funds)|credit balance|billing_hard_limit",
+    r"balance is insufficient|余额不足|欠费",
 )
-_FILTER = _any_of(r"data_?inspection_?failed|content[_ ](filter|policy|management|exists risk)")
+_FILTER = _any_of(
+    r"data_?inspection_?failed|content[_ ](filter|policy|management|exists risk)",
+    r"(prompt|input) was flagged|inappropriate content|敏感内容",
+)
 _BAD_KEY = _any_of(r"(invalid|incorrect)[_ ]?(x-)?api[_ -]?key|api key not valid|authentication")
 _NO_MODEL = _any_of(
     r"model_?not_?found|(unknown|invalid|no such|not a valid) model",
@@ -78,6 +86,19 @@ def content_filtered(detail: str) -> ProviderError:
         "a new session if the cause is earlier in this one.",
         code="content_filter",
     )
+
+
+def is_error(chunk: dict[str, Any]) -> bool:
+    """Whether a chunk of a stream that began with HTTP 200 reports a failure."""
+    if error := chunk.get("error"):
+        return not isinstance(error, dict) or any(error.values())
+    if chunk.get("choices"):
+        return False
+    fields = _innermost(chunk)
+    if str(fields.get("code") or fields.get("status_code") or 0) not in ("0", "200"):
+        return bool(_message(fields))
+    said = [fields.get("object"), fields.get("type"), _message(fields)]
+    return bool(SOUNDS_FAILED.search(str(said + [key for key in fields if fields[key]])))
 
 
 def from_response(
@@ -101,7 +122,7 @@ def classify(status: int | None, error: Any, endpoint: Endpoint, model: str) -> 
         numbers = (str(fields.get(key)) for key in ("code", "status", "status_code"))
         status = next((int(n) for n in numbers if re.fullmatch(r"[45]\d\d", n)), None)
     signs = str(error)[:10_000]
-    message = str(fields.get("message") or fields.get("detail") or error)
+    message = well_formed(str(_message(fields) or error))
     if len(endpoint.key) >= 8:
         message = message.replace(endpoint.key, "[key]")
     quote = " ".join(message.split())[:MAX_QUOTED]
@@ -115,9 +136,12 @@ def classify(status: int | None, error: Any, endpoint: Endpoint, model: str) -> 
         return ProviderError(f"{advice} {said}", code="billing")
     if _FILTER.search(signs):
         return content_filtered(said)
-    if status == 429 or (status != 413 and _THROTTLE.search(signs)):
+    # A request that alone passes a limit per minute never gets through, however long we wait.
+    if status == 413 or "Request too large for" in signs:
+        return ContextOverflowError(said)
+    if status == 429 or _THROTTLE.search(signs):
         return PassingError(said, code="rate_limit")
-    if status == 413 or _OVERFLOW.search(signs):
+    if _OVERFLOW.search(signs):
         return ContextOverflowError(said)
     if _NO_TOOLS.search(signs) or "reasoning_effort" in signs:
         advice = (
@@ -149,7 +173,13 @@ def _innermost(error: Any) -> dict[str, Any]:
         return _innermost(error[0])
     if not isinstance(error, dict):
         return {"message": error}
-    return error | _innermost(error["error"]) if error.get("error") else error
+    # MiniMax has `base_resp`, and OpenRouter puts the upstream's words in `metadata.raw`.
+    inner = next(filter(None, map(error.get, ("error", "base_resp", "metadata", "raw"))), None)
+    return error | _innermost(inner) if inner else error
+
+
+def _message(fields: dict[str, Any]) -> Any:
+    return next(filter(None, map(fields.get, ("message", "msg", "status_msg", "detail"))), None)
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:

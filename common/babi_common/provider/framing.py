@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from babi_common.provider.failures import PassingError
+from babi_common.provider.failures import SOUNDS_FAILED, PassingError
 
 Chunk = dict[str, Any]
 
@@ -84,9 +84,11 @@ class ChunkReader:
             self._data.append(data)
         elif data.startswith(b"data:"):  # A gateway wrapped the upstream line whole.
             self._read_data(data[5:].strip(), chunks)
-        elif self._is_error_event and data:
-            chunks.append({"error": data.decode(errors="replace")})
-        # Anything else is a keep-alive.
+        else:
+            text = data.decode(errors="replace")
+            if text and (self._is_error_event or SOUNDS_FAILED.search(text)):
+                chunks.append({"error": text})
+            # Any other text is a keep-alive.
 
     def _end_event(self, chunks: list[Chunk]) -> None:
         if self._data and not self._add(_parse(b"\n".join(self._data)), chunks):
@@ -97,7 +99,7 @@ class ChunkReader:
 
     def _add(self, value: Any, chunks: list[Chunk]) -> bool:
         if isinstance(value, dict):
-            chunks.append({"error": value} if self._is_error_event else value)
+            chunks.append({"error": [value]} if self._is_error_event else value)
         elif isinstance(value, list):
             chunks += [item for item in value if isinstance(item, dict)]
         return value is not None

@@ -3,6 +3,7 @@
 A reply that is not whole raises instead of ending, so no framework can take it for an answer.
 """
 
+import json
 import re
 from collections.abc import Callable, Container
 from dataclasses import dataclass
@@ -18,20 +19,23 @@ from babi_common.provider.failures import (
     PassingError,
     ProviderError,
     content_filtered,
+    is_error,
 )
 from babi_common.provider.framing import DONE, Chunk, ChunkReader
 from babi_common.provider.usage import openai_usage, parse_usage
+from babi_common.provider.vendor import keep_field
 
 MAX_REPLY_BYTES = 256 * 2**20
 
-_CUT_SHORT = {"length", "max_tokens", "max_output_tokens", "model_length"}
-_FILTERED = {"content_filter", "safety", "sensitive", "prohibited_content", "recitation", "refusal"}
-_FAILED = re.compile("error|abort|cancel|malformed|insufficient|time_?out|interrupt")
+# Finish reasons, which each provider spells in its own way.
+_NOT_YET = re.compile("null|none|.*unspecified")
+_CUT_SHORT = re.compile("length|max.*tokens|limit|context_window|incomplete|truncat")
+_FILTERED = re.compile(
+    "filter|safety|sensitive|prohibited|recitation|refusal|blocklist|spii|guardrail|moderation"
+)
+_FAILED = re.compile("error|fail|abort|cancel|malformed|insufficient|time_?out|interrupt")
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _STANDARD_FIELDS = {"role", "content", "refusal", "tool_calls", "function_call", *_REASONING_FIELDS}
-_NOT_ECHOED = {"annotations", "audio", "citations", "logprobs", "token_ids"}
-# Other plain values, such as Groq's `channel`, are refused when they are sent back.
-_ECHOED_TEXT = re.compile("signature|opaque|encrypted|reasoning|thought")
 
 _encode = msgspec.json.Encoder().encode
 _HEAD = b'data: {"id":"reply","object":"chat.completion.chunk","created":0,"model":"","choices":'
@@ -60,7 +64,8 @@ class ReplyRepair:
         self.saw_done = False
         self.finish_reason = ""
         self.usage = Usage()
-        self.chunks_read = 0
+        self.pieces_read = 0
+        """Of text, reasoning and calls. An empty chunk is only a keep-alive."""
         self._used_ids = used_ids
         self._classify = classify
         self._reader = ChunkReader()
@@ -68,10 +73,16 @@ class ReplyRepair:
         self._bytes_read = 0
         self._has_text = False
         self._has_delta = False
+        self._went_on_after_finish = False
         self._half_pair = ""
         self._reasoning_field = ""
         self._vendor_fields: dict[str, Any] = {}
         self._out = [_event({"role": "assistant"})]
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether nothing but the usage can still come."""
+        return self.saw_done or bool(self.finish_reason and not self._went_on_after_finish)
 
     def feed(self, received: bytes) -> bytes:
         """The events to forward for these bytes. Text is never merged or held back."""
@@ -83,20 +94,21 @@ class ReplyRepair:
         self._out.clear()
         return forward
 
-    def finish(self, how_it_ended: str) -> tuple[bytes, Ending]:
-        """The closing events, once no more bytes will come."""
+    def finish(self, mishap: str = "") -> tuple[bytes, Ending]:
+        """The closing events, once no more bytes will come. `mishap` is a cut or a stall."""
         self._read(self._reader.finish())
         reason = self.finish_reason
-        if not (reason or self.saw_done):
-            raise PassingError(f"The reply {how_it_ended} before it was whole.")
-        if reason in _FILTERED:
-            raise content_filtered(f"finish reason {reason}")
+        if not (self.is_whole or (reason and not mishap)):
+            raise PassingError(f"The reply {mishap or 'ended'} before it was whole.")
+        if _FILTERED.search(reason):
+            raise content_filtered(f"finish reason {reason!r}")
         if _FAILED.search(reason):
             raise PassingError(f"The provider ended the reply with {reason!r}.")
-        calls = list(self._calls.finish(self._used_ids, cut_short=reason in _CUT_SHORT))
-        if not calls and reason in _CUT_SHORT:
+        cut_short = bool(_CUT_SHORT.search(reason))
+        calls = list(self._calls.finish(self._used_ids, cut_short=cut_short))
+        if not calls and cut_short:
             raise AnswerCutError("The token limit cut the answer short.")
-        if not calls and (not self._has_text or reason == "tool_calls"):
+        if not calls and (not self._has_text or reason in ("tool_calls", "tool_use")):
             missing = "lacked the tool call that it announced" if self._has_text else "was empty"
             raise PassingError(f"The model's reply {missing}.", code="empty_reply")
 
@@ -107,38 +119,48 @@ class ReplyRepair:
         usage = _encode(openai_usage(self.usage))
         self._out.append(b'%b%b,"usage":%b}\n\ndata: [DONE]\n\n' % (_HEAD, last, usage))
         call_fields = {call.id: fields for call, fields in calls if fields}
-        echo = Echo(self._reasoning_field, self._vendor_fields, call_fields)
+        echo = Echo(self._reasoning_field, _storable(self._vendor_fields), _storable(call_fields))
         return b"".join(self._out), Ending(reason, self.usage, None if echo == Echo() else echo)
 
     def _read(self, chunks: list[Chunk]) -> None:
         for chunk in chunks:
             if chunk is DONE:
                 self.saw_done = True
-            if self.saw_done:
-                return
-            choices = chunk.get("choices")
-            if chunk.get("error") or (not choices and _is_bare_error(chunk)):
-                raise self._classify(chunk)
-            if choices and isinstance(choices, list) and isinstance(choices[0], dict):
-                self.chunks_read += 1
-                self._read_choice(choices[0])
-            if usage := chunk.get("usage"):
+            elif not self.saw_done:
+                if is_error(chunk):
+                    raise self._classify(chunk)
+                # Some gateways put one reply's text and its calls in separate choices.
+                for choice in _objects(chunk.get("choices")):
+                    self._read_choice(choice)
+            if usage := chunk.get("usage") or chunk.get("x_groq"):
                 self.usage = parse_usage(usage, self.usage)
 
     def _read_choice(self, choice: dict[str, Any]) -> None:
         if choice.get("error"):
             raise self._classify(choice["error"])
-        if (delta := choice.get("delta")) and isinstance(delta, dict):
-            self._has_delta = True
+        pieces_before = self.pieces_read
+        if isinstance(delta := choice.get("delta"), dict):
             self._read_delta(delta)
-        elif isinstance(message := choice.get("message"), dict) and not self._has_delta:
+        if self.pieces_read > pieces_before:
+            self._has_delta = True
+        elif not self._has_delta and isinstance(message := choice.get("message"), dict):
             self._read_delta(message)
+        if self.finish_reason in ("stop", "tool_calls") and self.pieces_read > pieces_before:
+            # Some providers mark each chunk as finished, so only a clean end tells.
+            self.finish_reason, self._went_on_after_finish = "", True
         if reason := choice.get("finish_reason"):
-            reason = str(reason).lower()
-            if reason not in ("null", "none") and self.finish_reason in ("", "stop", "tool_calls"):
-                self.finish_reason = reason
+            self._read_finish(str(reason).lower())
+            # OpenRouter can report a cut or failed reply as "stop", beside the real reason.
+            native = str(choice.get("native_finish_reason")).lower()
+            if any(kind.search(native) for kind in (_CUT_SHORT, _FILTERED, _FAILED)):
+                self._read_finish(native)
         if usage := choice.get("usage"):  # Kimi
             self.usage = parse_usage(usage, self.usage)
+
+    def _read_finish(self, reason: str) -> None:
+        """A bad ending stands, whatever follows it."""
+        if self.finish_reason in ("", "stop", "tool_calls") and not _NOT_YET.fullmatch(reason):
+            self.finish_reason = reason
 
     def _read_delta(self, delta: dict[str, Any]) -> None:
         content = delta.get("content")
@@ -152,12 +174,10 @@ class ReplyRepair:
                     self._forward("reasoning_content", thought)
                     break
         self._read_parts("content", content or delta.get("refusal"))
-        fragments = delta.get("tool_calls") or delta.get("function_call") or []
-        for fragment in fragments if isinstance(fragments, list) else [fragments]:
-            if isinstance(fragment, dict):
-                self._calls.add(fragment)
+        for fragment in _objects(delta.get("tool_calls") or delta.get("function_call")):
+            self.pieces_read += self._calls.add(fragment)
         for name in delta.keys() - _STANDARD_FIELDS:
-            self._keep_vendor_field(name, delta[name])
+            keep_field(self._vendor_fields, name, delta[name])
 
     def _read_parts(self, kind: str, content: Any) -> None:
         if isinstance(content, str):
@@ -179,36 +199,16 @@ class ReplyRepair:
             text = well_formed(text)
         if text:
             self._has_text = self._has_text or (kind == "content" and not text.isspace())
+            self.pieces_read += 1
             self._out.append(_event({kind: text}))
 
-    def _keep_vendor_field(self, name: str, value: Any) -> None:
-        if not value or name in _NOT_ECHOED:
-            return
-        kept = self._vendor_fields.get(name)
-        if isinstance(value, list):
-            items = self._vendor_fields[name] = kept if isinstance(kept, list) else []
-            for item in value:
-                _extend_blocks(items, item)
-        elif isinstance(value, dict):
-            self._vendor_fields[name] = kept | value if isinstance(kept, dict) else value
-        elif isinstance(value, str) and _ECHOED_TEXT.search(name):
-            self._vendor_fields[name] = value if kept in (None, value) else f"{kept}{value}"
+
+def _objects(value: Any) -> list[dict[str, Any]]:
+    """The objects in a list, or one that was sent bare."""
+    items = value if isinstance(value, list) else [value]
+    return [item for item in items if isinstance(item, dict)]
 
 
-def _extend_blocks(blocks: list[Any], block: Any) -> None:
-    """Reasoning blocks stream as pieces that share an index, and must go back whole."""
-    last = blocks[-1] if blocks and isinstance(blocks[-1], dict) else {}
-    is_piece = isinstance(block, dict) and "index" in block and "data" not in block
-    if not (is_piece and last and all(last.get(k) == block.get(k) for k in ("index", "type"))):
-        blocks.append(block)
-        return
-    for key, value in block.items():
-        if key in ("text", "summary", "thinking") and isinstance(value, str):
-            last[key] = f"{last.get(key) or ''}{value}"
-        elif value:
-            last[key] = value
-
-
-def _is_bare_error(chunk: Chunk) -> bool:
-    named = "error" in (chunk.get("object"), chunk.get("type"))
-    return named or bool(chunk.get("code") and chunk.get("message"))
+def _storable(fields: dict[str, Any]) -> dict[str, Any]:
+    """With whole surrogate pairs, since a field's text can be split anywhere too."""
+    return json.loads(well_formed(json.dumps(fields, ensure_ascii=False))) if fields else {}

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 import aiohttp
 import httpx2
+from aiohttp.http import HttpProcessingError
 
 from babi_common.provider import failures
 from babi_common.provider.body import TimedBody
@@ -63,12 +64,12 @@ class RepairTransport(httpx2.AsyncBaseTransport):
                     proxy=proxy_for(url),
                     allow_redirects=False,
                 )
-        except TimeoutError:
-            raise PassingError(f"{endpoint.host} sent nothing for {idle:g} s.") from None
         except (aiohttp.ClientSSLError, ValueError) as error:
             raise ProviderError(f"Cannot use {endpoint.host}: {error}") from None
         except aiohttp.ClientError as error:
             raise PassingError(f"Cannot reach {endpoint.host}: {error}", code="network") from None
+        except TimeoutError:
+            raise PassingError(f"{endpoint.host} sent nothing for {idle:g} s.") from None
         if response.status >= 300:
             body = await _error_body(response, idle)
             raise failures.from_response(
@@ -103,28 +104,28 @@ class _RepairedStream(httpx2.AsyncByteStream):
             failures.classify, None, endpoint=exchange.endpoint, model=exchange.model
         )
         repair = ReplyRepair(exchange.used_call_ids, classify)
-        body, how_it_ended = TimedBody(self._response.content), "ended"
-        chunks_read, progressed = 0, time.monotonic()
+        body, mishap = TimedBody(self._response.content), ""
+        pieces_read, progressed = 0, time.monotonic()
         try:
             while received := await body.read(_patience(repair, idle)):
                 if forward := repair.feed(received):
                     yield forward
-                if repair.chunks_read > chunks_read:
-                    chunks_read, progressed = repair.chunks_read, time.monotonic()
-                elif time.monotonic() - progressed > KEEP_ALIVE_PATIENCE * idle:
+                if repair.pieces_read > pieces_read:
+                    pieces_read, progressed = repair.pieces_read, time.monotonic()
+                elif time.monotonic() - progressed > KEEP_ALIVE_PATIENCE * _patience(repair, idle):
                     raise TimeoutError
         except TimeoutError:
-            how_it_ended = f"stalled for {idle:g} s"
-        except aiohttp.ClientError:
-            how_it_ended = "was cut off"
+            mishap = f"stalled for {idle:g} s"
+        except (aiohttp.ClientError, HttpProcessingError):
+            mishap = "was cut off"
         finally:
             body.close()
             self._response.release()
-        closing, exchange.ending = repair.finish(how_it_ended)
+        closing, exchange.ending = repair.finish(mishap)
         yield closing
 
 
 def _patience(repair: ReplyRepair, idle_timeout: float) -> float:
     if repair.saw_done:
         return REUSE_WAIT_SECONDS
-    return min(idle_timeout, USAGE_WAIT_SECONDS) if repair.finish_reason else idle_timeout
+    return min(idle_timeout, USAGE_WAIT_SECONDS) if repair.is_whole else idle_timeout

@@ -8,6 +8,8 @@ from babi_common.events import Usage
 
 def parse_usage(reported: Any, before: Usage | None = None) -> Usage:
     """A usage object as any provider writes it. Counts are totals; a gap keeps the last one."""
+    if isinstance(reported, dict):
+        reported = reported.get("usage", reported)  # Groq wraps it in `x_groq`.
     before = before or Usage()
 
     def count(*paths: str) -> int:
