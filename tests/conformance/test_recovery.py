@@ -1,5 +1,6 @@
 """Retries, the fallback model, and sessions that outgrow the context."""
 
+import asyncio
 import json
 from itertools import pairwise
 
@@ -94,7 +95,7 @@ async def test_the_fallback_answers_while_the_primary_is_down_and_probed(agent, 
 
 
 async def test_keep_alives_alone_do_not_hold_a_turn_for_ever(agent, provider):
-    provider.play(Stream([b": ping\n\n", 0.01] * 10_000), "Done.")
+    provider.play(Stream([b": ping\n\n", chunk({"content": ""}), 0.01] * 20_000), "Done.")
     events = await agent.turn(settings={"idle_timeout": 0.1, "max_retries": 20})
     assert events.outcome.text == "Done."
     assert events.of(Retry)
@@ -176,3 +177,35 @@ async def test_a_cut_answer_is_tried_once_more_with_less_history(agent, provider
     events = await agent.turn(session_id="s")
     assert (events.outcome.code, len(events.of(Retry))) == ("length", 1)
     assert agent.runner.store.load("s").messages[-1].role == "user"
+
+
+async def test_a_cut_answer_does_not_shrink_the_rest_of_the_turn(agent, provider):
+    await fill(agent, provider, 1)
+    cut = Stream([chunk({"content": "Half"}, "length")])
+    provider.play(cut, "GIST", call("pad", size=20_000), "Done.")
+    assert (await agent.turn(session_id="s")).outcome.text == "Done."
+    assert len(provider.requests[-1]["messages"][-1]["content"]) == 20_000
+
+
+async def test_a_summary_must_hold_text_but_may_be_cut(agent, provider):
+    await fill(agent, provider, 2)
+    cut = Stream([chunk({"content": "GIST"}, "length")])
+    provider.play(
+        Failure(413), call("pad", size=1), lambda body: cut if is_summary_request(body) else "Done."
+    )
+    events = await agent.turn(session_id="s")
+    assert events.outcome.text == "Done."
+    assert "no summary" in events.of(Retry)[1].reason
+    assert "GIST" in str(provider.requests[-1])
+
+
+async def test_a_cancellation_inside_a_tool_is_that_tools_failure(agent, provider):
+    @tool()
+    async def gives_up() -> str:
+        raise asyncio.CancelledError
+
+    agent.runner.tools = [gives_up, pad]
+    provider.play([call("gives_up"), call("pad", size=1)], "Done.")
+    events = await agent.turn()
+    assert [result.state for result in events.results] == ["error", "success"]
+    assert events.outcome.text == "Done."

@@ -136,6 +136,14 @@ async def _attempt(
         raise
     except ToolError as error:
         return "error", ToolOutput(f"Error: {error.message}")
-    except (Exception, SystemExit) as error:
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        # A tool that awaits a cancelled task of its own has failed; the turn is not interrupted.
+        if isinstance(error, asyncio.CancelledError) and _is_being_cancelled():
+            raise
         return "error", ToolOutput(f"Error: {type(error).__name__}: {error}")
     return "success", ToolOutput(output) if isinstance(output, str) else output
+
+
+def _is_being_cancelled() -> bool:
+    task = asyncio.current_task()
+    return task is None or task.cancelling() > 0

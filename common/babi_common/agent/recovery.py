@@ -12,8 +12,6 @@ from babi_common.events import Done, Retry
 from babi_common.messages import Message
 from babi_common.provider.failures import AnswerCutError, ContextOverflowError, PassingError
 
-MAX_SHRINKS = 8
-
 
 async def run_to_answer(backend: Backend, turn: Turn) -> Done:
     context, schema = turn.context, turn.context.role.output_schema
@@ -39,25 +37,24 @@ async def run_to_answer(backend: Backend, turn: Turn) -> Done:
 
 async def _final_reply(backend: Backend, turn: Turn) -> Message:
     context = turn.context
-    shrinks, was_cut = 0, False
+    cut_at_step = None
     while True:
-        steps_before = turn.steps
         try:
             await _run(backend, turn)
             break
         except PassingError as error:
             reason, wait = error.message, turn.failover.wait_after(error)
         except ContextOverflowError as error:
-            shrinks = 1 if turn.steps > steps_before else shrinks + 1
-            if shrinks > MAX_SHRINKS or not turn.history.shrink():
+            if not turn.history.shrink():
                 raise ContextOverflowError(f"{_overflow_advice(turn)} {error.message}") from None
             reason, wait = "The context overflowed, so it is being compacted.", 0
         except AnswerCutError as error:
             # A full context cuts an answer too, but not when the user set the limit.
-            if was_cut or context.settings.max_tokens or not turn.history.shrink():
+            again = cut_at_step == turn.steps
+            if again or context.settings.max_tokens or not turn.history.shrink(once=True):
                 advice = "Raise max_tokens (--max-tokens), or ask for less at a time."
                 raise AnswerCutError(f"{error.message} {advice}") from None
-            was_cut, reason, wait = True, error.message, 0
+            cut_at_step, reason, wait = turn.steps, error.message, 0
         context.emit(Retry(reason, turn.failover.model, wait))
         await asyncio.sleep(wait)
 

@@ -6,6 +6,7 @@ from babi_common.agent.context import Context
 from babi_common.events import Notice
 from babi_common.provider.deltas import stream_deltas
 from babi_common.provider.exchange import current_exchange
+from babi_common.provider.failures import AnswerCutError, PassingError
 
 INSTRUCTIONS = """\
 Summarise this earlier part of a coding session for the agent that will carry on without it.
@@ -20,7 +21,17 @@ async def summarize(client: AsyncOpenAI, context: Context, earlier: str, convers
         {"role": "system", "content": INSTRUCTIONS},
         {"role": "user", "content": text if earlier else conversation},
     ]
-    pieces = [delta.content async for delta in stream_deltas(client, {"messages": messages})]
+    pieces = []
+    try:
+        async for delta in stream_deltas(client, {"messages": messages}):
+            pieces.append(delta.content)
+    except AnswerCutError:
+        # Otherwise a small `max_tokens` would fail every later turn of the session.
+        if not any(pieces):
+            raise
+        pieces.append("\n[The token limit cut this summary short.]")
     if ending := current_exchange.get().ending:
         context.add_usage(ending.usage)
-    return "".join(pieces).strip() or earlier
+    if summary := "".join(pieces).strip():
+        return summary
+    raise PassingError("The model wrote no summary.", code="empty_reply")

@@ -14,7 +14,8 @@ Summarize = Callable[[str, str], Awaitable[str]]
 BYTES_PER_TOKEN = 3
 """On the safe side for English and code, and about right for Chinese."""
 MIN_BUDGET = 500
-MIN_CLIP = 400
+MIN_CLIP = 130
+"""The fewest tokens that a result or a summary is cut to."""
 
 
 def estimate_tokens(text: str) -> int:
@@ -26,11 +27,27 @@ def _tokens(message: Message) -> int:
     return 4 + sum(map(estimate_tokens, texts))
 
 
-def _clipped(text: str, length: int) -> str:
-    if len(text) <= length:
+def _clipped(text: str, tokens: int) -> str:
+    """The text less its middle, if it is longer than about this many tokens."""
+    whole = estimate_tokens(text)
+    if whole <= tokens:
         return text
-    gap = f"\n[{len(text) - length:,} characters are left out here to fit the context]\n"
-    return text[: length // 2] + gap + text[-(length // 2) :]
+    half = len(text) * tokens // whole // 2
+    gap = f"\n[{len(text) - 2 * half:,} characters are left out here to fit the context]\n"
+    return text[:half] + gap + text[len(text) - half :]
+
+
+def _sharing(texts: list[str], tokens: int) -> list[str]:
+    """The texts in about this many tokens. The long ones get what the short ones leave."""
+    sizes = sorted(map(estimate_tokens, texts), reverse=True)
+    while len(sizes) > 1 and sizes[-1] * len(sizes) <= tokens:
+        tokens -= sizes.pop()
+    return [_clipped(text, tokens // len(sizes)) for text in texts]
+
+
+def _as_text(message: Message) -> str:
+    calls = "".join(f"\n-> {call.name} {call.arguments}" for call in message.calls)
+    return f"[{message.tool_name or message.role}] {message.content}{calls}"
 
 
 def in_call_order(messages: list[Message]) -> list[Message]:
@@ -58,39 +75,48 @@ class History:
     """Where the user's current request is. It is sent even once the window has passed it."""
 
     def __post_init__(self) -> None:
-        self._clip: int | None = None
+        self._next_budget = self.budget
         self._rebuild()
 
     async def messages(self) -> list[Message]:
         self._catch_up()
-        if self.budget is not None and self._size > self.budget:
-            await self._compact(self.budget)
+        if self._next_budget is not None and self._size > self._next_budget:
+            await self._move_window(self._next_budget)
+            self._clip_results(self._next_budget)
+        self._next_budget = self.budget
         return self._view
 
-    def shrink(self) -> bool:
-        """After an overflow, aim below what was sent. False if nothing more can go."""
-        if self.budget is None:
+    def shrink(self, *, once: bool = False) -> bool:
+        """Aim below what was sent, from now on or for one request. False if nothing more can go."""
+        budget = self._next_budget
+        if budget is None or budget < MIN_BUDGET:
             return False
-        if self._start_for(0) <= self.session.state.window.start and not self._can_clip():
+        can_move = self._start_for(0) > self.session.state.window.start
+        if not (can_move or self._longest_result() > 2 * MIN_CLIP):
             return False
-        smaller = max(min(self.budget, self._size) * 2 // 3, MIN_BUDGET)
-        if smaller >= self.budget:
-            return False
-        self.budget = min(smaller, self._size - 1)
+        self._next_budget = min(budget, self._size) * 2 // 3
+        if not once:
+            self.budget = self._next_budget
         return True
 
-    async def _compact(self, budget: int) -> None:
-        window, start = self.session.state.window, self._start_for(budget // 2)
-        if start > window.start:
-            summary = await self._summary(window, start, budget)
-            self.session.state.window = Window(start, summary)
+    async def _move_window(self, budget: int) -> None:
+        state, goal = self.session.state, self._start_for(budget // 2)
+        # Saved after each batch, so that a failure repeats no summary that was paid for.
+        while state.window.start < goal:
+            start, summary = goal, ""
+            if self.summarize:
+                start, batch = self._batch(state.window.start, goal)
+                summary = await self.summarize(state.window.summary, batch)
+            state.window = Window(start, _clipped(summary, max(budget // 4, MIN_CLIP)))
             self.session.save_state()
-            self._clip = None
             self._rebuild()
-        # What must stay is too large even alone, so the middle of its tool results goes.
-        while self._size > budget and self._can_clip():
-            self._clip = max(self._longest_result() // 2, MIN_CLIP)
-            self._rebuild()
+
+    def _clip_results(self, budget: int) -> None:
+        """What must stay can be too large even alone. Then the middle of its tool results goes."""
+        longest = self._longest_result()
+        while self._size > budget and longest > MIN_CLIP:
+            longest = max(longest // 2, MIN_CLIP)
+            self._rebuild(longest)
 
     def _start_for(self, target: int) -> int:
         """The earliest start that fits. It is never a tool result, which needs its call."""
@@ -105,31 +131,27 @@ class History:
         # Passing only the request would drop nothing.
         return floor if start is None or floor == self.request_position == start - 1 else start
 
-    async def _summary(self, window: Window, start: int, budget: int) -> str:
-        if self.summarize is None:
-            return ""
-        length = max(budget * BYTES_PER_TOKEN // 2, MIN_CLIP)
-        summary, batch, size = window.summary, list[str](), 0
-        for message in self.session.messages[window.start : start]:
-            calls = "".join(f"\n-> {call.name} {call.arguments}" for call in message.calls)
-            text = _clipped(
-                f"[{message.tool_name or message.role}] {message.content}{calls}", length
-            )
-            if batch and size + estimate_tokens(text) > budget * 3 // 4:
-                summary, batch, size = await self.summarize(summary, "\n\n".join(batch)), [], 0
-            batch.append(text)
-            size += estimate_tokens(text)
-        return _clipped(await self.summarize(summary, "\n\n".join(batch)), length // 2)
+    def _batch(self, start: int, goal: int) -> tuple[int, str]:
+        """As many messages from `start` as one summary can read, and where they end."""
+        messages, budget = self.session.messages, max(self.budget or 0, MIN_BUDGET)
+        texts, size, room = list[str](), 0, budget * 3 // 4
+        while start < goal:
+            # A step goes whole, since the window must not start at a tool result.
+            end = next(at for at in range(start + 1, goal + 1) if messages[at].role != "tool")
+            step = [_as_text(message) for message in messages[start:end]]
+            size += sum(map(estimate_tokens, step))
+            if size > room:
+                if texts:
+                    break
+                step = _sharing(step, room)
+            texts += step
+            start = end
+        return start, _clipped("\n\n".join(texts), budget)
 
     def _longest_result(self) -> int:
-        recent = self.session.messages[self.session.state.window.start :]
-        longest = max((len(m.content) for m in recent if m.role == "tool"), default=0)
-        return min(longest, self._clip or longest)
+        return max((_tokens(m) for m in self._view if m.role == "tool"), default=0)
 
-    def _can_clip(self) -> bool:
-        return self._longest_result() > MIN_CLIP
-
-    def _rebuild(self) -> None:
+    def _rebuild(self, clip: int | None = None) -> None:
         window = self.session.state.window if self.budget is not None else Window()
         self._view: list[Message] = []
         if window.start:
@@ -140,12 +162,12 @@ class History:
             self._view.append(self.session.messages[self.request_position])
         self._size = sum(map(_tokens, self._view))
         self._next = window.start
-        self._catch_up()
+        self._catch_up(clip)
 
-    def _catch_up(self) -> None:
+    def _catch_up(self, clip: int | None = None) -> None:
         for message in in_call_order(self.session.messages[self._next :]):
-            if self._clip and message.role == "tool":
-                message = replace(message, content=_clipped(message.content, self._clip))
+            if clip and message.role == "tool":
+                message = replace(message, content=_clipped(message.content, clip))
             self._size += _tokens(message)
             self._view.append(message)
         self._next = len(self.session.messages)
