@@ -127,6 +127,10 @@ def load_settings(environ: Mapping[str, str] = os.environ, /, **flags: Any) -> S
             values[name] = environ[variable]
     values |= _from_config(home / "config.toml")
     values |= _from_environment(environ)
+    for name in values.keys() & {"tools", "hooks"}:
+        values[name] = tuple(_anchored(reference, home) for reference in values[name])
+    if "backend" in values:
+        values["backend"] = _anchored(values["backend"], home)
     for name, value in flags.items():
         if value is not None:
             values[name] = _checked(name, value, f"--{name.replace('_', '-')}")
@@ -153,17 +157,12 @@ def _from_config(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: {error}") from None
     if misplaced := _NOT_IN_CONFIG & config.keys():
         raise InputError(f"{path}: `{misplaced.pop()}` is set in the environment, not here")
-    values = {name: _checked(name, value, f"{path}: `{name}`") for name, value in config.items()}
-    for name in values.keys() & {"tools", "hooks"}:
-        values[name] = tuple(_anchored(reference, path.parent) for reference in values[name])
-    if "backend" in values:
-        values["backend"] = _anchored(values["backend"], path.parent)
-    return values
+    return {name: _checked(name, value, f"{path}: `{name}`") for name, value in config.items()}
 
 
 def _anchored(reference: str, folder: Path) -> str:
-    """Relative to the config, or `tools.py:x` would run a file of the open repository."""
-    return str(folder / Path(reference).expanduser()) if ".py:" in reference else reference
+    """Relative to BABI_HOME, or `tools.py:x` would run a file of the open repository."""
+    return str(folder / os.path.expanduser(reference)) if ".py:" in reference else reference
 
 
 def _from_environment(environ: Mapping[str, str]) -> dict[str, Any]:
@@ -186,4 +185,4 @@ def _checked(name: str, value: Any, source: str) -> Any:
 
 
 def _path(value: str | Path) -> Path:
-    return Path(value).expanduser().resolve()
+    return Path(os.path.expanduser(value)).resolve()

@@ -5,6 +5,7 @@ import sqlite3
 import pytest
 from msgspec import Struct
 
+from babi_common.agent.hooks import Stop
 from babi_common.agent.structured import load_schema
 from babi_common.bus import Bus, FellBehindError
 from babi_common.errors import InputError, StorageError
@@ -21,6 +22,12 @@ def test_flags_beat_variables_which_beat_the_config(tmp_path):
     environ = {"BABI_HOME": str(tmp_path), "BABI_MAX_STEPS": "2", "BABI_MAX_RETRIES": "2"}
     settings = load_settings(environ, max_retries=3, backend=None)
     assert (settings.model, settings.max_steps, settings.max_retries) == ("模型", 2, 3)
+
+
+def test_a_plugin_file_is_never_looked_for_in_the_current_folder(tmp_path):
+    (tmp_path / "config.toml").write_text('tools = ["tools.py:x"]')
+    settings = load_settings({"BABI_HOOKS": "hooks.py:y"}, home=tmp_path)
+    assert settings.tools + settings.hooks == (f"{tmp_path}/tools.py:x", f"{tmp_path}/hooks.py:y")
 
 
 @pytest.mark.parametrize(
@@ -86,6 +93,19 @@ async def test_agents_md_is_not_followed_out_of_the_workspace(native_agent, prov
     events = await native_agent.turn()
     assert "private words" not in str(provider.requests)
     assert "outside the workspace" in events.of(Notice)[0].message
+
+
+async def test_a_hook_from_python_may_be_a_class_and_must_have_a_point(native_agent, provider):
+    class Guard:
+        def before_model(self, context, request):
+            raise Stop("No.")
+
+    class Misspelt:
+        before_modle = Guard.before_model
+
+    for hook, code in [(Guard, "stopped"), (Misspelt(), "bad_input")]:
+        native_agent.runner.hooks = [hook]
+        assert (await native_agent.turn()).outcome.code == code
 
 
 class Item(Struct, forbid_unknown_fields=True):

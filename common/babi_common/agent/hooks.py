@@ -23,7 +23,7 @@ class Hooks:
     def __init__(self, context: Context) -> None:
         self._context = context
         references = [*plugins.registered(ENTRY_POINT_GROUP).values(), *context.settings.hooks]
-        owners = [_owner(reference) for reference in references] + list(context.runner.hooks)
+        owners = [_owner(hook) for hook in (*references, *context.runner.hooks)]
         self._functions = {
             point: [getattr(owner, point) for owner in owners if hasattr(owner, point)]
             for point in POINTS
@@ -48,8 +48,8 @@ class Hooks:
         return value
 
 
-def _owner(reference: str) -> object:
-    found = plugins.load(reference)
+def _owner(hook: object) -> object:
+    found = plugins.load(hook) if isinstance(hook, str) else hook
     if not any(hasattr(found, point) for point in POINTS):
-        raise InputError(f"The hook {reference} has none of {', '.join(POINTS)}.")
+        raise InputError(f"The hook {hook} has none of {', '.join(POINTS)}.")
     return found() if inspect.isclass(found) else found
