@@ -35,6 +35,14 @@ TYPED = "a: {prompt: a, schema: {properties: {topic: {}}}}"
             [TYPED, "b: {needs: a, prompt: b, when: a.topik}"],
             "steps.b.when: .*Did you mean `topic`",
         ),
+        (
+            [
+                TYPED[:-1] + ", on_failure: b}",
+                "b: {prompt: b}",
+                "c: {needs: a, prompt: '{{a.topic}}'}",
+            ],
+            "steps.c.prompt: `b` has no `schema`",
+        ),
         (["a: {prompt: '{{ input.topic }}'}"], "is text"),
         (["a: {prompt: '{{ input '}"], "bad template"),
         (["a: {prompt: '{{ input | nofilter }}'}"], "nofilter"),

@@ -7,6 +7,8 @@ from babi_common.flows.graph import Flow, Step, variable_for
 from babi_common.flows.templates import Template
 from babi_common.yamlfiles import YamlFile
 
+_OPEN_ENDED = ("additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref")
+
 
 def check_references(file: YamlFile, flow: Flow) -> None:
     by_variable: dict[str, Step] = {}
@@ -38,28 +40,23 @@ def _fault(
         if not earlier & bits[name := by_variable[variable].name]:
             return f"`{name}` may not have run yet. Add it to this step's `needs`."
     for variable, *fields in sorted(template.fields):
-        schema = None if variable == "input" else by_variable[variable].schema
-        if schema is None:
-            return f"`{variable}` has no `schema`, so it is text and has no field `{fields[0]}`."
-        if cause := _missing_field(schema, fields):
-            return f"`{variable}` {cause}"
+        if variable == "input":
+            return f"`input` is text and has no field `{fields[0]}`."
+        # A fallback's output is read under the name of the step that it stands in for.
+        for step in by_variable[variable].chain:
+            if step.schema is None:
+                return f"`{step.name}` has no `schema`, so it has no field `{fields[0]}`."
+            if cause := _missing_field(step.schema, fields):
+                return f"`{step.name}` {cause}"
     return None
 
 
 def _missing_field(schema: Any, fields: list[str]) -> str | None:
     for name in fields:
-        open_ended = {
-            "additionalProperties",
-            "patternProperties",
-            "allOf",
-            "anyOf",
-            "oneOf",
-            "$ref",
-        }
         if not isinstance(schema, dict) or "properties" not in schema:
             return None
         if name not in schema["properties"]:
-            if any(schema.get(key) for key in open_ended):
+            if any(schema.get(key) for key in _OPEN_ENDED):
                 return None
             return f"has no field `{name}` in its schema.{did_you_mean(name, schema['properties'])}"
         schema = schema["properties"][name]
