@@ -51,6 +51,10 @@ class Call:
     failure: str = ""
     """Why the provider gave no whole response."""
 
+    @property
+    def was_answered(self) -> bool:
+        return 200 <= self.status < 300
+
     def answer(self, status: int, content_type: str, body: bytes) -> web.Response:
         self.status, self.response, self.first_byte = status, [body], time.monotonic()
         return web.Response(status=status, body=body, headers={"Content-Type": content_type})

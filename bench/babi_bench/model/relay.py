@@ -29,9 +29,10 @@ class Throttle:
         self._since = self._until = 0.0
         self._refusals = 0
 
-    async def wait(self, meter: Meter) -> None:
+    async def wait(self, call: Call, meter: Meter) -> None:
         while (now := time.monotonic()) < self._until:
-            meter.throttled.append((now, self._until))
+            # From the call's start, since the tries that were refused are no model time either.
+            meter.throttled.append((call.started, self._until))
             await asyncio.sleep(self._until - now)
 
     def refused(self, asked: float | None) -> bool:
@@ -68,7 +69,7 @@ class Relay:
         throttle = self._throttles.setdefault(call.model, Throttle())
         try:
             while True:
-                await throttle.wait(meter)
+                await throttle.wait(call, meter)
                 async with await self._post(call) as upstream:
                     if upstream.status < 300:
                         first = await upstream.content.readany()

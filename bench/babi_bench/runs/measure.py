@@ -25,7 +25,7 @@ def count_tokens(trial: Trial, meter: Meter) -> None:
     """A whole reply without usage leaves the total unknown, since a part would pass for it."""
     usage: dict[str, Usage] | None = {}
     for call in meter.calls:
-        if 200 <= call.status < 300:
+        if call.was_answered:
             trial.model_calls += 1
             finished, used = call.read_usage()
             if usage is not None and used is not None:
@@ -33,6 +33,19 @@ def count_tokens(trial: Trial, meter: Meter) -> None:
             elif finished:
                 usage = None
     trial.usage = usage
+
+
+def note_figures(
+    trial: Trial, meter: Meter, attempt: Attempt, is_command: bool, is_live: bool
+) -> None:
+    """Only those that can be trusted: a crowd inflates all but the wait for a live model."""
+    trial.flow_steps, trial.peak_memory_mb = attempt.flow_steps, round(attempt.peak_memory_mb, 1)
+    if is_live or not trial.crowded:
+        split_time(trial, meter, attempt, sees_tools=not is_command)
+    if not trial.crowded:  # Even CPU time grows, as workers empty each other's caches.
+        trial.cpu_ms = round(attempt.cpu_ms, 3)
+    if trial.crowded or attempt.timed_out:  # A tool that was stopped never told its time.
+        trial.overhead_ms = None
 
 
 def split_time(trial: Trial, meter: Meter, attempt: Attempt, *, sees_tools: bool) -> None:

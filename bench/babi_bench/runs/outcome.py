@@ -17,26 +17,22 @@ _NOT_THE_CONTESTANTS_FAULT |= {"auth", "billing", "model", "content_filter", "to
 
 
 async def decide(
-    trial: Trial,
-    detail: TrialDetail,
-    task: Task,
-    attempt: Attempt | None,
-    timed_out: bool,
-    meter: Meter,
-    plan: Plan,
+    trial: Trial, detail: TrialDetail, task: Task, attempt: Attempt | None, meter: Meter, plan: Plan
 ) -> None:
     """Fill in the outcome and its reason. Raises BabiError if a check cannot be made."""
     if task.quirk:
-        outcome = None if timed_out or attempt is None else attempt.outcome
+        outcome = None if attempt is None or attempt.timed_out else attempt.outcome
         trial.verdict, reason = judge(task.quirk, outcome, detail.tools)
         trial.outcome = "passed" if trial.verdict == "right" else "failed"
     elif attempt is None:
         trial.outcome, reason = "error", "The worker hung, and was killed."
-    elif timed_out:
+    elif attempt.timed_out:
         # A live model can dawdle, and that is a result. A script or a recording cannot.
-        answered = trial.model_calls and not meter.calls[-1].failure
-        trial.outcome = "failed" if plan.model_kind == "live" and answered else "error"
-        reason = f"Out of time after {task.timeout or plan.timeout:g} s."
+        # The last call may still be under way, as the retry of one that failed.
+        failure = max((call.failure for call in list(meter.calls)[-2:]), default="")
+        dawdled = plan.model_kind == "live" and trial.model_calls and not failure
+        trial.outcome = "failed" if dawdled else "error"
+        reason = f"Out of time after {task.timeout or plan.timeout:g} s. {failure}".strip()
     elif isinstance(error := attempt.outcome, Error):
         failure = meter.calls[-1].failure if meter.calls else ""
         excused = error.code in _NOT_THE_CONTESTANTS_FAULT or (
@@ -48,7 +44,8 @@ async def decide(
         evidence = Evidence(
             answer=detail.answer,
             tools=detail.tools,
-            model_calls=trial.model_calls,
+            # A reply that the provider cut off, and that was asked for again, is not a step.
+            model_calls=sum(call.was_answered and not call.failure for call in meter.calls),
             usage=sum((trial.usage or {}).values(), Usage()),
         )
         confined = plan.settings.sandbox != "off"

@@ -5,17 +5,14 @@ import random
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
 import msgspec
 
-from babi_bench.runs.records import Contestant, WireCall
+from babi_bench.runs.records import Contestant, ModelKind, WireCall
 from babi_bench.suites.task import Task
 from babi_bench.suites.workspace import list_entries
 from babi_common.provider.endpoint import Endpoint, resolve_endpoint
 from babi_common.settings import Settings
-
-ModelKind = Literal["scripted", "live", "replay"]
 
 
 @dataclass(frozen=True)

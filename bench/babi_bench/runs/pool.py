@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import signal
 import socket
 import subprocess
@@ -15,17 +14,14 @@ from msgspec.structs import replace
 
 from babi_bench.runs.protocol import MAX_LINE, Attempt, Order, Ready, Setup, decode, encode
 from babi_common.errors import BabiError, InputError
+from babi_common.sandbox.environment import environment
 
 START_SECONDS = 300
 GRACE_SECONDS = 3
 TRIALS_PER_WORKER = 1000
 """Then it is replaced, so that a long run's session database and any leak stay bounded."""
 
-_PRIVATE = re.compile(
-    r"(^|_)(API_?KEY|KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS?|AUTH)(_|$)"
-    r"|^(BABI|OPENAI|DASHSCOPE|LANGSMITH|LANGCHAIN|LOGFIRE|OTEL)_",
-    re.IGNORECASE,
-)
+_STEERS_A_MODEL_CALL = ("OPENAI_", "DASHSCOPE_", "LANGSMITH_", "LANGCHAIN_", "LOGFIRE_", "OTEL_")
 
 
 class WorkerLostError(BabiError):
@@ -58,7 +54,7 @@ class Worker:
         self.usable = False
         self.writer.write_eof()
         if (await asyncio.wait([playing], timeout=GRACE_SECONDS))[0]:
-            return playing.result()
+            return replace(playing.result(), timed_out=True)
         playing.cancel()
         self.kill()
         return None
@@ -87,8 +83,23 @@ class Pool:
         self._idle: list[Worker] = []
 
     async def start(self) -> Ready:
+        ready = await self._launch()
+        if ready.compiled:  # Once after an install, and no part of its start-up or its memory.
+            ready = await self._launch()
+        if ready.has_threads and self._setup.preload:
+            # A fork has none of them, and would wait for ever for one, such as a thread pool's.
+            self._setup = replace(self._setup, preload=False)
+            await self._launch()
+        return ready
+
+    async def _launch(self) -> Ready:
+        """Start the process that forks the workers, in place of any earlier one."""
+        if self._first:
+            self._first.kill()
+            self._first.wait()
+            self._control.close()
         ours, theirs = socket.socketpair()
-        self._control = ours
+        self._control: socket.socket = ours
         paths = [str(self._packages)] if self._packages else []
         # Not by PYTHONPATH, which the agent's own commands would inherit.
         entry = "import runpy, sys; sys.path[:0] = sys.argv[2:]; "
@@ -120,13 +131,6 @@ class Pool:
         if ready.problem:
             self._first.kill()
             raise InputError(f"The contestant {self.contestant.name} cannot start. {ready.problem}")
-        if ready.has_threads and self._setup.preload:
-            # A fork has none of them, and would wait for ever for one, such as a thread pool's.
-            self._first.kill()
-            self._first.wait()
-            ours.close()
-            self._setup = replace(self._setup, preload=False)
-            await self.start()
         return ready
 
     async def take(self) -> Worker:
@@ -136,8 +140,7 @@ class Pool:
             worker.writer.close()
         async with self._starting:
             if self._first is None or self._first.poll() is not None:
-                self._control.close()
-                await self.start()
+                await self._launch()
         ours, theirs = socket.socketpair()
         with theirs, suppress(ConnectionError):  # Then the read below fails.
             socket.send_fds(self._control, [b"f"], [theirs.fileno()])
@@ -166,8 +169,9 @@ class Pool:
 
 
 def _environment() -> dict[str, str]:
-    """The user's, less anything named like a secret and what would steer or trace a model call."""
-    kept = {name: value for name, value in os.environ.items() if not _PRIVATE.search(name)}
+    """The user's, less their secrets and what would steer or trace a model call."""
+    found = environment(confined=False, network=True).items()
+    kept = {name: value for name, value in found if not name.startswith(_STEERS_A_MODEL_CALL)}
     direct = ",".join(filter(None, ["127.0.0.1", kept.get("no_proxy") or kept.get("NO_PROXY")]))
     return kept | {"no_proxy": direct, "NO_PROXY": direct, "DO_NOT_TRACK": "1"}
 

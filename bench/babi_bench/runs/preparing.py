@@ -12,8 +12,8 @@ import msgspec
 
 from babi_bench.runs.contestants import parse_contestants
 from babi_bench.runs.folder import MANIFEST, RunFolder
-from babi_bench.runs.plan import ModelKind, suite_digest
-from babi_bench.runs.records import Contestant, Manifest, Selection
+from babi_bench.runs.plan import suite_digest
+from babi_bench.runs.records import Contestant, Manifest, ModelKind, Selection
 from babi_bench.runs.refusals import refuse_changes, refuse_foreign_code, refuse_unfit
 from babi_bench.suites.loading import DEFAULT_SUITE, FAULT_SUITE, load_suites
 from babi_bench.suites.task import Task

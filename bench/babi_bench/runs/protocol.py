@@ -36,6 +36,8 @@ class Ready(Struct):
     startup_ms: float | None = None
     problem: str = ""
     has_threads: bool = False
+    compiled: bool = False
+    """Its imports had no bytecode yet."""
 
 
 class Attempt(Struct, kw_only=True):
@@ -50,6 +52,8 @@ class Attempt(Struct, kw_only=True):
     flow_steps: list[FlowStep] = []
     cpu_ms: float
     peak_memory_mb: float = 0.0
+    timed_out: bool = False
+    """Set by the harness."""
 
 
 def encode(message: object) -> bytes:

@@ -11,6 +11,8 @@ FORMAT = 1
 MAX_REPEATS = 1_000_000
 MAX_JOBS = 128
 
+ModelKind = Literal["scripted", "live", "replay"]
+
 
 class Contestant(Struct, kw_only=True):
     name: str
@@ -37,7 +39,7 @@ class Selection(Struct, frozen=True):
 class Manifest(Struct, kw_only=True):
     format: int = FORMAT
     created: str
-    model_kind: Literal["scripted", "live", "replay"]
+    model_kind: ModelKind
     provider: str = ""
     """The live provider's host."""
     suites: list[str]

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from babi_bench.runs.plan import ModelKind
-from babi_bench.runs.records import Contestant, Manifest
+from babi_bench.runs.records import Contestant, Manifest, ModelKind
 from babi_bench.suites.task import Task
+from babi_common import sandbox
 from babi_common.agent.backend import backend_names
 from babi_common.errors import InputError
 from babi_common.settings import Settings
@@ -35,11 +35,7 @@ def refuse_unfit(
 
 
 def require_sandbox(settings: Settings) -> None:
-    if settings.sandbox == "off":
-        return
-    from babi_common.sandbox import sandbox_problem
-
-    if problem := sandbox_problem():
+    if settings.sandbox != "off" and (problem := sandbox.sandbox_problem()):
         raise InputError(f"This run would execute a model's code, so it needs a sandbox. {problem}")
 
 

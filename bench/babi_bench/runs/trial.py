@@ -62,13 +62,19 @@ class Stage:
                 meter.while_waiting = partial(self.crowd.away, seat)
             try:
                 try:
-                    attempt, timed_out = await self._attempt(task, pool, folder, meter)
+                    attempt = await self._attempt(task, pool, folder, meter)
                 finally:
                     trial.crowded = seat.crowded
                     measure.count_tokens(trial, meter)
                 if attempt:
-                    self._note(trial, detail, contestant, attempt, meter, timed_out)
-                await decide(trial, detail, task, attempt, timed_out, meter, self.plan)
+                    is_command, is_live = contestant.kind == "command", self.relay is not None
+                    detail.tools = measure.tools_on_the_wire(meter) if is_command else attempt.tools
+                    detail.answer = (
+                        attempt.outcome.text if isinstance(attempt.outcome, Done) else ""
+                    )
+                    trial.tool_calls = len(detail.tools)
+                    measure.note_figures(trial, meter, attempt, is_command, is_live)
+                await decide(trial, detail, task, attempt, meter, self.plan)
             except Exception as error:
                 kind = "" if isinstance(error, BabiError) else f"{type(error).__name__}: "
                 trial.outcome, trial.reason = "error", well_formed(f"{kind}{error}")
@@ -106,9 +112,7 @@ class Stage:
             return Replay(pairing.recordings[contestant.name])
         return self.relay or from_script(pairing.task.script)
 
-    async def _attempt(
-        self, task: Task, pool: Pool, folder: Path, meter: Meter
-    ) -> tuple[Attempt | None, bool]:
+    async def _attempt(self, task: Task, pool: Pool, folder: Path, meter: Meter) -> Attempt | None:
         if task.workspace:
             await asyncio.to_thread(prepare_workspace, task, folder / "workspace")
         else:
@@ -124,41 +128,18 @@ class Stage:
         finally:
             pool.give_back(worker)
 
-    def _note(
-        self,
-        trial: Trial,
-        detail: TrialDetail,
-        contestant: Contestant,
-        attempt: Attempt,
-        meter: Meter,
-        timed_out: bool,
-    ) -> None:
-        is_command = contestant.kind == "command"
-        detail.tools = measure.tools_on_the_wire(meter) if is_command else attempt.tools
-        detail.answer = attempt.outcome.text if isinstance(attempt.outcome, Done) else ""
-        trial.tool_calls, trial.flow_steps = len(detail.tools), attempt.flow_steps
-        trial.peak_memory_mb = round(attempt.peak_memory_mb, 1)
-        if self.relay or not trial.crowded:
-            measure.split_time(trial, meter, attempt, sees_tools=not is_command)
-        if not trial.crowded:  # Even CPU time grows, as workers empty each other's caches.
-            trial.cpu_ms = round(attempt.cpu_ms, 3)
-        if trial.crowded or timed_out:  # A tool that was stopped never told its time.
-            trial.overhead_ms = None
 
-
-async def _play(
-    worker: Worker, order: Order, meter: Meter, timeout: float
-) -> tuple[Attempt | None, bool]:
-    """The worker's account, and whether time ran out. A rate limit stops the clock."""
+async def _play(worker: Worker, order: Order, meter: Meter, timeout: float) -> Attempt | None:
+    """The worker's account, or None if it hung. A rate limit stops the clock."""
     playing = asyncio.ensure_future(worker.play(order))
     started, left = time.monotonic(), timeout
     try:
         while left > 0:
             if (await asyncio.wait([playing], timeout=left))[0]:
-                return playing.result(), False
+                return playing.result()
             now = time.monotonic()
             left = started + timeout + measure.covered(meter.throttled, (started, now)) - now
-        return await worker.stop(playing), True
+        return await worker.stop(playing)
     except asyncio.CancelledError:
         worker.usable = False
         playing.cancel()

@@ -1,5 +1,6 @@
 """`babi bench`."""
 
+import gc
 import math
 import shlex
 import sys
@@ -97,6 +98,7 @@ def bench(
     prompts, HumanEval's .jsonl, or a folder of Exercism exercises. With no --model, a scripted
     model answers, which needs no key.
     """
+    gc.disable()  # Imports and suites make much that lasts, and little garbage.
     import asyncio
 
     from babi_bench.runs import running
@@ -113,14 +115,11 @@ def bench(
         hosts = ray_cluster
 
     total = manifest.task_count * manifest.repeats * len(manifest.contestants)
-    model = (
-        f"models at {manifest.provider}"
-        if manifest.provider
-        else "a recording"
-        if run.replayed
-        else "the scripted model"
-    )
+    models = {"live": f"models at {manifest.provider}", "replay": "a recording"}
+    model = models.get(manifest.model_kind, "the scripted model")
     _say(f"Running {total:,} trial{'s' * (total != 1)} on {model}.")
+    gc.freeze()
+    gc.enable()
     try:
         with _progress(total) as on_trial:
             asyncio.run(_until_stopped(running.execute(run, limits, on_trial, hosts)))

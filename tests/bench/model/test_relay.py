@@ -87,7 +87,7 @@ async def test_a_rate_limit_is_waited_out_until_patience_ends(provider, settings
     async with relayed(settings) as (ask, meter, _):
         assert "Hello." in await (await ask()).text()
         assert (len(meter.calls), len(provider.requests)) == (1, 9)
-        assert meter.throttled
+        assert {start for start, _ in meter.throttled} == {meter.calls[0].started}
         monkeypatch.setattr(relay, "PATIENCE_SECONDS", 0)
         response = await ask()
         assert (response.status, response.headers["Retry-After"]) == (429, "0.01")

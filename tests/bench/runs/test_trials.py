@@ -12,7 +12,7 @@ from babi_common.errors import InputError
 from babi_common.events import Usage
 from babi_common.settings import Keys, load_settings
 from tests.support.bench import by_task, run_bench, step, task, workload
-from tests.support.provider import Failure, call
+from tests.support.provider import Failure, Stream, call, chunk
 
 KEY = "sk-a-real-looking-key"
 UNRULY = "tests.support.bench:unruly"
@@ -125,6 +125,36 @@ async def test_a_live_run_is_recorded_without_keys_and_replays(tmp_path, provide
     assert "model call 2: in message 4 (tool), 'beta" in again["changes"].strayed
 
 
+async def test_a_provider_that_breaks_off_does_not_fail_a_task(tmp_path, provider):
+    cut = Stream([chunk({"content": "Hm"})], "cut")
+    stall = Stream([chunk({"content": "Hm"})], "stall")
+    replies = {"retried": [cut, "Done."], "outage": [call("glob_files", pattern="*"), cut, stall]}
+    provider.play(lambda body: replies[body["messages"][1]["content"]].pop(0))
+    tasks = [task("retried", checks=[{"max_steps": 1}]), task("outage", timeout=1.5)]
+    settings = load_settings(base_url=provider.url, sandbox="off")
+    trials = by_task(await run_bench(tmp_path, tasks, settings=settings, models=("m",)))
+    assert (trials["retried"].outcome, trials["outage"].outcome) == ("passed", "error")
+
+
+async def test_a_cost_limit_stops_a_live_run(tmp_path, provider):
+    provider.play(lambda _: "Done.")
+    (tmp_path / "prices.yaml").write_text("m: {input: 10000, output: 20000}")  # $0.20 a call.
+    limits = Limits(max_cost=0.5, prices=tmp_path / "prices.yaml")
+    settings = load_settings(base_url=provider.url, sandbox="off")
+    folder = await run_bench(tmp_path, workload(5), settings=settings, limits=limits, models=("m",))
+    assert len(list(folder.trials())) == len(provider.requests) == 3
+    assert folder.manifest.stopped == "It cost $0.6, and --max-cost is $0.5."
+
+
+async def test_start_up_is_measured_again_once_bytecode_is_written(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    source = "from babi_native import NativeBackend\nopen('imports', 'a').write('x')"
+    (tmp_path / "fresh.py").write_text(source)
+    await run_bench(tmp_path, workload(1), backends=("fresh:NativeBackend",))
+    assert (tmp_path / "imports").read_text() == "xx"
+
+
 async def test_a_budget_stops_the_run_and_a_resume_finishes_it(tmp_path):
     folder = await run_bench(tmp_path, workload(3), limits=Limits(max_tokens=1), repeats=2)
     assert len(list(folder.trials())) == 1
@@ -155,7 +185,7 @@ async def test_any_program_that_honours_the_base_url_can_compete(tmp_path, monke
     (tmp_path / "agent.py").write_text(
         """
 import json, os, sys, urllib.request
-assert "SOME_SECRET" not in os.environ
+assert not {"SOME_SECRET", "PGPASSWORD", "DATABASE_URL"} & set(os.environ)
 body = {"model": "x", "messages": [{"role": "user", "content": sys.argv[1]}]}
 url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
 reply = json.load(urllib.request.urlopen(url, json.dumps(body).encode()))
@@ -164,7 +194,8 @@ print(reply["choices"][0]["message"]["content"])
 sys.exit("it gave up" if sys.argv[1] == "fails" else 0)
 """
     )
-    monkeypatch.setenv("SOME_SECRET", KEY)
+    for name in ("SOME_SECRET", "PGPASSWORD", "DATABASE_URL"):
+        monkeypatch.setenv(name, f"postgres://me:{KEY}@localhost")
     prompt = "it's $(echo not run) {model}"
     checks = [{"answer_equals": "Done."}, {"file_equals": {"path": "prompt.txt", "text": prompt}}]
     tasks = [task("works", prompt=prompt, checks=checks), task("fails")]

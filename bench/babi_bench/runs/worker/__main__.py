@@ -27,6 +27,7 @@ GRACE_SECONDS = 2.0
 
 
 def main(control: socket.socket) -> None:
+    began = time.time()
     control.set_inheritable(False)
     gc.disable()  # Imports make much that lasts and little garbage.
     setup = decode(control.makefile("rb").readline(), Setup)
@@ -41,9 +42,9 @@ def main(control: socket.socket) -> None:
             control.sendall(encode(Ready(problem=error.message)))
             return
         startup_ms = None if setup.contestant.kind == "command" else time.process_time() * 1000
-        control.sendall(
-            encode(Ready(_versions(setup.contestant), startup_ms, has_threads=_has_threads()))
-        )
+        ready = Ready(_versions(setup.contestant), startup_ms)
+        ready.has_threads, ready.compiled = _has_threads(), _compiled_since(began)
+        control.sendall(encode(ready))
         gc.freeze()  # A collection in a worker would copy every page that it shares.
         gc.enable()
         while channels := socket.recv_fds(control, 1, 1)[1]:
@@ -80,6 +81,14 @@ def _has_threads() -> bool:
     while threading.active_count() > 1 and time.monotonic() < deadline:
         time.sleep(0.005)
     return threading.active_count() > 1
+
+
+def _compiled_since(began: float) -> bool:
+    for module in list(sys.modules.values()):
+        with suppress(OSError, KeyError, TypeError):
+            if os.path.getmtime(vars(module)["__cached__"]) > began:
+                return True
+    return False
 
 
 def _reap(workers: set[int]) -> None:
