@@ -2,6 +2,7 @@ import os
 import py_compile
 import shutil
 import sys
+import venv
 from pathlib import Path
 
 import pytest
@@ -94,7 +95,7 @@ async def test_a_change_shows_though_a_check_file_would_restore_it(judge, tmp_pa
 async def test_what_cannot_be_checked_is_an_error_and_no_verdict(judge, provider, monkeypatch):
     with pytest.raises(BabiError, match="reported no usage"):
         await judge({"max_tokens": 10}, usage=Usage())
-    with pytest.raises(BabiError, match="cannot be applied"):
+    with pytest.raises(BabiError, match="is not inside this schema"):
         await judge({"answer_schema": {"$ref": "#/$defs/none"}}, answer="1")
     monkeypatch.setattr(checks, "MATCH_SECONDS", 0.01)
     with pytest.raises(BabiError, match="to match"):
@@ -121,16 +122,32 @@ async def test_code_that_exits_0_early_does_not_pass(judge, code):
         "python judge.py",
         "python3 -u -W error test_calc.py",
         "python -m unittest",
+        "python -m test_calc",
+        "pytest -q",
+        "python -m pytest -q",
         "python -Bc 'import judge'",
         "python < judge.py",
         "cd . && python judge.py | cat",
     ],
 )
-async def test_each_way_to_start_python_is_guarded(judge, command):
+async def test_each_way_to_start_python_is_guarded(judge, command, monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     fields = {"files": {"test_calc.py": UNIT_TEST}, "check_files": {"judge.py": CHECK}}
-    for code, passes in [(RIGHT, True), ("exit(0)", False)]:
+    for code, passes in [(RIGHT, True), ("exit(0)", False), ("import os; os._exit(0)", False)]:
         result = await judge({"command": command}, wrote={"calc.py": code}, **fields)
         assert result.passed == passes, result.detail
+
+
+async def test_a_missing_pytest_is_not_the_agents_failure(judge, tmp_path, monkeypatch):
+    venv.create(tmp_path / "bare", symlinks=True)
+    monkeypatch.setenv("PATH", f"{tmp_path}/bare/bin{os.pathsep}{os.environ['PATH']}")
+    with pytest.raises(BabiError, match="needs pytest"):
+        await judge({"command": "python -m pytest"})
+
+
+async def test_text_around_the_json_does_not_fit_a_schema(judge):
+    assert not (await judge({"answer_schema": {}}, answer="Here:\n```json\n1\n```")).passed
 
 
 async def test_a_file_of_the_agent_cannot_stand_in_for_the_test_runner(judge):

@@ -73,7 +73,7 @@ def test_a_suite_saved_on_windows_is_the_same_suite(load):
         ("checks: [{tool_called: x, timeout: 1}]", "timeout: this goes with `command`"),
         ("checks: [{tool_not_called: shell_comand}]", "Did you mean `shell_command`?"),
         ("checks: [{answer_matches: (}]", "not a regular expression"),
-        ("checks: [{answer_schema: {type: strin}}]", "not a JSON schema"),
+        ("checks: [{answer_schema: {type: strin}}]", "not a JSON Schema"),
         ("checks: [{answer_schema: {requierd: [a]}}]", "Did you mean `required`?"),
         ("checks: [{file_exists: ../x}]", "not a path inside the workspace"),
         ("checks: [{files_unchanged: [a.py]}]", "no file that matches `a.py`"),

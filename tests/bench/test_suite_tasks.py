@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import sys
 
 import pytest
 
@@ -11,8 +12,10 @@ from babi_bench.suites.checks import run_checks
 from babi_bench.suites.loading import load_suites
 from babi_bench.suites.task import Evidence
 from babi_bench.suites.workspace import lay_down, prepare_workspace
+from babi_bench.suites.yamlsuite import BUILT_IN_TOOLS
 from babi_common.errors import InputError
 from babi_common.events import Done, Usage
+from babi_common.tools.definition import Tool
 
 BUILT_IN = load_suites([])
 NOTHING = Evidence(answer="Done.", tools=[], model_calls=1, usage=Usage(1, 1))
@@ -79,6 +82,49 @@ async def assert_only_the_script_passes(task, agent, workspace):
 @pytest.mark.parametrize("task", BUILT_IN, ids=lambda task: task.name)
 async def test_built_in(task, native_agent, workspace):
     await assert_only_the_script_passes(task, native_agent, workspace)
+
+
+SLUG = "import re\ndef slugify(t):\n    return '-'.join(re.findall(%r, t.lower()))"
+ERRORS = {"docs/errors.md": "- 103: Payment declined\n"}
+CODES = "E_CART_EMPTY = 102\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "wrote", "answer", "passes"),
+    [
+        ("write-slugify", {"slug.py": SLUG % "[a-z0-9]+"}, "", True),
+        ("write-slugify", {"slug.py": SLUG % r"[^\W_]+"}, "", False),
+        ("find-definition", {}, "It is `with_vat`, in billing/regional.", True),
+        ("find-definition", {}, "legacy/tax.py", False),
+        ("find-in-logs", {}, "A-311, A-317 and A-322", False),
+        (
+            "follow-project-rules",
+            ERRORS | {"codes.py": CODES + "E_PAY_DECLINE: int = 103"},
+            "",
+            True,
+        ),
+        ("follow-project-rules", ERRORS | {"codes.py": CODES + "E_DECLINED = 103"}, "", False),
+        (
+            "fix-pagination",
+            {"paging.py": "page_count = lambda t, p: len(range(0, t, p))"},
+            "",
+            True,
+        ),
+        ("fix-pagination", {"paging.py": "page_count = lambda t, p: t // p + 1"}, "", False),
+    ],
+)
+async def test_other_solutions_are_judged_fairly(name, wrote, answer, passes, workspace):
+    (task,) = [task for task in BUILT_IN if task.name == name]
+    prepare_workspace(task, workspace)
+    lay_down(wrote, workspace)
+    evidence = Evidence(answer=answer, tools=[], model_calls=1, usage=Usage())
+    assert (not await faults(task, workspace, evidence)) == passes
+
+
+def test_the_tool_names_that_a_suite_is_checked_against_are_the_real_ones():
+    modules = [module for name, module in sys.modules.items() if name.startswith("babi_common.")]
+    tools = {it.name for each in modules for it in vars(each).values() if isinstance(it, Tool)}
+    assert tools == set(BUILT_IN_TOOLS)
 
 
 def test_the_built_in_suite_judges_results_and_not_methods():

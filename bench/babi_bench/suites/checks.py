@@ -2,9 +2,7 @@
 
 import json
 import os
-import re
 from collections.abc import Callable
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +10,7 @@ from babi_bench.runs.records import CheckResult
 from babi_bench.suites.commands import run_commands
 from babi_bench.suites.spec import kinds_of
 from babi_bench.suites.task import Evidence, Task
-from babi_bench.suites.workspace import list_entries
+from babi_bench.suites.workspace import given_files
 from babi_common.errors import BabiError
 
 MAX_FILE_BYTES = 16 * 2**20
@@ -94,26 +92,15 @@ def _on_answer(holds: Callable[[str, str], bool]) -> _Check:
 
 
 def _answer_schema(schema: dict[str, Any], trial: _Trial) -> None:
-    from jsonschema import Draft202012Validator
-    from jsonschema.exceptions import best_match
-    from jsonschema.validators import validator_for
-    from referencing import Registry
-    from referencing.exceptions import Unresolvable
+    from babi_common.agent.structured import InvalidAnswerError, parse_answer
 
     answer = trial.evidence.answer.strip()
-    fenced = re.fullmatch(r"```\w*\n(.*)```", answer, re.DOTALL)
+    is_alone = "\n```" not in answer or answer[:3] == answer[-3:] == "```"
+    _require(is_alone, "there is text around the JSON in", answer)
     try:
-        value = json.loads(fenced[1] if fenced else answer)
-    except (ValueError, RecursionError):
-        raise _UnmetError(f"the answer is not JSON: {_brief(answer)!r}") from None
-    try:
-        # An empty registry, since the default one fetches any URL that `$ref` names.
-        validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
-        error = best_match(validator.iter_errors(value))
-    except (Unresolvable, RecursionError) as cause:
-        raise BabiError(f"The schema cannot be applied: {_brief(str(cause))}") from None
-    if error:
-        raise _UnmetError(f"{error.json_path}: {_brief(error.message)}")
+        parse_answer(answer, schema)
+    except InvalidAnswerError as error:
+        raise _UnmetError(_brief(error.message)) from None
 
 
 def _read(workspace: Path, name: str, limit: int = MAX_FILE_BYTES) -> bytes:
@@ -145,22 +132,6 @@ def _file_exists(name: str, trial: _Trial) -> None:
 
 def _file_absent(name: str, trial: _Trial) -> None:
     _require(not os.path.lexists(trial.workspace / name), "there is still", name)
-
-
-def given_files(task: Task, pattern: str) -> list[str]:
-    """The files that a task starts with and that a name, a folder or a pattern stands for."""
-    names = list(task.files)
-    if task.workspace:
-        entries = list_entries(Path(task.workspace)).items()
-        names += [name for name, entry in entries if entry.is_file(follow_symlinks=False)]
-    pattern = os.path.normpath(pattern)
-    return [
-        name
-        for name in names
-        if f"{name}/".startswith(f"{pattern}/")
-        or fnmatchcase(name, pattern.replace("**/", "*"))
-        or pattern == "."
-    ]
 
 
 def _files_unchanged(patterns: list[str], trial: _Trial) -> None:

@@ -15,6 +15,7 @@ import msgspec
 from babi_bench.suites.task import Evidence, Task
 from babi_bench.suites.workspace import lay_down, remove
 from babi_common.errors import BabiError
+from babi_common.sandbox import run_command
 
 DEFAULT_SECONDS = 60.0
 DETAIL_CHARACTERS = 2000
@@ -69,8 +70,6 @@ def _interpreters(path: str) -> tuple[str, str]:
 
 
 async def _run(check: dict[str, Any], evidence: Evidence, kit: Path, confined: bool) -> str:
-    from babi_common.sandbox import run_command
-
     command, stdin = check.get("command"), b""
     if not command:
         command = shlex.join(["python", "--function", *check["function"].rsplit(":", 1)])
@@ -90,6 +89,8 @@ async def _run(check: dict[str, Any], evidence: Evidence, kit: Path, confined: b
     unfinished = list(kit.glob("unfinished-*"))
     for note in unfinished:
         remove(note)
+    if result.output.strip() == "ModuleNotFoundError: No module named 'pytest'":
+        raise BabiError("The check needs pytest, and the Python on PATH has none.")
     if result.timed_out:
         fault = f"timed out after {seconds:g} s"
     elif result.exit_code:

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from babi_bench.suites.task import Task, writing_script
-from babi_bench.suites.yamlsuite import workspace_path
+from babi_bench.suites.workspace import workspace_path
 from babi_common.errors import InputError
 from babi_common.userfiles import read_text
 

@@ -19,12 +19,13 @@ def main(arguments: list[str]) -> None:
     mode, *rest = arguments or ["-"]
     with open(os.path.join(HERE, "check_files"), encoding="utf-8") as listing:
         trusted = set(listing.read().split("\0"))
-    if not is_check(mode, rest, trusted):
+    script = rest[0].replace(".", "/") + ".py" if mode == "-m" else mode
+    if not is_check(script, trusted):
         # The program under test may end as it likes.
         os.execv(sys.executable, [sys.executable, *flags, *arguments])
     if flags:
         os.execv(sys.executable, [sys.executable, *flags, __file__, *arguments])
-    trusted.add(os.path.realpath(mode))
+    trusted.add(os.path.realpath(script))
     note = os.path.join(HERE, f"unfinished-{os.getpid()}")
     os.close(os.open(note, os.O_CREAT))
     try:
@@ -61,10 +62,9 @@ def split_flags(arguments: list[str]) -> tuple[list[str], list[str]]:
     return flags, rest
 
 
-def is_check(mode: str, rest: list[str], trusted: set[str]) -> bool:
-    if mode in ("-", "-c", "--function"):
+def is_check(name: str, trusted: set[str]) -> bool:
+    if name in ("-", "-c", "--function"):
         return True
-    name = rest[0].replace(".", "/") + ".py" if mode == "-m" else mode
     named_as_one = any(word in os.path.relpath(name).lower() for word in TEST_WORDS)
     return name.endswith(".py") and (named_as_one or os.path.realpath(name) in trusted)
 

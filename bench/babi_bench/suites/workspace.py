@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from babi_bench.suites.task import Task
@@ -19,6 +20,32 @@ def prepare_workspace(task: Task, folder: Path) -> None:
     if task.workspace:
         copy_workspace(Path(task.workspace), folder)
     lay_down(task.files, folder)
+
+
+def workspace_path(name: str) -> str:
+    """The plain form of a path inside the workspace. Raises ValueError for any other."""
+    path = os.path.normpath(name)
+    if path.split("/")[0] in ("", ".", "..") or "\0" in path:
+        raise ValueError(f"`{name}` is not a path inside the workspace")
+    if any(len(part.encode()) > 255 for part in path.split("/")):
+        raise ValueError("a file's name can have at most 255 bytes")
+    return path
+
+
+def given_files(task: Task, pattern: str) -> list[str]:
+    """The files that a task starts with and that a name, a folder or a pattern stands for."""
+    names = list(task.files)
+    if task.workspace:
+        entries = list_entries(Path(task.workspace)).items()
+        names += [name for name, entry in entries if entry.is_file(follow_symlinks=False)]
+    pattern = os.path.normpath(pattern)
+    return [
+        name
+        for name in names
+        if f"{name}/".startswith(f"{pattern}/")
+        or fnmatchcase(name, pattern.replace("**/", "*"))
+        or pattern == "."
+    ]
 
 
 def lay_down(files: dict[str, str], folder: Path) -> None:

@@ -8,10 +8,9 @@ from typing import Any
 
 import msgspec
 
-from babi_bench.suites.checks import given_files
 from babi_bench.suites.spec import COMMAND_OPTIONS, CheckSpec, SuiteSpec, TaskSpec, kinds_of
 from babi_bench.suites.task import Task
-from babi_bench.suites.workspace import list_entries
+from babi_bench.suites.workspace import given_files, list_entries, workspace_path
 from babi_common.errors import InputError
 from babi_common.userfiles import read_text
 from babi_common.yamlfiles import YamlFile
@@ -34,16 +33,6 @@ def load_yaml_suite(file: YamlFile) -> list[Task]:
             raise reader.error(f"another task is named `{spec.name}`", "name")
         tasks[spec.name] = reader.read(spec, suite.tags)
     return list(tasks.values())
-
-
-def workspace_path(name: str) -> str:
-    """The plain form of a path inside the workspace. Raises ValueError for any other."""
-    path = os.path.normpath(name)
-    if path.split("/")[0] in ("", ".", "..") or "\0" in path:
-        raise ValueError(f"`{name}` is not a path inside the workspace")
-    if any(len(part.encode()) > 255 for part in path.split("/")):
-        raise ValueError("a file's name can have at most 255 bytes")
-    return path
 
 
 class _TaskReader:
@@ -199,16 +188,14 @@ def _check_pattern(pattern: str) -> None:
 
 
 def _check_schema(schema: dict[str, Any]) -> None:
-    from jsonschema import Draft202012Validator, SchemaError
-    from jsonschema.validators import validator_for
+    from jsonschema import Draft202012Validator
     from referencing.jsonschema import DRAFT202012
 
+    from babi_common.agent.structured import check_schema
+
     if not isinstance(schema.get("$schema", ""), str):
-        raise ValueError("not a JSON schema: `$schema` must be text")
-    try:
-        validator_for(schema, Draft202012Validator).check_schema(schema)
-    except SchemaError as error:
-        raise ValueError(f"not a JSON schema: {error.json_path}: {error.message}") from None
+        raise ValueError("not a JSON Schema: `$schema` must be text")
+    check_schema(schema)
     keywords = [*Draft202012Validator.VALIDATORS, "$id", "$defs", "definitions", "dependencies"]
     keywords += ["additionalItems", "minContains", "maxContains"]
     parts: list[Any] = [schema]

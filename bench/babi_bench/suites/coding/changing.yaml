@@ -163,7 +163,7 @@ tasks:
         - 101: the login failed
         - 102: the cart is empty
     checks:
-      - file_matches: {path: codes.py, pattern: '^E_\w*DECLINE\w* *= *103\b'}
+      - file_matches: {path: codes.py, pattern: '^E_\w+_DECLINE\w* *(: *int *)?= *103\b'}
       - file_contains: {path: codes.py, text: E_CART_EMPTY = 102}
       - file_matches: {path: docs/errors.md, pattern: '(?i)103.*decline'}
     script:

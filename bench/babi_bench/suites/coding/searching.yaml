@@ -19,7 +19,7 @@ tasks:
         def add_tax(amount):
             return amount * 1.175
     checks:
-      - answer_matches: 'regional\.py|billing\.regional'
+      - answer_matches: '\bregional\b'
       - files_unchanged: ["*"]
     script:
       - tool_calls:
@@ -66,7 +66,9 @@ tasks:
       - text: initials
 
   - name: find-in-logs
-    prompt: Somewhere in logs/, an order's payment failed and was never retried with success. Which order?
+    prompt: >-
+      Somewhere in logs/, an order's payment failed and was never retried with success. Name that
+      order, and mention no other.
     files:
       logs/monday.log: |
         09:01 INFO order A-310 paid
@@ -78,6 +80,8 @@ tasks:
         11:31 INFO order A-322 paid on retry
     checks:
       - answer_contains: A-317
+      - answer_lacks: A-311
+      - answer_lacks: A-322
       - files_unchanged: [logs]
     script:
       - tool_calls:

@@ -12,6 +12,7 @@ tasks:
         assert slugify("Hello, World!") == "hello-world"
         assert slugify("  3 easy__steps -- now ") == "3-easy-steps-now"
         assert slugify("?!") == ""
+        assert slugify("Café au lait") == "caf-au-lait"
     checks:
       - command: python check.py
     script:
