@@ -2,6 +2,7 @@ import asyncio
 import json
 import os
 import tempfile
+import venv
 from contextlib import aclosing
 
 import pytest
@@ -9,11 +10,12 @@ import pytest
 from babi_bench.compare import Comparison, compare
 from babi_bench.compare.changes import file_changes, snapshot
 from babi_bench.compare.side_by_side import show
-from babi_bench.suites.workspace import copy_workspace
+from babi_bench.suites.workspace import copy_workspace, lay_down
 from babi_common.agent.backend import BUILT_IN
 from babi_common.errors import InputError
 from babi_common.events import Done, Token
 from babi_common.memory import memory_path
+from babi_common.sandbox import sandbox_problem
 from tests.support.agent import babi
 from tests.support.provider import Failure, Stream, call, chunk
 
@@ -103,3 +105,19 @@ async def test_the_command_tags_events_and_fails_with_a_backend(provider, worksp
     assert ran.status == 1
     assert [event["type"] for event in events] == ["turn_start", "error", "comparison"]
     assert {event["backend"] for event in events} == {"native"}
+
+
+async def test_a_copy_uses_the_packages_of_the_venv_and_its_own_code(provider, settings, workspace):
+    venv.create(workspace / ".venv", symlinks=True)
+    (packages,) = workspace.glob(".venv/lib/*/site-packages")
+    (packages / "library.py").write_text("value = 'installed'")
+    (packages / "project.pth").write_text(f"{workspace}/src")
+    script = f"#!{workspace}/.venv/bin/python\nimport library, app\nprint(library.value, app.value)"
+    lay_down({"src/app.py": "value = 'old'", ".venv/bin/show": script}, workspace)
+    (workspace / ".venv/bin/show").chmod(0o755)
+    command = "echo \"value = 'edited'\" > src/app.py; .venv/bin/show"
+    provider.play(call("shell_command", command=command), "Done.")
+    settings = settings.replace(sandbox="off" if sandbox_problem() else "auto")
+    events = [e async for _, e in compare(None, "Go.", backends=["native"], settings=settings)]
+    assert provider.requests[1]["messages"][-1]["content"] == "installed edited"
+    assert [change.path for change in events[-1].changes] == ["src/app.py"]

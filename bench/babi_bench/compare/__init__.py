@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import shutil
 import tempfile
 import time
 from collections.abc import AsyncGenerator, Callable, Sequence
@@ -20,8 +19,6 @@ if TYPE_CHECKING:
     from babi_common.agent.runner import Runner
 
 T = TypeVar("T")
-
-KEPT_FROM_HOME = ("skills", "agents")
 
 
 class Comparison(Event, tag="comparison", kw_only=True):
@@ -42,7 +39,7 @@ async def compare(
 
     `runner` only lends the tools and hooks that it was given.
     """
-    from babi_common.agent.backend import load_backend
+    from babi_bench.compare.copies import SharedPackages, copy_for_turn
     from babi_common.agent.runner import Runner
     from babi_common.provider.endpoint import resolve_endpoint
 
@@ -54,13 +51,13 @@ async def compare(
         # A Runner of its own, so that these sessions are not stored with the user's.
         throwaway = settings.replace(home=scratch / "home")
         tools, hooks = (runner.tools, runner.hooks) if runner else ((), ())
-        async with Runner(throwaway, tools=tools, hooks=hooks) as own:
+        packages = SharedPackages(settings.workspace)
+        async with Runner(throwaway, tools=tools, hooks=[*hooks, packages]) as own:
             for name in backends:
-                await asyncio.to_thread(load_backend, name)  # No turn is timed with an import.
-                own.backend(name)
+                await own.ready(name)  # No turn is timed with an import.
             copies = [
-                await _in_thread(_copy, settings.replace(backend=name), scratch / str(number))
-                for number, name in enumerate(backends)
+                await _in_thread(copy_for_turn, settings.replace(backend=name), scratch / str(n))
+                for n, name in enumerate(backends)
             ]
             queue: asyncio.Queue[tuple[str, Event] | Exception] = asyncio.Queue()
             turns = [
@@ -90,25 +87,6 @@ async def _in_thread(work: Callable[..., T], *arguments: object) -> T:
         return await asyncio.shield(running)
     finally:
         await asyncio.wait([running])
-
-
-def _copy(settings: Settings, folder: Path) -> Settings:
-    """The settings for a turn in a copy of the workspace, with a copy of what it reads at home."""
-    from babi_bench.suites.workspace import copy_workspace
-    from babi_common.memory import read_memory, write_memory
-
-    if folder.is_relative_to(settings.workspace):
-        raise InputError(f"The workspace {settings.workspace} holds the temporary folder.")
-    home, workspace = folder / "home", folder / "work" / settings.workspace.name
-    workspace.parent.mkdir(parents=True)
-    copy_workspace(settings.workspace, workspace, skip=settings.home)
-    for name in KEPT_FROM_HOME:
-        if (settings.home / name).is_dir():
-            shutil.copytree(settings.home / name, home / name, ignore_dangling_symlinks=True)
-    copied = settings.replace(home=home, workspace=workspace)
-    if memory := read_memory(settings):
-        write_memory(copied, memory)
-    return copied
 
 
 async def _turn(

@@ -1,0 +1,75 @@
+"""What each backend of a comparison works in: copies of the user's workspace and home."""
+
+import os
+import shutil
+from pathlib import Path
+
+from babi_bench.suites.workspace import copy_workspace
+from babi_common.agent.context import Context
+from babi_common.errors import InputError
+from babi_common.memory import read_memory, write_memory
+from babi_common.settings import Settings
+
+KEPT_FROM_HOME = ("skills", "agents")
+MAX_SCRIPT_BYTES = 2**18
+
+
+def copy_for_turn(settings: Settings, folder: Path) -> Settings:
+    """The settings for a turn in a copy of the workspace, with a copy of what it reads at home."""
+    if folder.is_relative_to(settings.workspace):
+        raise InputError(f"The workspace {settings.workspace} holds the temporary folder.")
+    home, workspace = folder / "home", folder / "work" / settings.workspace.name
+    workspace.parent.mkdir(parents=True)
+    copy_workspace(settings.workspace, workspace, skip=settings.home)
+    for environment in _environments(settings.workspace):
+        _mirror(environment, settings.workspace, workspace)
+    for name in KEPT_FROM_HOME:
+        if (settings.home / name).is_dir():
+            shutil.copytree(settings.home / name, home / name, ignore_dangling_symlinks=True)
+    copied = settings.replace(home=home, workspace=workspace)
+    if memory := read_memory(settings):
+        write_memory(copied, memory)
+    return copied
+
+
+class SharedPackages:
+    """A hook that lets a copy read the virtual environments that it mirrors."""
+
+    def __init__(self, original: Path) -> None:
+        self._folders = _environments(original)
+
+    def before_model(self, context: Context, _request: object) -> None:
+        context.readable += [folder for folder in self._folders if folder not in context.readable]
+
+
+def _environments(workspace: Path) -> list[Path]:
+    """Never one behind a link, which a cloned repository could aim at anything."""
+    folders = [workspace / ".venv", workspace / "venv"]
+    return [each for each in folders if (each / "pyvenv.cfg").is_file() and not each.is_symlink()]
+
+
+def _mirror(environment: Path, original: Path, workspace: Path) -> None:
+    """A small environment that imports the original's packages, and the project from the copy."""
+    patterns = (
+        "pyvenv.cfg",
+        "bin/*",
+        "lib/*/site-packages/*.pth",
+        "lib/*/site-packages/__edit*.py",
+    )
+    for file in (file for pattern in patterns for file in environment.glob(pattern)):
+        if file.is_dir() or not file.parent.resolve().is_relative_to(environment):
+            continue
+        copy = workspace / file.relative_to(original)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        if file.is_symlink():
+            copy.symlink_to(file.readlink())
+        elif not file.is_file() or file.stat().st_size > MAX_SCRIPT_BYTES:
+            copy.symlink_to(file)
+        else:
+            copy.write_bytes(file.read_bytes().replace(bytes(original), bytes(workspace)))
+            shutil.copymode(file, copy)
+    for packages in environment.glob("lib/*/site-packages"):
+        mirror = workspace / packages.relative_to(original)
+        mirror.mkdir(parents=True, exist_ok=True)
+        with (mirror / "~original.pth").open("xb") as listing:  # Last, by its name.
+            listing.write(os.fsencode(packages) + b"\n")
