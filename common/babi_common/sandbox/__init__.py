@@ -19,8 +19,8 @@ __all__ = ["CommandResult", "run_command", "sandbox_problem"]
 MAX_COMMAND_BYTES = 120_000
 """Linux takes 128 KiB in one argument."""
 
-# The user's own Git config is hidden, so commits get their name from a private file.
-_WITH_IDENTITY = 'export GIT_CONFIG_GLOBAL=/dev/shm/git; printf %s "$0" >/dev/shm/git; exec "$@"'
+# The user's own Git config is hidden, so a private file stands in for it.
+_WITH_CONFIG = 'export GIT_CONFIG_GLOBAL=/dev/shm/git; printf %s "$0" >/dev/shm/git; exec "$@"'
 _REMEDIES = (
     "Install bubblewrap (Linux: `apt install bubblewrap`) and let it make user namespaces, "
     "or pass `--sandbox off` to run commands unconfined."
@@ -78,11 +78,11 @@ async def run_command(
         if problem := sandbox_problem(workspace):
             raise ToolError(problem)
         guarded = Guard() if read_only else guard(workspace, hidden)
-        shown = [*readable, *git.main_repository(workspace)]
+        shown = [*readable, *git.needed_outside(workspace)]
         view = mounts.View(workspace, read_only, network, shown, hidden, guarded)
         words = [find_program("bwrap", workspace) or "", *view.arguments(variables["PATH"])]
-        if identity := git.identity(workspace):
-            words += ["/bin/sh", "-c", _WITH_IDENTITY, identity]
+        if config := git.carried_config(workspace):
+            words += ["/bin/sh", "-c", _WITH_CONFIG, config]
         return [*words, *shell], guarded
 
     words, guarded = await asyncio.to_thread(prepare)

@@ -14,7 +14,7 @@ _URL_WITH_PASSWORD = re.compile(r"://[^/@\s]*:[^/@\s]*@|https?://[^/@\s]+@")
 _FOR_TOOLCHAINS = re.compile(
     r"PATH|HOME|USER|LOGNAME|LANG|LANGUAGE|LC_\w+|TZ|CC|CXX|VIRTUAL_ENV|CONDA_PREFIX|JAVA_HOME"
     r"|(PYENV|RBENV)_(ROOT|VERSION)|CARGO_HOME|RUSTUP_(HOME|TOOLCHAIN)|GOROOT|GOPATH|NVM_DIR"
-    r"|LD_LIBRARY_PATH|PYTHON(PATH|UTF8|HASHSEED|DONTWRITEBYTECODE)"
+    r"|XDG_CONFIG_HOME|UV_PYTHON_INSTALL_DIR|LD_LIBRARY_PATH|PYTHON(PATH|UTF8|HASHSEED|DONTWRITEBYTECODE)"
 )
 _FOR_THE_NETWORK = re.compile(
     r"\w+_PROXY|SSL_CERT_\w+|\w+_CA_(BUNDLE|CERTS)|(PIP|UV)_\w*INDEX\w*|NPM_CONFIG_REGISTRY|GOPROXY",
@@ -41,8 +41,7 @@ def find_program(name: str, workspace: Path) -> str | None:
     for folder in os.get_exec_path():
         if os.path.isabs(folder) and (found := shutil.which(name, path=folder)):
             places = (Path(found), Path(folder).resolve(), Path(found).resolve())
-            if workspace == workspace.parent or not any(
-                p.is_relative_to(workspace) for p in places
-            ):
+            planted = any(place.is_relative_to(workspace) for place in places)
+            if workspace == workspace.parent or not planted:
                 return found
     return None

@@ -1,15 +1,23 @@
-"""Which files Git later obeys outside the sandbox, so that the agent may not write them."""
+"""Git's files: those that it obeys outside the sandbox, and those that it needs inside."""
 
 import contextlib
 import functools
 import os
+import re
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from babi_common.sandbox.environment import find_program
+from babi_common.sandbox.paths import links_to, work_tree
 from babi_common.sandbox.repositories import is_git_folder
+
+# The user's settings that decide what a commit holds. The rest of their config may hold tokens.
+_CARRIED = re.compile(
+    r"user\.(name|email)|core\.(autocrlf|eol|excludesfile|quotepath)|init\.defaultbranch"
+    r"|safe\.directory|filter\.lfs\.\w+"
+)
 
 
 class Setting(NamedTuple):
@@ -38,7 +46,7 @@ def obeys(path: Path, workspace: Path) -> bool:
 
 def obeyed(folder: Path, workspace: Path) -> Iterator[Path]:
     """The config files and hooks that apply in `folder`, as Git names them. Some may not exist."""
-    tree = _work_tree(folder)
+    tree = work_tree(folder)
     settings = _settings(tree, workspace)
     configs = _config_files(tree, settings)
     yield from configs
@@ -54,35 +62,40 @@ def obeyed(folder: Path, workspace: Path) -> Iterator[Path]:
             yield from [Path(hook) for hook in os.scandir(hooks) if hook.is_symlink()]
 
 
-def identity(workspace: Path) -> str:
-    """A config file with the user's name and email alone. Theirs may hold tokens."""
-    found = {key: value for _, key, value in _settings(_work_tree(workspace), workspace)}
-    lines = [
-        '{} = "{}"\n'.format(name, value.replace("\\", "\\\\").replace('"', '\\"'))
-        for name in ("name", "email")
-        if (value := found.get(f"user.{name}", "")) and "\n" not in value
-    ]
-    return "".join(["[user]\n", *lines]) if lines else ""
+def carried_config(workspace: Path) -> str:
+    """A config file to stand in for the user's own."""
+    lines = []
+    for _, key, value in _settings(work_tree(workspace), workspace):
+        if _CARRIED.fullmatch(key) and value and "\n" not in value:
+            section, _, name = key.rpartition(".")
+            quoted = value.replace("\\", "\\\\").replace('"', '\\"')
+            lines.append(f'[{section}]\n{name} = "{quoted}"\n')
+    return "".join(lines)
 
 
-def main_repository(workspace: Path) -> list[Path]:
-    """The Git folder that a linked work tree belongs to, if that folder says so too."""
+def needed_outside(workspace: Path) -> Iterator[Path]:
+    """What Git must be able to read beyond the workspace."""
+    # Without the user's own ignore file, `git add -A` would commit their `.env`.
+    found = {key: value for _, key, value in _settings(work_tree(workspace), workspace)}
+    ignore = Path(os.path.expanduser(found.get("core.excludesfile", _user_folder() / "ignore")))
+    steered = any(link.is_relative_to(workspace) for link in links_to(ignore))
+    if ignore.is_absolute() and os.path.isfile(ignore) and not steered:
+        yield ignore
+    # The Git folder that a linked work tree belongs to, if that folder says so too.
     with contextlib.suppress(OSError, ValueError):
         if (link := workspace / ".git").is_file():
             own = (workspace / link.read_text().removeprefix("gitdir:").strip()).resolve()
             outside = own.parent.name == "worktrees" and not own.is_relative_to(workspace)
             if outside and (own / (own / "gitdir").read_text().strip()).resolve() == link:
-                return [own.parent.parent]
-    return []
+                yield own.parent.parent
 
 
-def _work_tree(folder: Path) -> Path | None:
-    return next((p for p in (folder, *folder.parents) if os.path.lexists(f"{p}/.git")), None)
+def _user_folder() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git")
 
 
 def _config_files(tree: Path | None, settings: list[Setting]) -> set[Path]:
-    user_folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-    files = {Path.home() / ".gitconfig", user_folder / "git/config"}
+    files = {Path.home() / ".gitconfig", _user_folder() / "config"}
     if tree:
         files.add(tree / ".git/config")
     for origin, key, value in settings:

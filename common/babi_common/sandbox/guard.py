@@ -1,12 +1,14 @@
 """What inside a writable workspace a command must leave as it is."""
 
+import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from babi_common.sandbox import git
-from babi_common.sandbox.repositories import Before, controls, entry_id, find
+from babi_common.sandbox.paths import links_to, within
+from babi_common.sandbox.repositories import Before, controls, entry_id, find, small_text
 
 
 @dataclass
@@ -27,11 +29,13 @@ def guard(workspace: Path, hidden: Sequence[Path]) -> Guard:
         if not path.is_symlink():
             found.read_only.add(path)
 
+    found.read_only.update(f for f in found.pinned if _serves_a_tree_outside(f, workspace))
+
     named = {p for tree in {workspace, *map(Path, trees)} for p in git.obeyed(tree, workspace)}
     named = (named - in_place) | set(filter(os.path.islink, in_place))
     for path in (*named, *hidden):
         real = Path(os.path.realpath(path))
-        for place in {real, *_links(path)} - found.read_only:
+        for place in {real, *links_to(path)} - found.read_only:
             if workspace in place.parents:
                 found.pinned.update(filter(os.path.isdir, place.parents))
                 if os.path.islink(place):
@@ -44,10 +48,9 @@ def guard(workspace: Path, hidden: Sequence[Path]) -> Guard:
     return found
 
 
-def _links(path: Path, depth: int = 0) -> Iterator[Path]:
-    """Every link that is followed on the way to `path`."""
-    for step in (path, *path.parents):
-        if depth < 8 and os.path.islink(step):
-            link = Path(os.path.realpath(step.parent), step.name)
-            yield link
-            yield from _links(link.parent / link.readlink(), depth + 1)
+def _serves_a_tree_outside(git_folder: Path, workspace: Path) -> bool:
+    """In the sandbox such a linked work tree seems gone, so Git would prune its index and HEAD."""
+    with contextlib.suppress(OSError):
+        if tree := small_text(f"{git_folder}/gitdir"):
+            return not within(os.path.normpath(git_folder / tree.strip()), workspace)
+    return False

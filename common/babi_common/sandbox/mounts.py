@@ -9,7 +9,8 @@ from pathlib import Path
 
 from babi_common.errors import ToolError
 from babi_common.sandbox.guard import Guard
-from babi_common.sandbox.toolchains import SYSTEM, in_system, toolchains
+from babi_common.sandbox.paths import within
+from babi_common.sandbox.toolchains import SYSTEM, package_caches, toolchains
 
 # Root keeps its capabilities unless they are dropped, and could then undo the mounts.
 ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
@@ -86,7 +87,7 @@ class View:
         }
         plan[self.workspace] = "--ro-bind" if self.read_only else "--bind"
         plan |= dict.fromkeys(masks, "mask")
-        if (home := Path.home()) != home.parent and not self._covered(home, [*plan]):
+        if (home := Path.home()) != home.parent and not within(home, *SYSTEM, *plan):
             plan[home] = "--tmpfs"
 
         arguments = [*ISOLATION, *["--share-net"] * self.network, *system()]
@@ -108,23 +109,22 @@ class View:
     def _shown(self, search_path: str) -> list[Path]:
         """What is mounted read-only, beyond the system."""
         wanted = {*toolchains(search_path, self.workspace), *self.readable}
-        if self.network:
-            wanted.add(Path("/etc/resolv.conf").resolve())
+        wanted |= {Path("/etc/resolv.conf").resolve()} if self.network else package_caches()
         too_wide = _too_wide(self.workspace)
         hidden = {path.resolve() for path in self.hidden}
-        real = {path: Path(os.path.realpath(path)) for path in wanted}
+        real = {path: Path(os.path.realpath(path)) for path in wanted if os.path.exists(path)}
         candidates = {
             form
-            for path in wanted
+            for path in real
             if real[path] not in too_wide and not agent_writes(path, self.workspace, hidden)
             for form in (path, real[path])
         }
         shown: list[Path] = []
         for path in sorted(candidates):
-            if not self._covered(path, [self.workspace, *shown]):
+            if not within(path, *SYSTEM, self.workspace, *shown):
                 shown.append(path)
         # A readable folder may lie in a hidden one, as skills do in BABI_HOME.
-        return shown + [p for p in self.readable if real[p] == p and hidden & {*p.parents}]
+        return shown + [p for p in self.readable if real.get(p) == p and hidden & {*p.parents}]
 
     def _masks(self, visible: list[Path]) -> Iterator[Path]:
         """Each place where something to hide would show."""
@@ -133,12 +133,8 @@ class View:
             if os.path.exists(secret):
                 real = secret.resolve()
                 for mount, source in sources:
-                    if f"{real}/".startswith(f"{source}/"):
+                    if within(real, source):
                         yield mount / real.relative_to(source)
 
     def _above(self, paths: set[Path]) -> set[Path]:
         return {folder for p in paths for folder in p.parents if self.workspace in folder.parents}
-
-    @staticmethod
-    def _covered(path: Path, mounts: list[Path]) -> bool:
-        return in_system(path) or f"{path}/".startswith(tuple(f"{mount}/" for mount in mounts))

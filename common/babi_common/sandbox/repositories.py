@@ -127,7 +127,7 @@ def sweep(workspace: str, before: Before) -> list[str]:
     for path in controls(git_folders, trees):
         with contextlib.suppress(OSError):
             if os.path.lexists(path) and entry_id(path) not in known:
-                text = _small_text(path)
+                text = small_text(path)
                 if not _is_harmless(path, text, git_folders):
                     changed.append(path)
                     is_config = os.path.basename(path).startswith("config")
@@ -139,7 +139,7 @@ def _link_target(path: str) -> str | None:
     return os.readlink(path) if os.path.islink(path) else None
 
 
-def _small_text(path: str) -> str | None:
+def small_text(path: str) -> str | None:
     status = os.lstat(path)
     if not (stat.S_ISREG(status.st_mode) and status.st_size < 2**20 and os.access(path, os.R_OK)):
         return None

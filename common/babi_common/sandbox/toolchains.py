@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from babi_common.sandbox.paths import within
+
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/nix/store")
 
 # What lies beside `bin` or `shims` in a prefix, a virtual environment or a version manager.
@@ -18,27 +20,33 @@ _PARTS_BY_PROGRAM = {
     "go": ("pkg", "src", "go.env", "VERSION"),
     "java": ("conf", "jmods", "release"),
     "conda": ("conda-meta", "condabin", "ssl"),
-    "cargo": ("registry",),
 }
 
 
 def toolchains(search_path: str, workspace: Path) -> set[Path]:
-    found: set[Path] = set()
+    # `uv run` deletes a virtual environment whose Python it cannot find, wherever that lies.
+    found = {_folder("UV_PYTHON_INSTALL_DIR", ".local/share/uv/python")}
     entries = [Path(os.path.normpath(e)) for e in search_path.split(os.pathsep) if os.path.isabs(e)]
     for entry in dict.fromkeys([*entries, workspace / ".venv/bin", workspace / "venv/bin"]):
         if not os.path.isdir(entry):
             continue
         if entry.is_relative_to(workspace) or entry.resolve().is_relative_to(workspace):
             found.update(_interpreter(entry / "python", workspace))
-        elif not in_system(entry) or entry == Path("/usr/local/bin"):
+        elif not within(entry, *SYSTEM) or entry == Path("/usr/local/bin"):
             found.update(_needs(entry, workspace, entry.stat().st_mtime_ns))
     if any(path.name == "bin" and os.path.exists(path / "rustup") for path in found):
-        found.add(Path(os.environ.get("RUSTUP_HOME") or Path.home() / ".rustup"))
+        found.add(_folder("RUSTUP_HOME", ".rustup"))
     return found
 
 
-def in_system(path: Path) -> bool:
-    return f"{path}/".startswith(tuple(f"{folder}/" for folder in SYSTEM))
+def package_caches() -> set[Path]:
+    """What a build needs when it is offline. With the network it needs a cache it can write."""
+    cargo = _folder("CARGO_HOME", ".cargo")
+    return {cargo / "registry", cargo / "git", _folder("GOPATH", "go") / "pkg/mod"}
+
+
+def _folder(variable: str, in_home: str) -> Path:
+    return Path(os.environ.get(variable) or Path.home() / in_home).absolute()
 
 
 @functools.lru_cache(maxsize=256)
@@ -54,7 +62,7 @@ def _needs(entry: Path, workspace: Path, _changed: int) -> frozenset[Path]:
         for target in _hops(link):
             if target.is_relative_to(workspace):
                 break
-            if in_system(target) or target.parent in seen or not os.path.isfile(target):
+            if within(target, *SYSTEM) or target.parent in seen or not os.path.isfile(target):
                 continue
             if target.parent.name == "bin":
                 seen.add(target.parent)
@@ -71,7 +79,7 @@ def _interpreter(python: Path, workspace: Path) -> Iterator[Path]:
     for target in _hops(python):
         prefix = target.parent.parent
         ours = prefix.is_relative_to(workspace) or prefix.resolve().is_relative_to(workspace)
-        if not ours and not in_system(target) and any(prefix.glob("lib/py*/os.py")):
+        if not ours and not within(target, *SYSTEM) and any(prefix.glob("lib/py*/os.py")):
             yield from _installation(target.parent)
 
 

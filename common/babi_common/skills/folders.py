@@ -9,11 +9,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
-from babi_common.errors import InputError, ToolError
+from babi_common.errors import InputError, NotFoundError, ToolError, did_you_mean
+from babi_common.sandbox.paths import within
 from babi_common.settings import Settings
 from babi_common.skills.documents import MAX_DOCUMENT, Document, read_document
 from babi_common.text import printable
-from babi_common.tools.workspace.paths import private_paths, resolve, within
+from babi_common.tools.workspace.paths import private_paths, resolve
 
 MAX_ENTRIES = 5_000
 MAX_FOLDER_BYTES = 64 * 2**20
@@ -85,6 +86,13 @@ def load(settings: Settings, kind: Kind[T], places: list[Folder]) -> tuple[list[
             else:
                 problems.append(f"{path}: the name `{item.name}` is taken by {here[key]}")
     return [found[key] for key in sorted(found)], list(map(printable, problems))
+
+
+def find_named(items: list[T], name: str, noun: str) -> T:
+    by_name = {item.name.casefold(): item for item in items}
+    if item := by_name.get(name.strip().casefold()):
+        return item
+    raise NotFoundError(f"There is no {noun} {name!r}.{did_you_mean(name, by_name)}")
 
 
 def _in_workspace(settings: Settings, path: str) -> bool:

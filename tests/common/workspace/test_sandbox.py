@@ -140,6 +140,18 @@ async def test_python_runs_from_path_and_from_the_workspaces_venv(run, workspace
 
 
 @needs_sandbox
+async def test_uvs_pythons_are_shown_and_package_caches_only_offline(run, monkeypatch):
+    for name in ("CARGO_HOME", "UV_PYTHON_INSTALL_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    files = {".local/share/uv/python/a": "python ", ".local/share/uv/credentials/a": "hunter2"}
+    lay_out(Path.home(), files | {".cargo/registry/a": "crate", ".cargo/bin/cargo": ""})
+    env = {"PATH": f"{Path.home()}/.cargo/bin:{os.defpath}"}
+    offline = await run("cat ~/.local/share/uv/*/a ~/.cargo/registry/a", env=env)
+    online = await run("mkdir -p ~/.cargo/registry/new", env=env, network=True)
+    assert (offline.output, online.exit_code) == ("python crate", 0)
+
+
+@needs_sandbox
 async def test_babis_home_cannot_be_read_or_replaced(settings, workspace, monkeypatch):
     home = workspace / "deep/state"
     lay_out(home, {"babi.db": "hunter2", "config.toml": "# hunter2", "skills/s/run": "echo skill"})

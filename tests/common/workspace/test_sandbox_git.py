@@ -82,6 +82,33 @@ async def test_ordinary_git_work_goes_ahead_under_the_users_name(tools, reposito
     assert git(repository / "tree", "status", "--short") == ""
 
 
+@pytest.mark.parametrize("ignore_file", [".config/git/ignore", "mine"])
+async def test_a_commit_follows_the_users_own_settings(tools, workspace, ignore_file, monkeypatch):
+    monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
+    config = '[init]\ndefaultBranch = trunk\n[filter "lfs"]\nclean = cat\n'
+    config += "[github]\ntoken = hunter2\n"
+    config += "[core]\nexcludesFile = ~/mine\n" * (ignore_file == "mine")
+    lay_out(Path.home(), {".gitconfig": config, ignore_file: ".env\n"})
+    lay_out(workspace, {".env": "", "a": ""})
+    output = await tools.shell_command(command="git init -q; git add -A; git config --list")
+    assert git(workspace, "status", "-sb") == "## No commits yet on trunk\nA  a\n"
+    assert ("filter.lfs.clean=cat" in output, "hunter2" in output) == (True, False)
+
+
+async def test_an_ignore_file_kept_in_the_workspace_shows_nothing_else(tools, workspace):
+    home = Path.home()
+    lay_out(home, {".gitconfig": "[core]\nexcludesFile = ~/mine\n", "diary": "hunter2"})
+    (home / "mine").symlink_to(workspace / "ignore")
+    (workspace / "ignore").symlink_to(home / "diary")
+    assert "hunter2" not in await tools.shell_command(command="cat ~/mine ~/diary; true")
+
+
+async def test_in_a_subfolder_the_model_is_told_why_git_fails(settings, repository):
+    lay_out(repository, {"part/a": ""})
+    tools = Tools(settings.replace(workspace=repository / "part"))
+    assert "Do not run git init" in await tools.shell_command(command="git log | head")
+
+
 async def test_a_new_repository_keeps_its_harmless_settings(tools, workspace):
     command = "git init -q; git remote add origin ../x; git config alias.st '!sh'"
     assert (await tools.shell_command(command=command)).endswith("*.untrusted: .git/config]")
@@ -93,6 +120,12 @@ async def test_a_linked_work_tree_can_read_its_history(settings, repository):
     git(repository, "worktree", "add", "../linked")
     tools = Tools(settings.replace(workspace=repository.parent / "linked"))
     assert await tools.shell_command(command="git log --format=%s") == "First"
+
+
+async def test_a_work_tree_out_of_sight_is_not_pruned(tools, repository):
+    git(repository, "worktree", "add", "../linked")
+    await tools.shell_command(command="git worktree prune; git gc -q; true")
+    assert git(repository.parent / "linked", "status", "-sb") == "## linked\n"
 
 
 fragments = ["[core]", "[user]", '[remote "a"]', "\n", "\n", "\r", "\\", '"', "#", " ", "name = a"]

@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from babi_common.sandbox.environment import find_program
+from babi_common.sandbox.paths import within, work_tree
 from babi_common.settings import Settings
-from babi_common.tools.workspace.paths import open_file, private_paths, within
+from babi_common.tools.workspace.paths import open_file, private_paths
 from babi_common.tools.workspace.patterns import (
     MATCH_SECONDS,
     IgnoreRules,
@@ -32,14 +33,8 @@ _PLAIN_NAME = re.compile(r"(?:[\w.-]|\*(?!\*)|\{[\w.]+(?:,[\w.]+)*\})+")
 
 # Only .gitignore files count, so that results do not depend on whose machine this is.
 _WALK = (
-    *("--hidden", "--no-require-git", "--no-ignore-dot", "--no-ignore-exclude"),
-    *(
-        "--no-ignore-global",
-        "--no-ignore-parent",
-        "--no-ignore-messages",
-        "--glob=!.git",
-        "--ignore-file=/dev/stdin",
-    ),
+    *("--hidden", "--glob=!.git", "--no-require-git", "--ignore-file=/dev/stdin"),
+    *(f"--no-ignore-{kind}" for kind in ("dot", "exclude", "global", "parent", "messages")),
 )
 
 
@@ -70,8 +65,7 @@ class Tree:
         """The rules above a folder apply, unless they ignore the very folder that is asked for."""
         workspace, tops = settings.workspace, [folder]
         if folder.is_relative_to(workspace):
-            repository = [p for p in (workspace, *workspace.parents) if os.path.lexists(p / ".git")]
-            tops = [*repository[:1], workspace, folder]
+            tops = [work_tree(workspace) or workspace, workspace, folder]
         for top in tops:
             start = "".join(f"{part}/" for part in folder.relative_to(top).parts)
             if (rules := _rules_down_to(str(top), start)) is not None:
@@ -84,7 +78,7 @@ class Tree:
     async def files(self, glob: str = "**") -> list[str]:
         """The paths, relative to the start, that match the glob."""
         wanted = compile_pattern(rf"\0({glob_source(glob)})(?=\0)", "glob")
-        only, settled = [], glob in ("**", "**/*")
+        only = []
         folders, _, name = glob.rpartition("/")
         by_name = bool(name.strip("*") and _PLAIN_NAME.fullmatch(name) and "{" not in folders)
         if by_name:
@@ -92,11 +86,10 @@ class Tree:
         if "**" not in glob:
             only.append(f"--max-depth={(self.start + glob).count('/') + 1}")
         found = await self.ripgrep_files("--files", *only)
+        already_matched = found is not None and by_name and folders == "**"
         if found is None:
             found = await in_thread(self.walk)
-        elif by_name and folders == "**":
-            settled = True
-        if settled:
+        if already_matched or glob in ("**", "**/*"):
             return found
         listing = "\0".join(["", *found, ""])
         return await asyncio.to_thread(
@@ -140,11 +133,10 @@ class Tree:
         return output if process.returncode in (0, 1, 2) and not rejected else None
 
     def walk(self, stop: threading.Event) -> list[str]:
-        found = self._walk(self.start, self.rules, stop)
-        return self._public([path[len(self.start) :] for path in found])
+        return self._public([path[len(self.start) :] for path in self._walk(stop)])
 
-    def _walk(self, start: str, outer: Rules, stop: threading.Event) -> Iterator[str]:
-        pending = [(start, outer)]
+    def _walk(self, stop: threading.Event) -> Iterator[str]:
+        pending = [(self.start, self.rules)]
         while pending and not stop.is_set():
             folder, rules = pending.pop()
             try:

@@ -11,6 +11,7 @@ from typing import BinaryIO
 from babi_common.errors import ToolError
 from babi_common.sandbox import git
 from babi_common.sandbox.mounts import agent_writes, home_secrets
+from babi_common.sandbox.paths import within
 from babi_common.settings import Settings
 
 MAX_PATH = 4096
@@ -58,10 +59,6 @@ def _private_paths(home: Path, workspace: Path, _user_home: str | None) -> tuple
     # The config may be a link into the workspace, as when that is a repository of dotfiles.
     paths = map(os.path.realpath, (home, home / "config.toml", *home_secrets()))
     return tuple(path for path in paths if Path(path) not in workspace.parents)
-
-
-def within(path: str, *folders: str | Path) -> bool:
-    return f"{path}/".startswith(tuple(f"{str(folder).rstrip('/')}/" for folder in folders))
 
 
 def shown(settings: Settings, path: str | Path) -> str:

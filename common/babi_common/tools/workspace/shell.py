@@ -1,6 +1,7 @@
 """shell_command."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,7 @@ import msgspec
 from babi_common.agent.context import Context
 from babi_common.errors import DeniedError, ToolError
 from babi_common.sandbox import run_command, sandbox_problem
+from babi_common.sandbox.paths import work_tree
 from babi_common.settings import Settings
 from babi_common.tools.definition import Arguments, tool
 
@@ -63,11 +65,23 @@ async def shell_command(
         hidden=_own_files(settings),
     )
     output = result.output.rstrip("\n")
+    if confined and re.search(r"\bgit\s", command):
+        output += _hidden_repository_note(context.workspace)
     if result.timed_out:
         raise ToolError(f"The command timed out after {timeout:g} s and was ended.\n{output}")
     if result.exit_code:
         raise ToolError(f"The command failed with exit code {result.exit_code}.\n{output}")
     return output
+
+
+def _hidden_repository_note(workspace: Path) -> str:
+    """Told only that there is no repository, a model would start a second one."""
+    if work_tree(workspace) in (None, workspace, Path.home()):
+        return ""
+    return (
+        "\n[The workspace is a subfolder of a Git repository, and the sandbox hides the rest of "
+        "it. Do not run git init. To use Git, the user can start Babi at the repository's top.]"
+    )
 
 
 def _own_files(settings: Settings) -> list[Path]:
