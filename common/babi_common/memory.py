@@ -17,6 +17,7 @@ from babi_common.events import Notice
 from babi_common.provider.calls import well_formed
 from babi_common.settings import Settings
 from babi_common.tools.definition import tool
+from babi_common.tools.workspace.atomic import write_atomically
 from babi_common.userfiles import read_text
 
 MAX_IN_PROMPT = 12_000
@@ -121,6 +122,4 @@ def _locked(settings: Settings) -> Iterator[Path]:
 def _save(path: Path, text: str) -> None:
     if len(text) > MAX_FILE or "\0" in text:
         raise InputError(f"The memory is text of at most {MAX_FILE:,} characters, with no NUL.")
-    draft = path.with_name(".draft")
-    draft.write_text(well_formed(text), encoding="utf-8")
-    draft.replace(path)
+    write_atomically(path.parent.resolve() / path.name, well_formed(text).encode())

@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from babi_common.errors import ToolError
+from babi_common.settings import Keys
 from babi_common.tools.workspace.diffs import MAX_DIFF, unified_diff
 from babi_common.tools.workspace.replacing import replace_text
-from tests.support.workspace import lay_out
+from tests.support.workspace import Tools, lay_out
 
 
 @pytest.mark.parametrize(
@@ -136,3 +137,26 @@ def test_a_diff_of_large_or_binary_files_is_short():
     assert diff.endswith("is cut.]\n")
     assert len(diff) < MAX_DIFF + 100
     assert unified_diff("a", b"\0", b"x") == "Binary files a/a and b/a differ\n"
+
+
+KEY = "sk-0123456789"
+
+
+@pytest.mark.parametrize(
+    ("stored", "seen"), [(f"K={KEY}\n".encode(), "K=[key]\n"), (b"# caf\xe9\n", "# caf\ufffd\n")]
+)
+async def test_a_rewrite_cannot_lose_what_the_model_was_not_shown(settings, stored, seen):
+    tools, file = Tools(settings.replace(keys=Keys(openai=KEY))), settings.workspace / "a"
+    file.write_bytes(stored)
+    with pytest.raises(ToolError, match="would lose"):
+        await tools.write_file(file_path="a", content=f"{seen}more\n")
+    assert file.read_bytes() == stored
+    for _ in range(2):  # The marks are ordinary text elsewhere.
+        await tools.write_file(file_path="b", content=seen)
+
+
+async def test_a_diff_shows_no_key(settings):
+    tools = Tools(settings.replace(keys=Keys(openai=KEY)))
+    (settings.workspace / ".env").write_text(f"K={KEY}\nPORT=1\n")
+    result = await tools.edit_file(file_path=".env", old_text="PORT=1", new_text="PORT=2")
+    assert " K=[key]\n-PORT=1" in result.display["diff"]

@@ -1,7 +1,7 @@
 import pytest
 
 from babi_common.errors import ToolError
-from babi_common.tools.workspace.atomic import replace_file
+from babi_common.tools.workspace.atomic import write_atomically
 from babi_common.tools.workspace.listing import list_files
 from babi_common.tools.workspace.paths import open_file, resolve
 from tests.support.workspace import Tools, git, lay_out, needs_git
@@ -40,7 +40,7 @@ def test_a_link_made_after_the_check_is_not_followed(settings, workspace):
     with pytest.raises(NotADirectoryError):
         open_file(checked)
     with pytest.raises(NotADirectoryError):
-        replace_file(checked, b"x")
+        write_atomically(checked, b"x")
 
 
 async def test_babis_home_is_private_inside_the_workspace_but_for_skills(settings, workspace):

@@ -9,16 +9,11 @@ from pathlib import Path
 from babi_common.tools.workspace.paths import open_parent, require_regular
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    """Write through any links, make missing folders, and keep the file's mode and owner.
+def write_atomically(real: Path, data: bytes) -> None:
+    """Write to a resolved path, make missing folders, and keep the file's mode and owner.
 
     After an `OSError`, such as a full disk, the file is as it was.
     """
-    replace_file(Path(os.path.realpath(path)), data)
-
-
-def replace_file(real: Path, data: bytes) -> None:
-    """`write_atomically` for a path that has been resolved and checked."""
     with open_parent(real, create=True) as folder:
         old = _writable_status(real.name, folder)
         draft = f".babi-{os.urandom(6).hex()}.tmp"

@@ -7,7 +7,7 @@ from typing import Annotated
 from babi_common.agent.context import Context
 from babi_common.errors import ToolError
 from babi_common.tools.definition import ToolOutput, tool
-from babi_common.tools.workspace.atomic import replace_file
+from babi_common.tools.workspace.atomic import write_atomically
 from babi_common.tools.workspace.diffs import unified_diff
 from babi_common.tools.workspace.paths import explained, open_file, resolve, shown
 from babi_common.tools.workspace.reading import require_text
@@ -27,10 +27,10 @@ def write_file(context: Context, file_path: str, content: str) -> ToolOutput:
     path, data = _target(context, file_path), content.encode()
     with explained(file_path), _lock(path):
         old = _contents(path) if path.exists() else b""
+        _refuse_stand_ins(context, old or b"", content)
         _save(path, file_path, data)
     name = shown(context.settings, path)
-    diff = "" if old is None else unified_diff(name, old, data)
-    return ToolOutput(f"Wrote {len(data):,} bytes to {name}.", {"path": name, "diff": diff})
+    return _with_diff(context, f"Wrote {len(data):,} bytes to {name}.", name, old, data)
 
 
 @tool(subject="file_path")
@@ -52,7 +52,24 @@ def edit_file(
         _save(path, file_path, new)
     name = shown(context.settings, path)
     text = f"Edited {name}: {count} replacement{'s' * (count > 1)}."
-    return ToolOutput(text, {"path": name, "diff": unified_diff(name, old, new)})
+    return _with_diff(context, text, name, old, new)
+
+
+def _refuse_stand_ins(context: Context, old: bytes, content: str) -> None:
+    """The model never sees keys or bytes that are not UTF-8, so it cannot write them back."""
+    for mark, meaning in ("\ufffd", "bytes that are not UTF-8"), ("[key]", "a secret key"):
+        if mark in content:
+            seen = context.settings.keys.redact(old.decode(errors="replace"))
+            if seen.count(mark) > old.count(mark.encode()):
+                raise ToolError(
+                    f"Not written: {mark} stands for {meaning}, which the file would lose. "
+                    "Use edit_file on the text around it."
+                )
+
+
+def _with_diff(context: Context, text: str, name: str, old: bytes | None, new: bytes) -> ToolOutput:
+    diff = "" if old is None else unified_diff(name, old, new)
+    return ToolOutput(text, {"path": name, "diff": context.settings.keys.redact(diff)})
 
 
 def _target(context: Context, file_path: str) -> Path:
@@ -71,7 +88,7 @@ def _contents(path: Path) -> bytes | None:
 
 def _save(path: Path, name: str, data: bytes) -> None:
     try:
-        replace_file(path, data)
+        write_atomically(path, data)
     except OSError as error:
         raise ToolError(
             f"{name} could not be written: {error.strerror}. It is unchanged."

@@ -36,10 +36,8 @@ def replace_text(data: bytes, old: bytes, new: bytes, every: bool) -> tuple[byte
             f"old_text matches {len(starts) if len(starts) <= 10 else 'more than 10'} times, at "
             f"lines {', '.join(numbers)}. Add nearby text to make it unique, or set replace_all."
         )
-    if (
-        every
-        and len(data) + data.count(max(lines, key=len)) * (len(new) - len(old)) > MAX_RESULT_BYTES
-    ):
+    growth = data.count(max(lines, key=len)) * (len(new) - len(old)) if every else 0
+    if len(data) + growth > MAX_RESULT_BYTES:
         raise ToolError(f"The file would grow past {MAX_RESULT_BYTES >> 20} MiB.")
     new_lines = _LINE_END.split(new)
     if literal or len(new_lines) == 1:
