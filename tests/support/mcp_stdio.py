@@ -47,7 +47,8 @@ def result_for(method, parameters):
         }
     if method == "tools/list":
         start = int(parameters.get("cursor", 0))
-        schema = {"type": "object", "properties": {"text": {"type": "string"}}}
+        schema = {"type": "object", "properties": {"text": {"$ref": "#/$defs/Text"}}}
+        schema["$defs"] = {"Text": {"type": "string"}}
         listed = {"inputSchema": schema, "annotations": {"readOnlyHint": True}}
         tools = [{"name": name, **listed} for name in names[start : start + 5]]
         return {"tools": tools, **({"nextCursor": "5"} if start == 0 else {})}

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from babi_common.errors import InputError, NotFoundError, did_you_mean
+from babi_common.errors import InputError
 from babi_common.settings import Settings
 from babi_common.skills.commands import Command, declared_commands
 from babi_common.skills.documents import Document
-from babi_common.skills.folders import Folder, Kind, folders, load
+from babi_common.skills.folders import Folder, Kind, find_named, folders, load
 from babi_common.text import printable
 
 
@@ -35,10 +35,7 @@ class Catalog:
     problems: list[str]
 
     def find(self, name: str) -> Skill:
-        by_name = {skill.name.casefold(): skill for skill in self.skills}
-        if skill := by_name.get(name.strip().casefold()):
-            return skill
-        raise NotFoundError(f"There is no skill {name!r}.{did_you_mean(name, by_name)}")
+        return find_named(self.skills, name, "skill")
 
 
 def build_skill(document: Document, default_name: str, folder: Folder) -> Skill:

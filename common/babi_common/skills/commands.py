@@ -1,12 +1,11 @@
 """The tools that a skill brings. Each is a shell_command call, with its arguments as data."""
 
-import inspect
 import keyword
 import re
 import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
@@ -14,7 +13,8 @@ from babi_common.agent.context import Context
 from babi_common.agent.permissions import authorize
 from babi_common.errors import did_you_mean
 from babi_common.skills.documents import Document
-from babi_common.tools.definition import Arguments, Tool, ToolOutput, tool
+from babi_common.tools.definition import Arguments, Tool, ToolOutput
+from babi_common.tools.parameters import REQUIRED, Parameters
 
 MAX_COMMANDS = 64
 FOLDER = "skill_dir"
@@ -89,10 +89,15 @@ class CommandTool(Tool):
     command: Command = field(kw_only=True)
 
 
-def command_tool(context: Context, command: Command, folder: Path) -> CommandTool:
-    async def run(**values: Any) -> str | ToolOutput:
+def command_tool(command: Command, folder: Path) -> CommandTool:
+    parameters = Parameters(
+        (name, Annotated[_TYPES[p.type], p.description], REQUIRED if p.required else None)
+        for name, p in command.declared().items()
+    )
+
+    async def run(context: Context, given: Arguments) -> str | ToolOutput:
         shell = context.tools["shell_command"]
-        arguments: Arguments = {"command": command.line(folder, values)}
+        arguments: Arguments = {"command": command.line(folder, parameters.validated(given))}
         if command.timeout:
             arguments["timeout"] = command.timeout
         if command.network:
@@ -100,16 +105,8 @@ def command_tool(context: Context, command: Command, folder: Path) -> CommandToo
         await authorize(context, shell, arguments)
         return await shell.run(context, arguments)
 
-    # With this signature, the schema and the checks are those of any other tool.
-    parameters, run.__annotations__ = [], {}
-    for name, declared in command.declared().items():
-        default = inspect.Parameter.empty if declared.required else None
-        parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default))
-        run.__annotations__[name] = Annotated[_TYPES[declared.type], declared.description]
-    run.__dict__["__signature__"] = inspect.Signature(parameters)
-    typed = tool()(run)
-    about = command.name, command.description, typed.parameters
-    return CommandTool(*about, typed.run, in_plan_mode=True, command=command)
+    about = command.name, command.description, parameters.schema
+    return CommandTool(*about, run, in_plan_mode=True, command=command)
 
 
 def _spelt(value: object) -> str:

@@ -124,7 +124,7 @@ def _activate(context: Context, skill: Skill) -> list[str]:
     added = []
     for command in skill.commands:
         # A skill never takes the place of another tool.
-        held = context.tools.setdefault(command.name, command_tool(context, command, folder))
+        held = context.tools.setdefault(command.name, command_tool(command, folder))
         if isinstance(held, CommandTool) and held.command == command and context.offers(held):
             added.append(command.name)
     return added

@@ -6,13 +6,14 @@ import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
+from typing import Any, get_type_hints
 
 import msgspec
 
 from babi_common.agent.context import Context
-from babi_common.errors import InputError, ToolError
+from babi_common.errors import InputError
 from babi_common.settings import Settings
+from babi_common.tools.parameters import REQUIRED, Parameters
 
 Arguments = dict[str, Any]
 
@@ -63,18 +64,15 @@ def tool(**traits: Any) -> Callable[[Callable[..., Any]], Tool]:
     def define(function: Callable[..., Any]) -> Tool:
         hints = get_type_hints(function, include_extras=True)
         context_names = [name for name, hint in hints.items() if hint is Context]
-        fields = [
-            _field(parameter, hints.get(name, Any))
-            for name, parameter in inspect.signature(function).parameters.items()
+        parameters = Parameters(
+            (name, hints.get(name, Any), REQUIRED if p.default is p.empty else p.default)
+            for name, p in inspect.signature(function).parameters.items()
             if name not in context_names
-        ]
-        shape = msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True)
-        parameters = _schema(shape)
+        )
         is_async = inspect.iscoroutinefunction(function)
 
         async def run(context: Context, arguments: Arguments) -> str | ToolOutput:
-            values = _validated(arguments, shape, parameters)
-            values |= dict.fromkeys(context_names, context)
+            values = parameters.validated(arguments) | dict.fromkeys(context_names, context)
             result = await (
                 function(**values) if is_async else asyncio.to_thread(function, **values)
             )
@@ -82,55 +80,7 @@ def tool(**traits: Any) -> Callable[[Callable[..., Any]], Tool]:
                 return result
             return msgspec.json.encode(result, enc_hook=str).decode()
 
-        return Tool(function.__name__, inspect.getdoc(function) or "", parameters, run, **traits)
+        about = inspect.getdoc(function) or ""
+        return Tool(function.__name__, about, parameters.schema, run, **traits)
 
     return define
-
-
-def _field(parameter: inspect.Parameter, hint: Any) -> tuple[str, Any, Any]:
-    if get_origin(hint) is Annotated:
-        kind, *notes = get_args(hint)
-        metas = [msgspec.Meta(description=n) if isinstance(n, str) else n for n in notes]
-        hint = Annotated[(kind, *metas)]
-    required = parameter.default is parameter.empty
-    return parameter.name, hint, msgspec.NODEFAULT if required else parameter.default
-
-
-def _schema(shape: type[msgspec.Struct]) -> dict[str, Any]:
-    """A flat schema, since many providers cannot follow `$ref` or `anyOf`."""
-    (root,), definitions = msgspec.json.schema_components([shape], ref_template="{name}")
-
-    def flatten(node: dict[str, Any]) -> dict[str, Any]:
-        node = dict(node)
-        if "$ref" in node:
-            return flatten(definitions[node.pop("$ref")] | node)
-        if "anyOf" in node:
-            options = [option for option in node.pop("anyOf") if option != {"type": "null"}]
-            if len(options) == 1:
-                return flatten(options[0] | node)
-            node["anyOf"] = [flatten(option) for option in options]
-        if "enum" in node and all(isinstance(value, str) for value in node["enum"]):
-            node["type"] = "string"
-        if node.get("type") == "array":
-            node.setdefault("items", {})  # OpenAI refuses an array without it.
-        if "properties" in node:
-            node["properties"] = {name: flatten(sub) for name, sub in node["properties"].items()}
-        for key in ("items", "additionalProperties"):
-            if isinstance(node.get(key), dict):
-                node[key] = flatten(node[key])
-        return {key: value for key, value in node.items() if key != "title" and value is not None}
-
-    return flatten(root)
-
-
-def _validated(
-    arguments: Arguments, shape: type[msgspec.Struct], schema: dict[str, Any]
-) -> Arguments:
-    # Models often write null for an optional argument that they mean to leave out.
-    required = schema.get("required", ())
-    given = {k: v for k, v in arguments.items() if v is not None or k in required}
-    try:
-        return msgspec.structs.asdict(msgspec.convert(given, shape, strict=False))
-    except msgspec.ValidationError as error:
-        names = ", ".join(schema["properties"]) or "none"
-        raise ToolError(f"Bad arguments: {error}. The parameters are: {names}.") from None

@@ -55,6 +55,7 @@ async def test_results_of_each_kind(use, provider, capfd):
     assert (await use("mcp__kit__mixed")).output == '[Not shown: image/png data.]\n{"width":1}'
     assert (await use(server.tool_name("kit", "odd.name"), text="a")).output == "odd.name: a"
     assert "Echo with care." in provider.requests[-1]["messages"][0]["content"]
+    assert "$ref" not in json.dumps(provider.requests[-1]["tools"])
     assert capfd.readouterr().err == ""
 
 

@@ -15,6 +15,7 @@ from babi_common.agent.context import Context
 from babi_common.errors import ToolError
 from babi_common.settings import McpServer
 from babi_common.tools.definition import Arguments, Tool
+from babi_common.tools.parameters import without_references
 from babi_common.tools.plugins.mcp.connection import Connection
 
 if TYPE_CHECKING:
@@ -90,7 +91,7 @@ class Server:
         return Tool(
             tool_name(self.name, listed.name),
             (listed.description or listed.title or "")[:MAX_DESCRIPTION],
-            {"type": "object", "properties": {}} | listed.input_schema,
+            {"type": "object", "properties": {}} | without_references(listed.input_schema),
             partial(self._call, listed.name),
             asks=lambda _context, _arguments: reason,
         )
