@@ -234,3 +234,8 @@ def test_an_unsafe_or_unclear_agent_is_skipped(settings, workspace, fields, caus
     roster = load_agents(settings)
     assert roster.agents == []
     assert cause in roster.problems[0]
+
+
+def test_a_model_nickname_means_the_supervisors_model(settings, workspace):
+    define(workspace / ".agents/agents/a.md", "Review.", model="sonnet")
+    assert load_agents(settings).find("a").model is None

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from babi_common.agent.backend import backend_names
 from babi_common.agent.context import Role
-from babi_common.errors import NotFoundError, did_you_mean
+from babi_common.errors import did_you_mean
 from babi_common.settings import Settings
 from babi_common.skills.documents import Document
-from babi_common.skills.folders import Folder, Kind, folders, load
+from babi_common.skills.folders import Folder, Kind, find_named, folders, load
 
 # What agent files written for Claude Code call these tools.
 TOOL_ALIASES = {
@@ -23,6 +23,8 @@ TOOL_ALIASES = {
     "websearch": "web_search",
     "todowrite": "todo_write",
 }
+# Those files also name models by nicknames that no provider's API knows.
+PARENTS_MODEL = ("", "inherit", "sonnet", "opus", "haiku")
 
 
 @dataclass(frozen=True)
@@ -55,10 +57,7 @@ class Roster:
     problems: list[str]
 
     def find(self, name: str) -> NamedAgent:
-        by_name = {agent.name.casefold(): agent for agent in self.agents}
-        if agent := by_name.get(name.strip().casefold()):
-            return agent
-        raise NotFoundError(f"There is no agent {name!r}.{did_you_mean(name, by_name)}")
+        return find_named(self.agents, name, "agent")
 
 
 def _build(document: Document, default_name: str, folder: Folder) -> NamedAgent:
@@ -78,7 +77,7 @@ def _build(document: Document, default_name: str, folder: Folder) -> NamedAgent:
         prompt=document.body,
         tools=tools,
         skills=skills,
-        model=None if model.lower() in ("", "inherit") else model,
+        model=None if model.lower() in PARENTS_MODEL else model,
         backend=_backend(document),
     )
 
