@@ -28,6 +28,8 @@ COMMANDS = (
     "completion",
 )
 FAILED, WRONG_CALL, INTERRUPTED = 1, 2, 130
+EVENTS_OPEN = "babi.events_open"
+"""In the context's `meta`: `--json` still owes its reader a last event."""
 
 
 class Commands(click.Group):
@@ -42,10 +44,20 @@ class Commands(click.Group):
         )
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        ctx.meta[EVENTS_OPEN] = args[0] in ("run", "flow") and "--json" in args
+        return super().resolve_command(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except click.UsageError as error:
+            _end_events(ctx, InputError(error.format_message()))
+            raise
         except BabiError as error:
+            _end_events(ctx, error)
             click.echo(f"Error: {printable(error.message)}", err=True)
             ctx.exit(WRONG_CALL if isinstance(error, InputError) else FAILED)
         except KeyboardInterrupt:
@@ -57,6 +69,14 @@ class Commands(click.Group):
             place = f"{error.filename}: " if error.filename else ""
             click.echo(printable(f"Error: {place}{error.strerror or error}"), err=True)
             ctx.exit(FAILED)
+
+
+def _end_events(ctx: click.Context, error: BabiError) -> None:
+    if ctx.meta.get(EVENTS_OPEN):
+        from babi_common.events import Error
+        from babi_gateway.terminal.printer import print_json
+
+        print_json(Error(error.code, printable(error.message)).to_json())
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

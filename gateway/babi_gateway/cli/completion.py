@@ -6,6 +6,8 @@ from pathlib import Path
 import click
 
 SHELLS = ("bash", "zsh", "fish")
+# Out of the box, zsh has its completion system off.
+_ZSH_START = "(( $+functions[compdef] )) || { autoload -Uz compinit && compinit -i; }"
 
 
 @click.command()
@@ -24,4 +26,5 @@ def completion(shell: str | None) -> None:
     if kind is None:
         raise click.UsageError(f"Name the shell: {', '.join(SHELLS)}.")
     root = click.get_current_context().find_root().command
-    click.echo(kind(root, {}, "babi", "_BABI_COMPLETE").source())
+    script = kind(root, {}, "babi", "_BABI_COMPLETE").source()
+    click.echo(script.replace("    compdef ", f"    {_ZSH_START}\n    compdef "))

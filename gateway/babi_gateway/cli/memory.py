@@ -5,7 +5,7 @@ import sys
 import click
 
 from babi_common.text import printable
-from babi_gateway.cli.workspace_option import workspace_option, workspace_settings
+from babi_gateway.cli.options import workspace_option, workspace_settings
 
 
 @click.group(invoke_without_command=True)

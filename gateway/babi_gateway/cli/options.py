@@ -1,4 +1,4 @@
-"""The options of every command that runs an agent."""
+"""The options that commands share, and the settings that they give."""
 
 from collections.abc import Callable, Collection
 from functools import wraps
@@ -11,8 +11,21 @@ if TYPE_CHECKING:
 
 Command = Callable[..., Any]
 
+
+def _complete_backend(
+    _context: click.Context, _parameter: click.Parameter, start: str
+) -> list[str]:
+    from babi_common.agent.backend import backend_names
+
+    return [name for name in backend_names() if name.startswith(start)]
+
+
 _OPTIONS: dict[str, dict[str, Any]] = {
-    "backend": {"metavar": "NAME", "help": "native (default), langgraph, pydanticai or your own."},
+    "backend": {
+        "metavar": "NAME",
+        "shell_complete": _complete_backend,
+        "help": "native (default), langgraph, pydanticai or your own.",
+    },
     "model": {"metavar": "NAME", "help": "The model."},
     "base_url": {"metavar": "URL", "help": "Any OpenAI-compatible provider."},
     "fallback_model": {"metavar": "NAME", "help": "The model to use when retries run out."},
@@ -29,6 +42,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "help": "Run these calls without asking. Repeat for more.",
     },
 }
+workspace_option = click.option("--workspace", **_OPTIONS["workspace"])
 
 
 def agent_options(*, without: Collection[str] = ()) -> Callable[[Command], Command]:
@@ -55,3 +69,9 @@ def _settings(flags: dict[str, Any]) -> "Settings":
     settings = load_settings(**flags)
     rules = [Rule("allow", tool, pattern or "*") for tool, _, pattern in allowed]
     return settings.replace(permissions=(*settings.permissions, *rules))
+
+
+def workspace_settings(workspace: str | None) -> "Settings":
+    """For commands that run no agent. `--workspace` may come before or after the subcommand."""
+    group = click.get_current_context().parent
+    return _settings({"workspace": workspace or (group and group.params.get("workspace"))})

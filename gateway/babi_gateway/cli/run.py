@@ -31,16 +31,11 @@ def run(as_json: bool, quiet: bool, verbose: bool, schema: Path | None, **given:
     A PROMPT of - is read from standard input. When standard output is piped it gets the final
     answer alone, and the activity goes to standard error.
     """
-    from babi_gateway.terminal.printer import JsonPrinter, Printer
+    from babi_gateway.terminal.printer import Detail, JsonPrinter, Printer
     from babi_gateway.terminal.turn import run_to_exit
 
-    printer = (
-        JsonPrinter()
-        if as_json
-        else Printer(
-            "quiet" if quiet else "verbose" if verbose else "normal", json_answer=bool(schema)
-        )
-    )
+    detail: Detail = "quiet" if quiet else "verbose" if verbose else "normal"
+    printer = JsonPrinter() if as_json else Printer(detail, json_answer=bool(schema))
     run_to_exit(printer, lambda: _turn(printer, schema, **given))
 
 

@@ -36,11 +36,10 @@ def _full_id(store: "Store", given: str) -> str:
 
 
 def _listing_options(command: Any) -> Any:
+    count = click.IntRange(1, 10**9)
     folder = click.Path(file_okay=False, resolve_path=True, path_type=Path)
     click.option("--json", "as_json", is_flag=True, help="Print them as JSON.")(command)
-    click.option("--limit", type=click.IntRange(1, 10**9), metavar="N", help="The latest N.")(
-        command
-    )
+    click.option("--limit", type=count, metavar="N", help="The latest N.")(command)
     return click.option("--workspace", type=folder, help="Only this folder's sessions.")(command)
 
 
@@ -52,6 +51,7 @@ def sessions(context: click.Context, /, **options: Any) -> None:
 
     An ID may be cut short, to any start that is unique.
     """
+    context.default_map = {"list": options}  # They may come before the subcommand.
     if context.invoked_subcommand is None:
         context.invoke(list_, **options)
 

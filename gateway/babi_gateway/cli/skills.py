@@ -5,7 +5,7 @@ import json
 import click
 
 from babi_common.text import printable
-from babi_gateway.cli.workspace_option import workspace_option, workspace_settings
+from babi_gateway.cli.options import workspace_option, workspace_settings
 
 
 @click.group(invoke_without_command=True)
@@ -14,6 +14,7 @@ from babi_gateway.cli.workspace_option import workspace_option, workspace_settin
 @click.pass_context
 def skills(ctx: click.Context, workspace: str | None, as_json: bool) -> None:
     """List skills and where each came from; show, add or remove one."""
+    ctx.default_map = {"list": {"as_json": as_json}}
     if ctx.invoked_subcommand is None:
         ctx.invoke(list_, workspace=workspace, as_json=as_json)
 
@@ -86,12 +87,12 @@ def remove(name: str) -> None:
 
 
 def _print_rows(rows: list[dict[str, str]]) -> None:
-    from babi_common.skills.documents import shortened
+    from babi_gateway.terminal.activity import dim, one_line
 
     for row in rows:
         name = click.style(printable(row["name"]), bold=True)
-        origin = click.style(printable(f"{row['source']}: {row['path']}"), dim=True)
-        click.echo(f"{name}  {origin}\n    {printable(shortened(row['description'], 160))}")
+        origin = dim(f"{row['source']}: {row['path']}")
+        click.echo(f"{name}  {origin}\n    {one_line(row['description'], 160)}")
 
 
 def _print_problems(problems: list[str]) -> None:

@@ -54,7 +54,9 @@ def call_title(call: ToolCall) -> str:
     """The tool's name, and the argument that says most about the call."""
     texts = {name: value for name, value in call.arguments.items() if isinstance(value, str)}
     subject = next((texts[name] for name in _SUBJECTS if name in texts), " ".join(texts.values()))
-    if not subject and call.arguments and call.name != "todo_write":
+    if call.name == "delegate" and isinstance(tasks := call.arguments.get("tasks"), list):
+        subject = count(len(tasks), "task")  # Each worker announces its own.
+    elif not subject and call.arguments and call.name != "todo_write":
         subject = json.dumps(call.arguments, ensure_ascii=False)
     return f"{style(one_line(call.name), bold=True)} {one_line(subject, 120)}".rstrip()
 

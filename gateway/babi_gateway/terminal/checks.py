@@ -3,7 +3,6 @@
 import asyncio
 import platform
 import re
-import shutil
 import tempfile
 import time
 from collections.abc import AsyncIterator, Iterator
@@ -18,10 +17,12 @@ from babi_common import plugins, skills
 from babi_common.agent.backend import backend_names, load_backend
 from babi_common.agent.context import Role
 from babi_common.agent.runner import Runner
+from babi_common.delegation import load_agents
 from babi_common.errors import BabiError
 from babi_common.events import Error, Reasoning, Step, Token
 from babi_common.provider.endpoint import resolve_endpoint
 from babi_common.sandbox import sandbox_problem
+from babi_common.sandbox.environment import find_program
 from babi_common.session.store import Store
 from babi_common.settings import KEY_VARIABLES, Settings
 from babi_common.tools import web
@@ -140,7 +141,7 @@ def _tools(settings: Settings) -> Iterator[Finding]:
         yield Finding("fail", "sandbox", problem)
     else:
         yield Finding("ok", "sandbox", "bubblewrap works")
-    if ripgrep := shutil.which("rg"):
+    if ripgrep := find_program("rg", settings.workspace):
         yield Finding("ok", "ripgrep", ripgrep)
     else:
         yield Finding("note", "ripgrep", "not found: search works without it, but is slower")
@@ -154,7 +155,9 @@ def _extensions(settings: Settings) -> Iterator[Finding]:
     found = skills.load_skills(settings)
     yield Finding("ok", "skills", f"{len(found.skills)} found")
     for problem in found.problems:
-        yield Finding("note", "skill", str(problem))
+        yield Finding("note", "skill", problem)
+    for problem in load_agents(settings).problems:
+        yield Finding("note", "agent", problem)
     for kind, references in ("tools", settings.tools), ("hooks", settings.hooks):
         for reference in [*plugins.registered(f"babi.{kind}").values(), *references]:
             try:

@@ -1,6 +1,7 @@
 """Prompts from standard input."""
 
 import sys
+from collections.abc import Callable
 from functools import cache
 from typing import TextIO
 
@@ -15,16 +16,16 @@ def _stream() -> TextIO:
 
 
 def read_all(limit: int) -> str:
-    return _read(limit, line=False).rstrip("\n")
+    return _checked(_stream().read, limit).rstrip("\n")
 
 
 def read_line(limit: int) -> str:
-    return _read(limit, line=True)
+    return _checked(_stream().readline, limit)
 
 
-def _read(limit: int, *, line: bool) -> str:
+def _checked(read: Callable[[int], str], limit: int) -> str:
     try:
-        text = _stream().readline(limit + 1) if line else _stream().read(limit + 1)
+        text = read(limit + 1)
     except UnicodeDecodeError:
         raise InputError("Standard input is not UTF-8 text.") from None
     if "\0" in text:

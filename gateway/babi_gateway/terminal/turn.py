@@ -7,11 +7,12 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Unpack
 
-from babi_common.errors import BabiError
+import click
+
 from babi_common.events import Error, Event, Outcome
-from babi_gateway.cli import FAILED, INTERRUPTED
+from babi_gateway.cli import EVENTS_OPEN, FAILED, INTERRUPTED
 from babi_gateway.terminal.approver import terminal_approver
-from babi_gateway.terminal.printer import JsonPrinter, Printer
+from babi_gateway.terminal.printer import Printer
 from babi_gateway.terminal.signals import on_stop, raise_on_stop
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def run_to_exit(printer: Printer, work: Callable[[], Outcome]) -> None:
-    """Exit as the outcome says. `--json` gets its last event even if the work never began."""
+    """Exit as the outcome says. A stop signal is an outcome too, even before the work begins."""
     raise_on_stop()
     try:
         outcome = work()
@@ -27,10 +28,9 @@ def run_to_exit(printer: Printer, work: Callable[[], Outcome]) -> None:
         outcome = Error("interrupted", "The turn was interrupted.")
         if not printer.ended:
             printer(outcome)
-    except BabiError as error:
-        if isinstance(printer, JsonPrinter) and not printer.ended:
-            printer(Error(error.code, error.message))
-        raise
+    finally:
+        if printer.ended:
+            click.get_current_context().meta[EVENTS_OPEN] = False
     if isinstance(outcome, Error):
         sys.exit(INTERRUPTED if outcome.code == "interrupted" else FAILED)
 

@@ -1,3 +1,6 @@
+import shutil
+import subprocess
+
 import pytest
 
 
@@ -5,6 +8,13 @@ import pytest
 async def test_the_script_is_for_the_user_s_shell(command, shell):
     result = await command("completion", env={"SHELL": f"/bin/{shell}"})
     assert f"_BABI_COMPLETE={shell}_complete" in result.stdout
+
+
+@pytest.mark.skipif(not shutil.which("zsh"), reason="zsh is not installed")
+async def test_the_script_loads_in_a_zsh_that_is_not_set_up(command):
+    script = (await command("completion", "zsh")).stdout
+    check = ["zsh", "-fc", 'eval "$0"; echo $_comps[babi]', script]
+    assert subprocess.run(check, capture_output=True, timeout=60).stdout == b"_babi_completion\n"
 
 
 async def test_an_unknown_shell_is_refused(command):
@@ -16,6 +26,7 @@ async def test_an_unknown_shell_is_refused(command):
     [
         ("babi ses", "sessions"),
         ("babi run --sch", "--schema"),
+        ("babi run --backend lang", "langgraph"),
         ("babi chat --session fi", "first"),
         ("babi sessions show ", "first"),
     ],

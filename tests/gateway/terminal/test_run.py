@@ -49,6 +49,14 @@ async def test_a_wrong_call_exits_2(arguments, stdin, cause):
     assert cause in finished.stderr
 
 
+@pytest.mark.parametrize("option", ["--max-steps=0", "--sandbox=maybe"])
+async def test_a_bad_option_is_the_one_json_event(command, option):
+    result = await command("run", "Go.", "--json", option)
+    event = json.loads(result.stdout)
+    assert (result.exit_code, event["type"], event["code"]) == (2, "error", "bad_input")
+    assert option.partition("=")[0] in event["message"]
+
+
 async def test_with_no_provider_it_says_what_to_set(monkeypatch):
     monkeypatch.delenv("BABI_BASE_URL")
     finished = await babi("run", "Go.", "--json")

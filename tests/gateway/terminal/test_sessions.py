@@ -26,6 +26,7 @@ async def test_list(command):
     assert await ids(command) == ["abd2", "abc1"]
     assert await ids(command, "list", "--limit", 1) == ["abd2"]
     assert await ids(command, "--workspace", ".") == ["abc1"]
+    assert await ids(command, "--workspace", ".", "list") == ["abc1"]
     assert (await command("sessions")).stdout.splitlines()[2].endswith("写 \\x1b[1m it")
 
 
