@@ -2,33 +2,21 @@
 
 import asyncio
 import contextvars
-import logging
 from collections.abc import AsyncGenerator, Callable, Hashable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, Self, TypedDict, TypeVar, Unpack
 
-import msgspec
-
-from babi_common.agent import features
 from babi_common.agent.backend import Backend, backend_reference, load_backend
+from babi_common.agent.conduct import conduct
 from babi_common.agent.context import Approver, Context, Role
-from babi_common.agent.dispatch import Dispatcher
-from babi_common.agent.failover import Breaker, Failover
-from babi_common.agent.hooks import Hooks
-from babi_common.agent.recovery import run_to_answer
-from babi_common.agent.summary import summarize
-from babi_common.agent.turn import Turn
+from babi_common.agent.failover import Breaker
 from babi_common.bus import Bus
-from babi_common.errors import BabiError, InputError
-from babi_common.events import Error, Event, Outcome, TurnStart
-from babi_common.messages import Message
+from babi_common.errors import InputError
+from babi_common.events import Event, Outcome
 from babi_common.provider.calls import well_formed
 from babi_common.provider.client import SharedClient
-from babi_common.provider.endpoint import Endpoint, resolve_endpoint
-from babi_common.provider.exchange import Exchange, current_exchange
-from babi_common.session.history import MIN_BUDGET, History, estimate_tokens
+from babi_common.provider.endpoint import resolve_endpoint
 from babi_common.session.store import Store, new_id
 from babi_common.settings import Settings
 from babi_common.tools.definition import Tool
@@ -36,7 +24,6 @@ from babi_common.tools.definition import Tool
 MAX_PROMPT = 4_000_000
 
 T = TypeVar("T")
-log = logging.getLogger(__name__)
 
 
 class TurnOptions(TypedDict, total=False):
@@ -99,7 +86,7 @@ class Runner:
     async def __aenter__(self) -> Self:
         self.store = Store(self.settings.home)
         self._resources.callback(self.store.close)
-        self._client = await self._resources.enter_async_context(SharedClient())
+        self.client = await self._resources.enter_async_context(SharedClient())
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -133,17 +120,17 @@ class Runner:
         role, approver = options.get("role", Role()), options.get("approver")
         context = Context(self, settings, session, role, approver, parent)
 
-        async def conduct() -> Outcome:
+        async def run_held() -> Outcome:
             running.started = True
             with hold:
-                outcome = await self._turn(context, endpoint, well_formed(prompt), running)
+                outcome = await conduct(context, endpoint, well_formed(prompt), running.interrupted)
             del self.running[session.id]
             # Last, so that whoever sees the turn end can start the next at once.
             context.emit(outcome)
             return outcome
 
         # A fresh context, or a worker would inherit the state of its parent's framework.
-        running.task = asyncio.create_task(conduct(), context=contextvars.Context())
+        running.task = asyncio.create_task(run_held(), context=contextvars.Context())
         self.running[session.id] = running
         return running
 
@@ -173,7 +160,7 @@ class Runner:
     def backend(self, name: str) -> Backend:
         """A backend, imported and built on first use."""
         if name not in self._backends:
-            self._backends[name] = load_backend(name)(self._client)
+            self._backends[name] = load_backend(name)(self.client)
         return self._backends[name]
 
     async def ready(self, name: str) -> Backend:
@@ -191,62 +178,3 @@ class Runner:
                     self._shared[key] = await self._resources.enter_async_context(open_())
         resource: T = self._shared[key]
         return resource
-
-    async def _turn(
-        self,
-        context: Context,
-        endpoint: Endpoint,
-        prompt: str,
-        running: RunningTurn,
-    ) -> Outcome:
-        settings, session = context.settings, context.session
-        about = (settings.backend, endpoint.model, endpoint.provider, prompt, session.parent_id)
-        context.emit(TurnStart(session.id, *about))
-        turn = None
-        try:
-            hooks = Hooks(context)
-            dispatcher = Dispatcher(context, hooks)
-            dispatcher.close_open_calls()
-            session.append(Message("user", prompt))
-            if len(session.messages) > 1:
-                session.save_state()
-            if running.interrupted:
-                raise asyncio.CancelledError
-            backend = await self.ready(settings.backend)
-            turn = await self._prepare(context, endpoint, hooks, dispatcher)
-            try:
-                return await run_to_answer(backend, turn)
-            finally:
-                dispatcher.close_open_calls()
-        except asyncio.CancelledError:
-            code, message = "interrupted", "The turn was interrupted."
-        except BabiError as error:
-            code, message = error.code, error.message
-        except Exception as error:
-            log.debug("A turn failed", exc_info=True)
-            code, message = "internal", f"{settings.backend}: {type(error).__name__}: {error}"
-        message = well_formed(settings.keys.redact(message))
-        return Error(code, message, turn.steps if turn else 0, context.usage, session.id)
-
-    async def _prepare(
-        self, context: Context, endpoint: Endpoint, hooks: Hooks, dispatcher: Dispatcher
-    ) -> Turn:
-        settings, session = context.settings, context.session
-        system_prompt = await features.equip(context)
-        context.add_tools(*self.tools)
-
-        specs = msgspec.json.encode([tool.spec for tool in context.tools.values()]).decode()
-        room = max(settings.context_tokens - estimate_tokens(system_prompt + specs), MIN_BUDGET)
-        history = History(
-            session,
-            budget=None if settings.history == "full" else room,
-            summarize=partial(summarize, self._client, context)
-            if settings.history == "summary"
-            else None,
-            request_position=len(session.messages) - 1,
-        )
-        used_ids = {call.id for message in session.messages for call in message.calls}
-        exchange = Exchange(settings, endpoint, endpoint.model, used_ids)
-        current_exchange.set(exchange)  # The turn has its own task, so this is the turn's alone.
-        failover = Failover(settings, endpoint, self.breaker)
-        return Turn(context, system_prompt, history, hooks, dispatcher, exchange, failover)

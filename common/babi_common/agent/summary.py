@@ -1,7 +1,5 @@
 """Asks the model to summarise the turns that no longer fit its context."""
 
-from openai import AsyncOpenAI
-
 from babi_common.agent.context import Context
 from babi_common.events import Notice
 from babi_common.provider.deltas import stream_deltas
@@ -14,7 +12,7 @@ Keep the user's requests and constraints, decisions, files read and changed, res
 what is left to do. Keep names, paths and figures exact. Write at most 500 words."""
 
 
-async def summarize(client: AsyncOpenAI, context: Context, earlier: str, conversation: str) -> str:
+async def summarize(context: Context, earlier: str, conversation: str) -> str:
     context.emit(Notice("Summarising older messages to fit the context."))
     text = f"The summary so far:\n{earlier}\n\nWhat followed:\n{conversation}"
     messages = [
@@ -23,7 +21,7 @@ async def summarize(client: AsyncOpenAI, context: Context, earlier: str, convers
     ]
     pieces = []
     try:
-        async for delta in stream_deltas(client, {"messages": messages}):
+        async for delta in stream_deltas(context.runner.client, {"messages": messages}):
             pieces.append(delta.content)
     except AnswerCutError:
         # Otherwise a small `max_tokens` would fail every later turn of the session.
