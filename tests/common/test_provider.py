@@ -1,5 +1,6 @@
 """Which provider is used, what it is sent, and how its errors are sorted."""
 
+import asyncio
 from email.utils import formatdate
 
 import pytest
@@ -147,3 +148,17 @@ def test_retry_after_is_a_number_or_a_date():
     assert retry_after({"retry-after": formatdate(0, usegmt=True)}) == 0
     assert retry_after({"retry-after": formatdate(2**33, usegmt=True)}) > 1000
     assert retry_after({"retry-after": "nan"}) is retry_after({}) is None
+
+
+async def test_a_key_in_the_base_url_stays_out_of_errors(native_agent):
+    async def not_http(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"Hello\r\n")
+        await reader.read()
+        writer.close()
+
+    async with await asyncio.start_server(not_http, "127.0.0.1") as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1?key=secret"
+        events = await native_agent.turn(settings={"base_url": url, "max_retries": 1})
+    assert "Bad status line" in events.outcome.message
+    assert "secret" not in str(events)

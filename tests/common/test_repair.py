@@ -149,6 +149,7 @@ HALF = chunk({"content": "Half"})
         (chunk({}, "tool_use"), PassingError),
         ({"base_resp": {"status_code": 1002, "status_msg": "Busy"}}, PassingError),
         ({"error_code": 336100, "error_msg": "Busy"}, PassingError),
+        ({"type": "error", "code": 500}, PassingError),
         ({"code": 500, "msg": "Busy"}, PassingError),
         ({"message": "Internal server error"}, PassingError),
         ("[ERROR] Upstream went away", PassingError),

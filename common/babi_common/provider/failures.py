@@ -95,8 +95,9 @@ def is_error(chunk: dict[str, Any]) -> bool:
     if chunk.get("choices"):
         return False
     fields = _innermost(chunk)
-    if str(fields.get("code") or fields.get("status_code") or 0) not in ("0", "200"):
-        return bool(_message(fields))
+    code = str(fields.get("code") or fields.get("status_code") or 0)
+    if code not in ("0", "200") and _message(fields):
+        return True
     said = [fields.get("object"), fields.get("type"), _message(fields)]
     return bool(SOUNDS_FAILED.search(str(said + [key for key in fields if fields[key]])))
 

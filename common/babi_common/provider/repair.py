@@ -39,10 +39,11 @@ _STANDARD_FIELDS = {"role", "content", "refusal", "tool_calls", "function_call",
 
 _encode = msgspec.json.Encoder().encode
 _HEAD = b'data: {"id":"reply","object":"chat.completion.chunk","created":0,"model":"","choices":'
+_DELTA_EVENT = _HEAD + b'[{"index":0,"delta":%b}]}\n\n'
 
 
 def _event(delta: dict[str, Any]) -> bytes:
-    return b'%b[{"index":0,"delta":%b}]}\n\n' % (_HEAD, _encode(delta))
+    return _DELTA_EVENT % _encode(delta)
 
 
 def chunks_in(events: bytes) -> list[bytes]:
@@ -127,11 +128,13 @@ class ReplyRepair:
             if chunk is DONE:
                 self.saw_done = True
             elif not self.saw_done:
-                if is_error(chunk):
+                choices = chunk.get("choices")
+                if (not choices or "error" in chunk) and is_error(chunk):
                     raise self._classify(chunk)
                 # Some gateways put one reply's text and its calls in separate choices.
-                for choice in _objects(chunk.get("choices")):
-                    self._read_choice(choice)
+                for choice in choices if isinstance(choices, list) else ():
+                    if isinstance(choice, dict):
+                        self._read_choice(choice)
             if usage := chunk.get("usage") or chunk.get("x_groq"):
                 self.usage = parse_usage(usage, self.usage)
 
@@ -174,8 +177,10 @@ class ReplyRepair:
                     self._forward("reasoning_content", thought)
                     break
         self._read_parts("content", content or delta.get("refusal"))
-        for fragment in _objects(delta.get("tool_calls") or delta.get("function_call")):
-            self.pieces_read += self._calls.add(fragment)
+        fragments = delta.get("tool_calls") or delta.get("function_call") or []
+        for fragment in fragments if isinstance(fragments, list) else [fragments]:
+            if isinstance(fragment, dict):
+                self.pieces_read += self._calls.add(fragment)
         for name in delta.keys() - _STANDARD_FIELDS:
             keep_field(self._vendor_fields, name, delta[name])
 
@@ -201,12 +206,6 @@ class ReplyRepair:
             self._has_text = self._has_text or (kind == "content" and not text.isspace())
             self.pieces_read += 1
             self._out.append(_event({kind: text}))
-
-
-def _objects(value: Any) -> list[dict[str, Any]]:
-    """The objects in a list, or one that was sent bare."""
-    items = value if isinstance(value, list) else [value]
-    return [item for item in items if isinstance(item, dict)]
 
 
 def _storable(fields: dict[str, Any]) -> dict[str, Any]:

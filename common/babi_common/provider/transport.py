@@ -1,6 +1,7 @@
 """The one transport under the shared client: aiohttp below, wire repair above."""
 
 import asyncio
+import re
 import time
 import urllib.request
 from collections.abc import AsyncIterator
@@ -67,7 +68,8 @@ class RepairTransport(httpx2.AsyncBaseTransport):
         except (aiohttp.ClientSSLError, ValueError) as error:
             raise ProviderError(f"Cannot use {endpoint.host}: {error}") from None
         except aiohttp.ClientError as error:
-            raise PassingError(f"Cannot reach {endpoint.host}: {error}", code="network") from None
+            said = re.sub(r"https?://\S+", "[URL]", str(error))  # It may hold a key or a password.
+            raise PassingError(f"Cannot reach {endpoint.host}: {said}", code="network") from None
         except TimeoutError:
             raise PassingError(f"{endpoint.host} sent nothing for {idle:g} s.") from None
         if response.status >= 300:
