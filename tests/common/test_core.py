@@ -6,7 +6,7 @@ import pytest
 from msgspec import Struct
 
 from babi_common.agent.hooks import Stop
-from babi_common.agent.structured import load_schema
+from babi_common.agent.structured import load_schema, parse_answer
 from babi_common.bus import Bus, FellBehindError
 from babi_common.errors import InputError, StorageError
 from babi_common.events import Notice, Token
@@ -138,6 +138,7 @@ def test_a_bad_yaml_file_is_refused_with_its_place(tmp_path, text, cause):
     [
         ("{", "line 1"),
         ("[]", "must be an object"),
+        ('{"$schema": 7}', "must be the address"),
         ('{"type": "text"}', r"\$.type"),
         ('{"items": {"$ref": "http://localhost/s"}}', "not inside"),
     ],
@@ -146,3 +147,9 @@ def test_a_bad_schema_is_refused(tmp_path, text, cause):
     (tmp_path / "s.json").write_text(text)
     with pytest.raises(InputError, match=cause):
         load_schema(tmp_path / "s.json")
+
+
+def test_a_schema_is_read_by_the_draft_that_it_names(tmp_path):
+    text = '{"$schema": "http://json-schema.org/draft-07/schema#", "items": [{"type": "string"}]}'
+    (tmp_path / "s.json").write_text(text)
+    assert parse_answer('["a", 1]', load_schema(tmp_path / "s.json")) == ["a", 1]

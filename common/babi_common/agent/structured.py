@@ -43,9 +43,12 @@ def check_schema(schema: Any) -> None:
 
     if not isinstance(schema, dict):
         raise InputError("a JSON Schema must be an object")
+    if not isinstance(schema.get("$schema", ""), str):
+        raise InputError("`$schema` must be the address of a JSON Schema draft")
     try:
+        _require_json(schema)
         type(_validator(schema)).check_schema(schema)
-        root = referencing.jsonschema.DRAFT202012.create_resource(schema)
+        root = referencing.Resource.from_contents(schema, referencing.jsonschema.DRAFT202012)
         pending = [(root, referencing.Registry().resolver_with_root(root))]
         while pending:
             resource, resolver = pending.pop()
@@ -58,6 +61,16 @@ def check_schema(schema: Any) -> None:
         raise InputError(f"the $ref {error.ref!r} is not inside this schema") from None
     except RecursionError:
         raise InputError("the schema is nested too deeply") from None
+
+
+def _require_json(schema: dict[str, Any]) -> None:
+    """YAML reads a bare date as a date, and a bare key such as `on` or `1` as no text at all."""
+    try:
+        if msgspec.json.decode(msgspec.json.encode(schema)) == schema:
+            return
+    except (TypeError, ValueError):
+        pass
+    raise InputError("the schema is not plain JSON. Put dates, and keys such as `on`, in quotes.")
 
 
 def _validator(schema: dict[str, Any]) -> "Validator":

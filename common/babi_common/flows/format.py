@@ -7,6 +7,8 @@ from msgspec import Meta, Struct
 
 from babi_common.delegation import NamedAgent
 
+FilePath = Annotated[str, Meta(pattern=r"^[^\0]+$")]
+
 
 class AgentSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     description: str = ""
@@ -36,8 +38,8 @@ class StepSpec(AgentSpec, frozen=True, kw_only=True):
 
     agent: str | None = None
     team: tuple[str, ...] | None = None
-    schema: dict[str, Any] | str | None = None
-    flow: str | None = None
+    schema: dict[str, Any] | FilePath | None = None
+    flow: FilePath | None = None
     conversation: Conversation | None = None
 
     timeout: Annotated[float, Meta(gt=0)] | None = None

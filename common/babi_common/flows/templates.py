@@ -64,7 +64,8 @@ class Template:
                 if length > MAX_RENDERED:
                     raise SecurityError(f"the result is over {MAX_RENDERED:,} characters")
         except Exception as error:
-            raise BabiError(f"The template failed: {error}", code="template") from None
+            cause = str(error) or type(error).__name__
+            raise BabiError(f"The template failed: {cause}", code="template") from None
         return "".join(pieces)
 
 
