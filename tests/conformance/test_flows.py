@@ -1,6 +1,7 @@
 """Workflows, with their steps on each backend."""
 
 import asyncio
+import time
 from pathlib import Path
 
 import pytest
@@ -200,3 +201,19 @@ async def test_an_example(agent, name, calls, not_done):
     assert {step: state for step, state in states(events).items() if state != "done"} == not_done
     if name == "travel":
         assert all(reply.text in str(events.of(WorkerEvent)) for reply in task.script[2:4])
+
+
+async def test_a_steps_seconds_leave_out_its_wait_for_a_slot(flow, provider):
+    provider.play(Stream([0.05, chunk({"content": "ok"}, "stop")]))
+    started = time.perf_counter()
+    events = await flow("max_parallel: 1\nsteps: {a: {prompt: a}, b: {prompt: b}, c: {prompt: c}}")
+    seconds = [step.seconds for step in events.of(FlowStep) if step.state == "done"]
+    assert 0.1 < sum(seconds) <= time.perf_counter() - started
+
+
+async def test_a_run_ends_with_an_event_even_if_its_approver_breaks(flow):
+    async def broken(request):
+        raise EOFError("Gone")
+
+    events = await flow("steps: {a: {prompt: a, approval: true}}", approver=broken)
+    assert (events.outcome.code, events.outcome.message) == ("internal", "EOFError: Gone")

@@ -20,6 +20,8 @@ from babi_common.settings import Settings
 class Spent:
     usage: Usage = field(default_factory=Usage)
     model_calls: int = 0
+    seconds: float = 0.0
+    """At work, not waiting for a slot or a person."""
 
     def count(self, event: Event) -> None:
         """Add what an event of a turn tells, its workers' part included."""

@@ -50,17 +50,23 @@ async def run_flow(
         agents = Agents(runner, settings, run_id, journal, approver, approve_steps, uniform)
         scheduler = Scheduler(flow, agents, asyncio.Semaphore(flow.max_parallel))
         runner.bus.publish(run_id, FlowStart(run_id, list(steps)))
-        total, outcome = agents.total, None
-        try:
-            value = (await scheduler.run(journal.input)).value
-        except asyncio.CancelledError:
-            failure = BabiError("The workflow was interrupted.", code="interrupted")
-        except BabiError as error:
-            failure = error
-        else:
-            answer = "" if value is None else as_text(value)
-            output = None if isinstance(value, str) else value
-            outcome = Done(answer, total.model_calls, total.usage, run_id, output=output)
-    last = outcome or Error(failure.code, failure.message, total.model_calls, total.usage, run_id)
-    runner.bus.publish(run_id, last)
-    return last
+        outcome = await _outcome(scheduler)
+    runner.bus.publish(run_id, outcome)
+    return outcome
+
+
+async def _outcome(scheduler: Scheduler) -> Outcome:
+    total, run_id = scheduler.agents.total, scheduler.agents.run_id
+    try:
+        value = (await scheduler.run(scheduler.agents.journal.input)).value
+    except asyncio.CancelledError:
+        code, message = "interrupted", "The workflow was interrupted."
+    except BabiError as error:
+        code, message = error.code, error.message
+    except Exception as error:  # Such as an approver's. Watchers wait for the last event.
+        code, message = "internal", f"{type(error).__name__}: {error}"
+    else:
+        answer = "" if value is None else as_text(value)
+        output = None if isinstance(value, str) else value
+        return Done(answer, total.model_calls, total.usage, run_id, output=output)
+    return Error(code, message, total.model_calls, total.usage, run_id)

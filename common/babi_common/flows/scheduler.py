@@ -71,11 +71,12 @@ class Scheduler:
                 self._emit(FlowStep(name, "skipped", restored=True))
             return result
 
-        spent, started = Spent(), time.perf_counter()
+        spent = Spent()
 
         def report(state: StepState, **details: Any) -> None:
-            seconds = time.perf_counter() - started
-            self._emit(FlowStep(name, state, seconds, spent.usage, spent.model_calls, **details))
+            self._emit(
+                FlowStep(name, state, spent.seconds, spent.usage, spent.model_calls, **details)
+            )
 
         def finish(result: Result) -> Result:
             journal.save(name, Result(result.state, result.value, fingerprint(step)))
@@ -87,7 +88,6 @@ class Scheduler:
                 report("skipped", reason=reason)
                 return result
             prompt = await self._approved(step, name, self._render(step.prompt))
-            started = time.perf_counter()
             result = finish(await self._attempts(step, name, prompt, spent))
             if result.state == "done":
                 report("done", output=as_text(result.value))
@@ -151,18 +151,19 @@ class Scheduler:
         # A nested workflow takes no slot, or it could leave none for its own steps.
         async with nullcontext() if step.nested else self.slots:
             self._emit(FlowStep(name, "running"))
+            started = time.perf_counter()
             try:
                 async with asyncio.timeout(step.spec.timeout):
                     if step.nested:
                         inner = Scheduler(step.nested, self.agents, self.slots, f"{name}/")
                         return await inner.run(prompt)
-                    return Result(
-                        "done", await self.agents.work(self.flow, step, name, prompt, spent)
-                    )
+                    output = await self.agents.work(self.flow, step, name, prompt, spent)
+                    return Result("done", output)
             except TimeoutError:
-                raise BabiError(
-                    f"It timed out after {step.spec.timeout:g} s.", code="timeout"
-                ) from None
+                cause = f"It timed out after {step.spec.timeout:g} s."
+                raise BabiError(cause, code="timeout") from None
+            finally:
+                spent.seconds += time.perf_counter() - started
 
     def _emit(self, event: Event) -> None:
         self.agents.runner.bus.publish(self.agents.run_id, event)
