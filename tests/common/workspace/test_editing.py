@@ -150,6 +150,8 @@ async def test_a_rewrite_cannot_lose_what_the_model_was_not_shown(settings, stor
     file.write_bytes(stored)
     with pytest.raises(ToolError, match="would lose"):
         await tools.write_file(file_path="a", content=f"{seen}more\n")
+    with pytest.raises(ToolError, match="either side of it"):
+        await tools.edit_file(file_path="a", old_text=seen, new_text="")
     assert file.read_bytes() == stored
     for _ in range(2):  # The marks are ordinary text elsewhere.
         await tools.write_file(file_path="b", content=seen)

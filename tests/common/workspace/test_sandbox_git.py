@@ -124,7 +124,8 @@ async def test_a_linked_work_tree_can_read_its_history(settings, repository):
 
 async def test_a_work_tree_out_of_sight_is_not_pruned(tools, repository):
     git(repository, "worktree", "add", "../linked")
-    await tools.shell_command(command="git worktree prune; git gc -q; true")
+    # Git deletes in the folder's own order and stops at the first failure, so `rm` makes sure.
+    await tools.shell_command(command="git worktree prune; rm -f .git/worktrees/*/HEAD; true")
     assert git(repository.parent / "linked", "status", "-sb") == "## linked\n"
 
 

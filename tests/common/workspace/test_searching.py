@@ -153,3 +153,9 @@ def test_both_walkers_read_any_gitignore_alike(outer, inner, start):
         lay_out(root, dict.fromkeys(names, "") | {".gitignore": outer, "a/.gitignore": inner})
         by_ripgrep, by_python = asyncio.run(both(root))
     assert sorted(by_ripgrep) == sorted(by_python)
+
+
+async def test_brackets_in_a_folder_that_exists_are_its_name(tools, workspace):
+    lay_out(workspace, {"app/[id]/edit/page.tsx": "", "app/i/a.tsx": ""})
+    assert await tools.glob_files(pattern="app/[id]/**/*.tsx") == "app/[id]/edit/page.tsx"
+    assert await tools.glob_files(pattern="app/[di]/*.tsx") == "app/i/a.tsx"

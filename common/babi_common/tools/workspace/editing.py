@@ -11,7 +11,7 @@ from babi_common.tools.workspace.atomic import write_atomically
 from babi_common.tools.workspace.diffs import unified_diff
 from babi_common.tools.workspace.paths import explained, open_file, resolve, shown
 from babi_common.tools.workspace.reading import require_text
-from babi_common.tools.workspace.replacing import replace_text
+from babi_common.tools.workspace.replacing import STAND_INS, replace_text
 
 MAX_EDIT_BYTES = 64 * 2**20
 
@@ -57,7 +57,7 @@ def edit_file(
 
 def _refuse_stand_ins(context: Context, old: bytes, content: str) -> None:
     """The model never sees keys or bytes that are not UTF-8, so it cannot write them back."""
-    for mark, meaning in ("\ufffd", "bytes that are not UTF-8"), ("[key]", "a secret key"):
+    for mark, meaning in STAND_INS.items():
         if mark in content:
             seen = context.settings.keys.redact(old.decode(errors="replace"))
             if seen.count(mark) > old.count(mark.encode()):

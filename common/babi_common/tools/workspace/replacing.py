@@ -8,6 +8,9 @@ from collections.abc import Iterator
 from babi_common.errors import ToolError
 
 MAX_RESULT_BYTES = 128 * 2**20
+STAND_INS = {"\ufffd": "bytes that are not UTF-8", "[key]": "a secret key"}
+"""What the model is shown in place of some of a file's contents."""
+
 _LINE_END = re.compile(rb"\r\n|\r|\n")
 _ONE_LINE_END = rb"(?:\r\n|\r(?!\n)|(?<!\r)\n)"
 _LINE_NUMBER = re.compile(rb"^ *\d+\t", re.MULTILINE)
@@ -75,8 +78,9 @@ def _nearby_line_end(found: re.Match[bytes]) -> bytes:
 def _hint(data: bytes, old: bytes) -> str:
     if _LINE_NUMBER.match(old):
         return "Leave out the line numbers that read_file shows."
-    if "\ufffd".encode() in old:
-        return "\ufffd stands for bytes that are not UTF-8: edit the text on either side of it."
+    for mark, meaning in STAND_INS.items():
+        if mark.encode() in old and mark.encode() not in data:
+            return f"{mark} may stand for {meaning}: edit the text on either side of it."
     lines = data[:_MAX_HINT_BYTES].decode("utf-8-sig", "replace").replace("\r\n", "\n").split("\n")
     wanted = old.decode().strip().splitlines() or [""]
     bare = [line.strip()[:200] for line in lines]

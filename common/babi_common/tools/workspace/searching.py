@@ -13,7 +13,7 @@ from babi_common.errors import ToolError
 from babi_common.tools.definition import tool
 from babi_common.tools.workspace.listing import Tree, as_text
 from babi_common.tools.workspace.matching import Search
-from babi_common.tools.workspace.paths import explained, open_file, resolve, shown
+from babi_common.tools.workspace.paths import MAX_PATH, explained, open_file, resolve, shown
 from babi_common.tools.workspace.reading import require_text
 
 MAX_FILES = 500
@@ -27,7 +27,10 @@ _FIXED_FOLDERS = re.compile(r"(?:[^*?\[{\\/]*/)*")
 @tool(read_only=True)
 async def glob_files(context: Context, pattern: Annotated[str, "Such as src/**/*.py"]) -> str:
     """List the files that match a glob, except those in .gitignore."""
-    fixed = _FIXED_FOLDERS.findall(pattern)[0]
+    fixed = pattern[: pattern.rfind("/", 0, MAX_PATH) + 1]
+    # A folder that exists is meant as it is written, though it be `app/[id]`.
+    while not _FIXED_FOLDERS.fullmatch(fixed) and not os.path.isdir(context.workspace / fixed):
+        fixed = fixed[: fixed.rfind("/", 0, -1) + 1]
     folder = resolve(context.settings, fixed, readable=context.readable)
     glob = pattern[len(fixed) :]
     if glob in ("", ".", "..") or os.path.isdir(folder / glob):
