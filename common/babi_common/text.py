@@ -1,4 +1,4 @@
-"""Keeps text from models, tools and files from acting on a terminal."""
+"""Makes text from models, tools and files fit to show."""
 
 import re
 
@@ -9,3 +9,7 @@ _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud8
 def printable(text: str) -> str:
     """The text with each control character spelt out, such as `\\x1b`, so that none can hide."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length - 1]}…"

@@ -101,6 +101,18 @@ async def test_keep_alives_alone_do_not_hold_a_turn_for_ever(agent, provider):
     assert events.of(Retry)
 
 
+async def test_a_failed_turn_does_not_spoil_a_session_where_roles_must_alternate(agent, provider):
+    def strict_template(body):
+        roles = [message["role"] for message in body["messages"]]
+        if {("user", "user"), ("tool", "user")} & set(pairwise(roles)):
+            return Failure(500, "Conversation roles must alternate user/assistant/user/assistant")
+        return "Done."
+
+    provider.play(Failure(400), call("pad", size=1), Failure(400), strict_template)
+    outcomes = [(await agent.turn(session_id="s")).outcome for _ in range(3)]
+    assert outcomes[-1].text == "Done."
+
+
 def is_summary_request(body):
     return "tools" not in body
 

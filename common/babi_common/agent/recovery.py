@@ -10,7 +10,12 @@ from babi_common.agent.turn import Turn, current_turn
 from babi_common.errors import BabiError
 from babi_common.events import Done, Retry
 from babi_common.messages import Message
-from babi_common.provider.failures import AnswerCutError, ContextOverflowError, PassingError
+from babi_common.provider.failures import (
+    AnswerCutError,
+    ContextOverflowError,
+    PassingError,
+    RoleOrderError,
+)
 
 
 async def run_to_answer(backend: Backend, turn: Turn) -> Done:
@@ -48,6 +53,11 @@ async def _final_reply(backend: Backend, turn: Turn) -> Message:
             if not turn.history.shrink():
                 raise ContextOverflowError(f"{_overflow_advice(turn)} {error.message}") from None
             reason, wait = "The context overflowed, so it is being compacted.", 0
+        except RoleOrderError:
+            if turn.exchange.alternate_roles:
+                raise
+            turn.exchange.alternate_roles = True
+            reason, wait = "The provider wants the roles to alternate.", 0
         except AnswerCutError as error:
             # A full context cuts an answer too, but not when the user set the limit.
             again = cut_at_step == turn.steps

@@ -35,6 +35,10 @@ class ContextOverflowError(ProviderError):
     code = "context_overflow"
 
 
+class RoleOrderError(ProviderError):
+    """The model's chat template wants an answer before each user message but the first."""
+
+
 class AnswerCutError(ProviderError):
     code = "length"
 
@@ -73,6 +77,7 @@ _NO_MODEL = _any_of(
     r"model_?not_?found|(unknown|invalid|no such|not a valid) model",
     r"model.{0,100}(not found|not exist)",
 )
+_ROLE_ORDER = _any_of(r"roles must alternate|role 'user' after role 'tool'|successive user")
 _NO_TOOLS = _any_of(
     r"(does not|doesn't) support (tools|function|tool)|support tool use",
     r"(tools?|function)( calling| use)? (is |are )?not supported",
@@ -144,6 +149,8 @@ def classify(status: int | None, error: Any, endpoint: Endpoint, model: str) -> 
         return PassingError(said, code="rate_limit")
     if _OVERFLOW.search(signs):
         return ContextOverflowError(said)
+    if _ROLE_ORDER.search(message):
+        return RoleOrderError(f"The provider refused the order of the messages. {said}")
     if _NO_TOOLS.search(signs) or "reasoning_effort" in signs:
         advice = (
             'Set reasoning_effort = "none" (BABI_REASONING_EFFORT), or pick another with --model.'

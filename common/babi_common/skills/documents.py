@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from babi_common.errors import InputError
+from babi_common.text import shortened
 from babi_common.userfiles import read_text
 
 if TYPE_CHECKING:
@@ -117,7 +118,3 @@ def _fields(path: Path, front_matter: str, first_line: int) -> dict[str, Field]:
 
 def _one_line(text: str) -> str:
     return " ".join(text.split())
-
-
-def shortened(text: str, length: int) -> str:
-    return text if len(text) <= length else f"{text[: length - 1]}…"

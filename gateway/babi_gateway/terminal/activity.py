@@ -7,7 +7,7 @@ from typing import Any
 from click import style
 
 from babi_common.events import Todo, ToolCall, ToolResult, Usage
-from babi_common.text import printable
+from babi_common.text import printable, shortened
 
 DIFF_LINES = 40
 OUTPUT_LINES = 4
@@ -36,8 +36,7 @@ def failure(text: str) -> str:
 
 
 def one_line(text: str, length: int = LINE_LENGTH) -> str:
-    line = printable(" ".join(text[: 4 * length].split()))
-    return line if len(line) <= length else line[: length - 1] + "…"
+    return shortened(printable(" ".join(text[: 4 * length].split())), length)
 
 
 def count(number: int, noun: str) -> str:
@@ -114,4 +113,4 @@ def _excerpt(lines: list[str], limit: int, whole: bool, *, from_end: bool = Fals
     if len(lines) > limit + 1:
         gap = f"… {len(lines) - limit:,} more lines"
         lines = [gap, *lines[-limit:]] if from_end else [*lines[:limit], gap]
-    return [line if len(line) <= LINE_LENGTH else line[:LINE_LENGTH] + "…" for line in lines]
+    return [shortened(line, LINE_LENGTH) for line in lines]
