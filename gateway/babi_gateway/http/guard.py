@@ -8,26 +8,14 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from babi_common.errors import BabiError
-from babi_gateway.http.replies import refusal
+from babi_gateway.http.policy import HEADERS
+from babi_gateway.http.refusals import refusal
 from babi_gateway.http.service import Options
 
 MAX_BODY_BYTES = 8 * 2**20
 TOO_LARGE = f"The request's body is over the limit of {MAX_BODY_BYTES:,} bytes."
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 OPEN_PATHS = ("/", "/healthz", "/docs", "/openapi.json")
-HEADERS = {
-    "Content-Security-Policy": (
-        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
-        "connect-src 'self'; frame-src 'self'; base-uri 'none'; form-action 'none'; "
-        "frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types rendered"
-    ),
-    "Cache-Control": "no-store",
-    "Cross-Origin-Opener-Policy": "same-origin",
-    "Cross-Origin-Resource-Policy": "same-origin",
-    "Referrer-Policy": "no-referrer",
-    "X-Content-Type-Options": "nosniff",
-    "X-DNS-Prefetch-Control": "off",
-}
 
 
 class PageKeys:
@@ -77,17 +65,13 @@ class Guard:
         host = headers.get("host", "").lower()
         # A foreign name that resolves here is how a web page would get past the browser's rules.
         if _hostname(host) not in {*self._names, request.scope["server"][0]}:
-            advice = "To use another name, start the server with --public-name."
-            return BabiError(
-                f"The Host header does not name this server. {advice}", code="forbidden"
-            )
+            problem = "The Host header does not name this server. To add a name: --public-name."
+            return BabiError(problem, code="forbidden")
         if "origin" in headers and headers["origin"].lower().partition("://")[2] != host:
-            return BabiError(
-                "Pages from another origin may not call this server.", code="forbidden"
-            )
+            return BabiError("No page from another origin may call this server.", code="forbidden")
         if not (path in OPEN_PATHS or path.startswith("/static/") or self._knows(request)):
-            advice = "Send `Authorization: Bearer TOKEN`."
-            return BabiError(f"The token is missing or wrong. {advice}", code="unauthorized")
+            problem = "The token is missing or wrong. Send `Authorization: Bearer TOKEN`."
+            return BabiError(problem, code="unauthorized")
         if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
             return BabiError(TOO_LARGE, code="too_large")
         return None

@@ -10,6 +10,7 @@ from babi_common.agent.runner import Runner, TurnOptions
 from babi_common.errors import BabiError, NotFoundError, SessionBusyError
 from babi_common.events import Answer, ApprovalRequest, Error, Event, Outcome
 from babi_gateway.http.feed import Feed
+from babi_gateway.http.refusals import explained
 
 # Finished jobs are kept for clients that come back, the oldest giving way.
 KEPT_JOBS = 1024
@@ -23,6 +24,8 @@ class Job:
 
     turns = 1
     """How much of the limit on concurrent turns it takes."""
+    kept = True
+    """Whether a client can come back for its events when it has ended."""
 
     def __init__(self, session_id: str, first_message: int = 0) -> None:
         self.session_id = session_id
@@ -30,6 +33,7 @@ class Job:
         """The length of the transcript when the job began. The feed tells the rest."""
         self.feed = Feed()
         self.outcome: Outcome | None = None
+        self.finished = asyncio.Event()
         self.approvals: dict[str, tuple[ApprovalRequest, asyncio.Future[Answer]]] = {}
         self.interrupt: Callable[[], object] = lambda: None
 
@@ -51,8 +55,7 @@ class Job:
         waiting.set_result(answer)
 
     async def wait(self) -> Outcome:
-        async for _ in self.feed.read():
-            pass
+        await self.finished.wait()
         assert self.outcome is not None
         return self.outcome
 
@@ -68,24 +71,19 @@ class Jobs:
         self._finished_bytes = 0
 
     def start_turn(self, job: Job, prompt: str, **options: Unpack[TurnOptions]) -> None:
-        def begin() -> asyncio.Task[Outcome]:
-            options["session_id"] = job.session_id
-            turn = self._runner.start(prompt, **options)
-            job.interrupt = turn.interrupt
-            return turn.task
-
-        self._launch(job, begin)
+        self._admit(job)
+        options["session_id"] = job.session_id
+        turn = self._runner.start(prompt, **options)
+        job.interrupt = turn.interrupt
+        self._watch(job, turn.task)
 
     def start(self, job: Job, work: Callable[[], Coroutine[Any, Any, Outcome]]) -> None:
         """Run something whose events go on the bus under the job's id."""
-
-        def begin() -> asyncio.Task[Outcome]:
-            task = asyncio.create_task(work())
-            # Only once, since a second cancellation would cut the first one's clean-up short.
-            job.interrupt = lambda: task.cancelling() or task.cancel()
-            return task
-
-        self._launch(job, begin)
+        self._admit(job)
+        task = asyncio.create_task(work())
+        # Only once, since a second cancellation would cut the first one's clean-up short.
+        job.interrupt = lambda: task.cancelling() or task.cancel()
+        self._watch(job, task)
 
     def latest(self, session_id: str) -> Job | None:
         return self.running.get(session_id) or self._finished.get(session_id)
@@ -96,7 +94,7 @@ class Jobs:
 
     def forget(self, session_id: str) -> None:
         if job := self._finished.pop(session_id, None):
-            self._finished_bytes -= job.feed.size
+            self._finished_bytes -= len(job.feed.data)
 
     async def close(self) -> None:
         """Refuse new jobs and interrupt the rest, so that each stream gets its last event."""
@@ -106,9 +104,7 @@ class Jobs:
         if self._tasks:
             await asyncio.wait(self._tasks)
 
-    def _launch(self, job: Job, begin: Callable[[], asyncio.Task[Outcome]]) -> None:
-        self._admit(job)
-        task = begin()
+    def _watch(self, job: Job, task: asyncio.Task[Outcome]) -> None:
         listening = ExitStack()
 
         def hear(_: str, event: Event) -> None:
@@ -120,7 +116,7 @@ class Jobs:
         def ended(_: object) -> None:
             self._tasks.discard(task)
             outcome = self._outcome(job, task)
-            if job.outcome is None:
+            if job.outcome is None:  # It ended without telling the bus.
                 hear(job.session_id, outcome)
 
         listening.enter_context(self._runner.bus.listen(hear, job.session_id))
@@ -146,11 +142,19 @@ class Jobs:
     def _finish(self, job: Job, outcome: Outcome) -> None:
         job.outcome, job.interrupt = outcome, lambda: None
         job.feed.end()
+        job.finished.set()
         self._free_turns += job.turns
-        self._finished[job.session_id] = self.running.pop(job.session_id)
-        self._finished_bytes += job.feed.size
-        while len(self._finished) > (KEPT_JOBS if self._finished_bytes <= KEPT_BYTES else 1):
-            self.forget(next(iter(self._finished)))
+        del self.running[job.session_id]
+        if job.kept:
+            self._keep(job)
+
+    def _keep(self, job: Job) -> None:
+        """The latest is kept whatever its size."""
+        kept = self._finished
+        self._finished_bytes += len(job.feed.data)
+        while kept and (len(kept) >= KEPT_JOBS or self._finished_bytes > KEPT_BYTES):
+            self.forget(next(iter(kept)))
+        kept[job.session_id] = job
 
     def _outcome(self, job: Job, task: asyncio.Task[Outcome]) -> Outcome:
         if task.cancelled():
@@ -158,7 +162,5 @@ class Jobs:
         if (error := task.exception()) is None:
             return task.result()
         log.debug("A job failed", exc_info=error)
-        if not isinstance(error, BabiError):
-            error = BabiError(f"{type(error).__name__}: {error}", code="internal")
-        message = self._runner.settings.keys.redact(error.message)
-        return Error(error.code, message, session_id=job.session_id)
+        error = explained(error, self._runner.settings)
+        return Error(error.code, error.message, session_id=job.session_id)

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from babi_common.agent.structured import check_schema
 from babi_common.errors import InputError
 from babi_common.messages import Message
-from babi_common.provider.calls import well_formed
+from babi_gateway.http.replies import Text
 
 MAX_MESSAGES = 2048
 
@@ -16,26 +16,26 @@ _OWN_TOOLS = "The agent runs its own tools and never calls a client's."
 
 class Part(BaseModel):
     type: str
-    text: str = ""
+    text: Text = ""
 
 
 class ClientMessage(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | list[Part] | None = None
+    content: Text | list[Part] | None = None
     tool_calls: list[Any] | None = None
 
     def text(self) -> str:
         if self.role == "tool" or self.tool_calls:
             raise InputError(f"`messages` holds a tool call or result. {_OWN_TOOLS}")
         if not isinstance(self.content, list):
-            return well_formed(self.content or "")
+            return self.content or ""
         if any(part.type != "text" for part in self.content):
             raise InputError("`messages` holds a part that is not text. The agent reads only text.")
-        return well_formed("\n".join(part.text for part in self.content))
+        return "\n".join(part.text for part in self.content)
 
 
 class StreamOptions(BaseModel):
-    include_usage: bool = False
+    include_usage: bool | None = None
 
 
 class ResponseFormat(BaseModel):
@@ -53,7 +53,7 @@ class CompletionRequest(BaseModel):
     temperature: float | None = Field(None, ge=0, le=2)
     max_tokens: int | None = Field(None, gt=0, description="For each model call.")
     max_completion_tokens: int | None = Field(None, gt=0)
-    reasoning_effort: str | None = None
+    reasoning_effort: Text | None = None
     response_format: ResponseFormat | None = None
     stop: str | list[str] | None = Field(None, description="The answer is cut at the first.")
     n: Literal[1] | None = None

@@ -1,76 +1,47 @@
-"""How values, streams and failures become HTTP responses."""
+"""What routes take and give: text, msgspec's values, and streams of events."""
 
-from typing import Any
+import re
+from typing import Annotated, Any
 from urllib.parse import quote
 
 import msgspec
-from fastapi import Response
+from fastapi import Header, Response
 from fastapi.responses import StreamingResponse
+from pydantic import AfterValidator
 
 from babi_common.errors import BabiError, InputError
-from babi_common.events import Error
 from babi_common.provider.calls import well_formed
-from babi_gateway.http.jobs import Job
+from babi_gateway.http.jobs import Job, Jobs
 
-_STATUS = {
-    "bad_input": 400,
-    "no_provider": 400,
-    "unauthorized": 401,
-    "forbidden": 403,
-    "not_found": 404,
-    "model_not_found": 404,
-    "session_busy": 409,
-    "interrupted": 409,
-    "gone": 410,
-    "too_large": 413,
-    "step_limit": 422,
-    "too_many_turns": 429,
-    "internal": 500,
-    "storage": 500,
-    "shutting_down": 503,
-}
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
-# For what the page embeds but did not write: reports, images, and a refusal in their place.
-INERT = {
-    "Content-Security-Policy": (
-        "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
-        "frame-ancestors 'self'"
-    )
-}
+Text = Annotated[str, AfterValidator(well_formed)]
+"""JSON can spell half of a character, which could be neither stored nor sent on."""
+LastEventId = Annotated[str, Header(description="The `id:` of the last event that was read.")]
 
 
 def json_reply(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
     return Response(msgspec.json.encode(value), status, headers, "application/json")
 
 
-def stream_reply(job: Job, position: int = 0) -> Response:
-    if job.feed.ended and position >= len(job.feed.frames):
+def stream_reply(job: Job, after: int = 0) -> Response:
+    if job.feed.ended and after == job.feed.count:
         return Response(status_code=204)  # What tells an EventSource to stop reconnecting.
     headers = {
         "X-Session-Id": quote(job.session_id),
         "X-Feed-Id": job.feed.id,
         "X-Accel-Buffering": "no",
     }
-    return StreamingResponse(job.feed.read(position), 200, headers, "text/event-stream")
+    return StreamingResponse(job.feed.read(after), 200, headers, "text/event-stream")
 
 
-def openai_error(code: str, message: str) -> dict[str, Any]:
-    return {"error": {"message": message, "type": code, "code": code, "param": None}}
-
-
-def refusal(path: str, error: BabiError, status: int | None = None) -> Response:
-    """A request that started nothing: an `error` event, or under /v1 OpenAI's shape."""
-    status = status or _STATUS.get(error.code, 400 if isinstance(error, InputError) else 500)
-    code, message = error.code, well_formed(error.message)
-    body: dict[str, Any] = {"type": "error", "code": code, "message": message}
-    if path.startswith("/v1/"):
-        body = openai_error(code, message)
-    return json_reply(body, status, INERT | _HEADERS.get(status, {}))
-
-
-def failed_turn_status(error: Error) -> int:
-    own = ("interrupted", "step_limit", "internal", "storage")
-    return _STATUS[error.code] if error.code in own else 502
+def resume(jobs: Jobs, last_event_id: str, session_id: str | None = None) -> Response:
+    if (place := re.fullmatch(r"(.+)-([0-9]{1,11})", last_event_id)) is None:
+        raise InputError("Last-Event-ID must be the `id:` of an event, as it was sent.")
+    job, after = jobs.with_feed(place[1]), int(place[2])
+    if job is None or session_id not in (None, job.session_id):
+        raise BabiError("Those events are no longer kept. Read the session instead.", code="gone")
+    if after > job.feed.count:
+        raise InputError("Last-Event-ID names an event that was never sent.")
+    return stream_reply(job, after)
 
 
 def documented(description: str, shape: str = "", media: str = "application/json") -> Any:

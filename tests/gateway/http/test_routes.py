@@ -1,5 +1,6 @@
 """The routes in which no backend has a part of its own."""
 
+import gc
 import os
 import re
 
@@ -9,6 +10,7 @@ import pytest
 from babi_common.agent.backend import backend_names
 from babi_common.memory import read_memory
 from babi_gateway.http import feed, files, jobs
+from babi_gateway.http.openai_request import CompletionRequest
 from tests.support.gateway import save_run, text_of
 from tests.support.provider import Stream, call, chunk
 
@@ -101,6 +103,50 @@ async def test_only_the_latest_finished_streams_are_kept(gateway, provider, monk
     tries = [(old, old.last_id), (old, new.last_id), (new, "7"), (new, f"{new.last_id}000")]
     statuses = [(await gateway.follow(turn.path, last)).response.status for turn, last in tries]
     assert statuses == [410, 410, 400, 400]
+
+
+async def test_finished_streams_give_way_by_size_but_never_the_latest(
+    gateway, provider, monkeypatch
+):
+    monkeypatch.setattr(jobs, "KEPT_BYTES", 25_000)
+    turns = []
+
+    async def kept_after(characters):
+        provider.play("x" * characters)  # In a token, and again in `done`.
+        turns.append(await gateway.stream(message="Hi."))
+        await turns[-1].until()
+        return [(await gateway.follow(turn.path)).response.status == 200 for turn in turns]
+
+    await kept_after(5_000)
+    assert await kept_after(5_000) == [True, True]
+    assert await kept_after(5_000) == [False, True, True]
+    assert await kept_after(50_000) == [False, False, False, True]
+
+
+async def test_a_finished_completion_does_not_hold_its_request_in_memory(gateway, provider):
+    provider.play("Hello.")
+    async with gateway.openai() as api:
+        for _ in range(3):
+            await api.chat.completions.create(model="native", messages=[USER])
+    gc.collect()
+    assert sum(type(held) is CompletionRequest for held in gc.get_objects()) <= 1
+
+
+async def test_half_a_character_in_a_request_loses_no_event(gateway, provider):
+    provider.play(call("submit_plan", steps=["Boil"]), "Fine.")
+    turn = await gateway.stream(message="Plan.", plan=True)
+    request = (await turn.until("approval_request"))[-1]
+    answer = {"decision": "once", "reason": "\ud83d", "edited": "1. Pour \ud83d"}
+    await gateway.call("POST", f"{turn.path}/approvals/{request['id']}", answer)
+    told, *_, last = await turn.until()
+    assert (told["answer"]["edited"], last["type"]) == ("1. Pour \ufffd", "done")
+    ask = {"model": "native", "messages": [USER], "reasoning_effort": "\ud83d"}
+    assert (await gateway.call("POST", "/v1/chat/completions", ask))[0] == 200
+
+
+async def test_a_wrong_method_is_told_the_right_one(gateway):
+    response = await gateway.http.get("/api/chat/send")
+    assert (response.status, response.headers["Allow"]) == (405, "POST")
 
 
 async def test_keep_alives_hold_a_quiet_stream_open(gateway, provider, monkeypatch):

@@ -9,14 +9,15 @@ from babi_common.errors import NotFoundError
 from babi_common.events import Error
 from babi_common.session.store import new_id
 from babi_gateway.http.jobs import Job
+from babi_gateway.http.refusals import failed_turn_status
 from babi_gateway.http.replies import (
     EVENTS,
+    LastEventId,
     documented,
-    failed_turn_status,
     json_reply,
+    resume,
     stream_reply,
 )
-from babi_gateway.http.routes.sessions import LastEventId, resume
 from babi_gateway.http.service import Served, Service
 
 router = APIRouter(prefix="/api/chat", tags=["Turns"])
@@ -36,7 +37,7 @@ async def stream_a_turn(chat: Chat, service: Served, last_event_id: LastEventId 
     With `Last-Event-ID`, nothing is started: the stream goes on after that event.
     """
     if last_event_id:
-        return resume(service, last_event_id)
+        return resume(service.jobs, last_event_id)
     return stream_reply(await _start(chat, service, can_ask=True))
 
 

@@ -14,8 +14,7 @@ from babi_common.events import Done, Error, Event, Outcome, Usage
 from babi_common.provider.endpoint import resolve_endpoint
 from babi_common.session.store import new_id
 from babi_gateway.http.jobs import Job
-from babi_gateway.http.replies import EVENTS, stream_reply
-from babi_gateway.http.routes.sessions import LastEventId, resume
+from babi_gateway.http.replies import EVENTS, LastEventId, resume, stream_reply
 from babi_gateway.http.service import Served
 
 router = APIRouter(tags=["Turns"])
@@ -62,7 +61,7 @@ async def compare_backends(
     Each works in its own copy of the workspace. The `X-Session-Id` header is the id to stop it by.
     """
     if last_event_id:
-        return resume(service, last_event_id)
+        return resume(service.jobs, last_event_id)
     if not contest.message.strip():
         raise InputError("The prompt is empty.")
     resolve_endpoint(service.settings)

@@ -17,7 +17,8 @@ from babi_common.provider.usage import openai_usage
 from babi_common.session.store import new_id
 from babi_gateway.http.jobs import Job
 from babi_gateway.http.openai_request import CompletionRequest
-from babi_gateway.http.replies import documented, failed_turn_status, json_reply, openai_error
+from babi_gateway.http.refusals import failed_turn_status, openai_error
+from babi_gateway.http.replies import documented, json_reply
 from babi_gateway.http.service import Served, Service
 
 router = APIRouter(prefix="/v1", tags=["OpenAI's protocol"])
@@ -29,6 +30,8 @@ class Completion(Job):
     That protocol cannot take text back, and until the turn ends any reply may be retried or may
     lead to a tool call. So the answer comes whole at the end, and progress comes as reasoning.
     """
+
+    kept = False
 
     def __init__(self, service: Service, request: CompletionRequest) -> None:
         super().__init__(new_id())
@@ -55,7 +58,7 @@ class Completion(Job):
                 self._send(b"[DONE]")
                 self.discard_session()
             case Error():
-                self._send(msgspec.json.encode(openai_error(event.code, event.message)))
+                self._send(msgspec.json.encode(openai_error(event)))
                 self.discard_session()
 
     def whole(self, done: Done) -> dict[str, Any]:
@@ -109,8 +112,7 @@ async def complete_a_chat(body: CompletionRequest, service: Served, request: Req
         return json_reply(job.whole(outcome))
     # The openai client would otherwise run the turn again, with its edits and commands.
     headers = {"X-Should-Retry": "false"}
-    error = openai_error(outcome.code, outcome.message)
-    return json_reply(error, failed_turn_status(outcome), headers)
+    return json_reply(openai_error(outcome), failed_turn_status(outcome), headers)
 
 
 async def _start(request: CompletionRequest, service: Service) -> Completion:

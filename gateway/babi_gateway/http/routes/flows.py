@@ -13,8 +13,7 @@ from babi_common.flows.running import run_flow
 from babi_common.session.store import new_id
 from babi_gateway.http.files import locate
 from babi_gateway.http.jobs import Job
-from babi_gateway.http.replies import EVENTS, stream_reply
-from babi_gateway.http.routes.sessions import LastEventId, resume
+from babi_gateway.http.replies import EVENTS, LastEventId, resume, stream_reply
 from babi_gateway.http.service import Served
 
 router = APIRouter(tags=["Turns"])
@@ -33,7 +32,7 @@ async def stream_a_workflow(
 ) -> Response:
     """Start or resume a workflow. Its `run_id` works as a session's id does for a turn."""
     if last_event_id:
-        return resume(service, last_event_id)
+        return resume(service.jobs, last_event_id)
     settings = await service.settings_for(run.backend)
     path = locate(settings, run.file)
     flow = await asyncio.to_thread(load_flow, path, settings, root=settings.workspace)
@@ -41,6 +40,6 @@ async def stream_a_workflow(
     work = partial(run_flow, service.runner, flow, run.input, settings=settings, approver=job.ask)
     service.jobs.start(job, partial(work, run_id=job.session_id))
     await anext(job.feed.read())
-    if isinstance(job.outcome, Error) and len(job.feed.frames) == 1:  # Refused before it began.
+    if isinstance(job.outcome, Error) and job.feed.count == 1:  # Refused before it began.
         raise BabiError(job.outcome.message, code=job.outcome.code)
     return stream_reply(job)

@@ -6,10 +6,9 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse
 from pydantic import BaseModel, Field
 
-from babi_common.provider.calls import well_formed
 from babi_gateway.http.guard import PageKeys
 from babi_gateway.http.markup import render_markdown
-from babi_gateway.http.replies import documented, json_reply
+from babi_gateway.http.replies import Text, documented, json_reply
 from babi_gateway.http.service import Served
 
 WEB = Path(__file__).parents[2] / "web"
@@ -19,7 +18,7 @@ router = APIRouter(tags=["The page"])
 
 
 class Texts(BaseModel, extra="forbid"):
-    texts: list[str] = Field(max_length=1000)
+    texts: list[Text] = Field(max_length=1000)
 
 
 @router.get("/", include_in_schema=False)
@@ -40,4 +39,4 @@ async def sign_in(request: Request, response: Response, service: Served) -> dict
 @router.post("/api/render", responses=documented("`settled`, `open` and `rest` for each text."))
 def render(body: Texts) -> Response:  # Not async, so that it runs in a thread.
     """Markdown as safe HTML."""
-    return json_reply([render_markdown(well_formed(text)) for text in body.texts])
+    return json_reply([render_markdown(text) for text in body.texts])

@@ -5,11 +5,9 @@ from typing import Any
 
 import msgspec
 from fastapi import APIRouter, FastAPI, Request
-from fastapi.openapi.utils import get_openapi
 from fastapi.responses import HTMLResponse
 
 from babi_common.events import Event
-from babi_gateway.http.guard import OPEN_PATHS
 from babi_gateway.http.markup import render_markdown
 from babi_gateway.http.routes.sessions import SessionList, SessionView
 
@@ -17,10 +15,6 @@ router = APIRouter(include_in_schema=False)
 
 Json = dict[str, Any]
 
-_INTRODUCTION = (
-    "Every route but `/healthz` needs `Authorization: Bearer TOKEN`. A refusal is "
-    '`{"type": "error", "code": "...", "message": "..."}`, or under `/v1` OpenAI\'s error object.'
-)
 _PAGE = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><title>Babi's API</title>
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -43,9 +37,8 @@ def show_the_reference(request: Request) -> HTMLResponse:
 
 
 def _document(app: FastAPI) -> Json:
-    document = get_openapi(
-        title=app.title, version=app.version, description=_INTRODUCTION, routes=app.routes
-    )
+    """FastAPI's own, with what it cannot see: msgspec's types, and the guard."""
+    document = app.openapi()
     events = Event.__subclasses__()
     references, schemas = msgspec.json.schema_components(
         [SessionList, SessionView, *events], ref_template="#/components/schemas/{name}"
@@ -53,14 +46,7 @@ def _document(app: FastAPI) -> Json:
     components = document["components"]
     components["schemas"] |= schemas | {"Event": {"oneOf": list(references[-len(events) :])}}
     components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-    for unused in ("HTTPValidationError", "ValidationError"):
-        del components["schemas"][unused]
-    for path, operations in document["paths"].items():
-        for operation in operations.values():
-            operation["security"] = [] if path in OPEN_PATHS else [{"token": []}]
-            operation["responses"].pop("422", None)
-            operation["responses"]["default"] = {"description": "A refusal, or a failed turn."}
-    return document
+    return document | {"security": [{"token": []}]}
 
 
 def _markdown(document: Json) -> Iterator[str]:

@@ -8,7 +8,8 @@ from pydantic import BaseModel, Field
 
 from babi_bench.runs.folder import MANIFEST, RunFolder
 from babi_common.errors import InputError, NotFoundError
-from babi_gateway.http.replies import INERT, documented
+from babi_gateway.http.policy import INERT
+from babi_gateway.http.replies import documented
 from babi_gateway.http.service import Served, Service
 
 _MEDIA_TYPES = {

@@ -2,22 +2,27 @@
 
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Header, Query, Response
+from fastapi import APIRouter, Query, Response
 from msgspec import Struct
 from msgspec.structs import asdict
 from pydantic import BaseModel, Field
 
-from babi_common.errors import BabiError, InputError, NotFoundError
+from babi_common.errors import NotFoundError
 from babi_common.events import Answer, ApprovalRequest, Error, Todo
 from babi_common.messages import Message
 from babi_common.session.store import SessionInfo
-from babi_gateway.http.feed import parse_event_id
-from babi_gateway.http.replies import EVENTS, documented, json_reply, stream_reply
-from babi_gateway.http.service import Served, Service
+from babi_gateway.http.replies import (
+    EVENTS,
+    LastEventId,
+    Text,
+    documented,
+    json_reply,
+    resume,
+    stream_reply,
+)
+from babi_gateway.http.service import Served
 
 router = APIRouter(prefix="/api/sessions", tags=["Sessions"])
-
-LastEventId = Annotated[str, Header(description="The `id:` of the last event that was read.")]
 
 
 class ListedSession(SessionInfo, frozen=True):
@@ -45,8 +50,8 @@ class SessionView(SessionInfo, frozen=True):
 
 class Decision(BaseModel, extra="forbid"):
     decision: Literal["once", "always", "no"]
-    reason: str = Field("", description="Told to the model with a `no`.")
-    edited: str | None = Field(None, description="The plan, rewritten.")
+    reason: Text = Field("", description="Told to the model with a `no`.")
+    edited: Text | None = Field(None, description="The plan, rewritten.")
 
 
 @router.get("", responses=documented("The latest first.", "SessionList"))
@@ -97,7 +102,7 @@ async def follow_events(
     They begin at the first, or after `Last-Event-ID`. 204 means that no more will come.
     """
     if last_event_id:
-        return resume(service, last_event_id, session_id)
+        return resume(service.jobs, last_event_id, session_id)
     if job := service.jobs.latest(session_id):
         return stream_reply(job)
     service.runner.store.info(session_id)
@@ -124,15 +129,3 @@ async def answer_an_approval(
         raise NotFoundError(f"Session {session_id!r} has no turn in progress.")
     job.answer(approval_id, Answer(decision.decision, decision.reason, decision.edited))
     return {"answered": True}
-
-
-def resume(service: Service, last_event_id: str, session_id: str | None = None) -> Response:
-    if (place := parse_event_id(last_event_id)) is None:
-        raise InputError("Last-Event-ID must be the `id:` of an event, as it was sent.")
-    feed_id, position = place
-    job = service.jobs.with_feed(feed_id)
-    if job is None or session_id not in (None, job.session_id):
-        raise BabiError("Those events are no longer kept. Read the session instead.", code="gone")
-    if position > len(job.feed.frames):
-        raise InputError("Last-Event-ID names an event that was never sent.")
-    return stream_reply(job, position)

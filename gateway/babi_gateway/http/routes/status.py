@@ -21,7 +21,7 @@ class About(BaseModel):
     suggestions: list[str] = Field(description="In the demo, the prompts that have a script.")
 
 
-@router.get("/healthz")
+@router.get("/healthz", openapi_extra={"security": []})
 async def check_health() -> dict[str, str]:
     """Needs no token."""
     return {"status": "ok"}

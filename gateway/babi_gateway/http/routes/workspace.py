@@ -1,5 +1,7 @@
 """The workspace's files, memory and skills. Routes that are not async run in a thread."""
 
+from pathlib import Path
+
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
@@ -8,7 +10,8 @@ from babi_common.provider.calls import well_formed
 from babi_common.skills import load_skills
 from babi_common.tools.workspace.listing import list_files
 from babi_gateway.http import files
-from babi_gateway.http.replies import INERT, documented
+from babi_gateway.http.policy import INERT
+from babi_gateway.http.replies import documented
 from babi_gateway.http.service import Served
 
 MAX_LISTED = 100_000
@@ -29,7 +32,7 @@ class Skill(BaseModel):
     name: str
     description: str
     source: str
-    path: str
+    path: Path
 
 
 class Skills(BaseModel):
@@ -83,9 +86,4 @@ def clear_the_memory(service: Served) -> Memory:
 @router.get("/skills")
 def list_the_skills(service: Served) -> Skills:
     """The skills, and where each came from."""
-    catalog = load_skills(service.settings)
-    skills = [
-        Skill(name=s.name, description=s.description, source=s.source, path=str(s.path))
-        for s in catalog.skills
-    ]
-    return Skills(skills=skills, problems=catalog.problems)
+    return Skills.model_validate(load_skills(service.settings), from_attributes=True)

@@ -1,0 +1,86 @@
+"""How failures become HTTP responses."""
+
+from typing import Any
+
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+
+from babi_common.errors import BabiError, InputError
+from babi_common.events import Error
+from babi_common.provider.calls import well_formed
+from babi_common.settings import Settings
+from babi_gateway.http.policy import INERT
+
+_STATUS = {
+    "bad_input": 400,
+    "no_provider": 400,
+    "unauthorized": 401,
+    "forbidden": 403,
+    "not_found": 404,
+    "model_not_found": 404,
+    "method_not_allowed": 405,
+    "session_busy": 409,
+    "interrupted": 409,
+    "gone": 410,
+    "too_large": 413,
+    "step_limit": 422,
+    "too_many_turns": 429,
+    "internal": 500,
+    "storage": 500,
+    "shutting_down": 503,
+}
+_CODES = {404: "not_found", 405: "method_not_allowed", 413: "too_large"}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+
+
+async def refuse(request: Request, error: Exception) -> Response:
+    """The handler of whatever a route raises."""
+    response = refusal(request.scope["path"], explained(error, request.app.state.service.settings))
+    if isinstance(error, HTTPException):
+        response.headers.update(error.headers or {})
+    return response
+
+
+def explained(error: BaseException, settings: Settings) -> BabiError:
+    """Any failure as one with a code, and a message that holds no key."""
+    if isinstance(error, RequestValidationError):
+        error = InputError(_mistakes(error))
+    elif isinstance(error, HTTPException):
+        error = InputError(error.detail, code=_CODES.get(error.status_code))
+    elif not isinstance(error, BabiError):
+        error = BabiError(f"{type(error).__name__}: {error}", code="internal")
+    error.message = well_formed(settings.keys.redact(error.message))
+    return error
+
+
+def refusal(path: str, error: BabiError) -> Response:
+    """For a request that started nothing: an `error` event, or under /v1 OpenAI's shape."""
+    status = _STATUS.get(error.code, 400 if isinstance(error, InputError) else 500)
+    body = {"type": "error", "code": error.code, "message": error.message}
+    headers = INERT | _HEADERS.get(status, {})
+    return JSONResponse(openai_error(error) if path.startswith("/v1/") else body, status, headers)
+
+
+def openai_error(error: BabiError | Error) -> dict[str, Any]:
+    code = error.code
+    return {"error": {"message": error.message, "type": code, "code": code, "param": None}}
+
+
+def failed_turn_status(error: Error) -> int:
+    own = ("interrupted", "step_limit", "internal", "storage")
+    return _STATUS[error.code] if error.code in own else 502
+
+
+def _mistakes(error: RequestValidationError) -> str:
+    """Each mistake's place and cause. FastAPI's own reply would echo the input too."""
+    if isinstance(error.body, bytes):
+        return "The body must be JSON, sent with `Content-Type: application/json`."
+    lines = []
+    for mistake in error.errors()[:5]:
+        if mistake["type"] == "json_invalid":
+            return f"The body is not JSON: {mistake['ctx']['error']}."
+        place = ".".join(map(str, mistake["loc"][1:])) or mistake["loc"][0]
+        lines.append(f"`{place[:100]}`: {mistake['msg']}.")
+    return " ".join(lines)
