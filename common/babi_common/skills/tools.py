@@ -12,8 +12,9 @@ from babi_common.events import Notice
 from babi_common.session.history import BYTES_PER_TOKEN
 from babi_common.skills.catalog import Catalog, Skill, load_skills
 from babi_common.skills.commands import CommandTool, command_tool
-from babi_common.skills.documents import MAX_DESCRIPTION, shortened
+from babi_common.skills.documents import MAX_DESCRIPTION
 from babi_common.skills.folders import Named
+from babi_common.text import shortened
 from babi_common.tools.definition import tool
 from babi_common.tools.workspace.paths import shown
 
