@@ -1,19 +1,22 @@
-"""The first screen, in plain words: which to use, whether the difference is real, and why."""
+"""The first screen, in plain words: which to use, and whether the difference is real."""
 
-from collections import Counter
+from collections.abc import Iterator
 
 from babi_bench.report import metrics
 from babi_bench.report.comparisons import Comparison
 from babi_bench.report.figures import Figures
-from babi_bench.report.metrics import Metric, counted, number
+from babi_bench.report.metrics import Metric, counted, listed
 from babi_bench.report.stats import Estimate
 from babi_bench.report.summary import Advice, Summary
-from babi_bench.report.wire import Wire
+from babi_bench.report.why import MAX_RIVALS, overhead_a_call, why
 from babi_bench.runs.records import Manifest
 
-MAX_RIVALS = 4
 FEWEST_TELLING_TASKS = 10
 MAX_TASKS_WORTH_NAMING = 100_000
+DOUBTFUL_POINTS = 0.05
+"""An unproven lead in the pass rate that is too large to give up for money or time."""
+UNFELT_MS_A_CALL = 10
+"""1% of a model call that takes a second."""
 
 
 def model_words(manifest: Manifest) -> str:
@@ -33,62 +36,61 @@ def advise(summary: Summary) -> Advice:
     if len(summary.backends) == 1:
         ((name, figures),) = scored.items()
         total = counted(figures.passed + figures.failed, "trial")
-        return Advice([name], f"{name} passed {figures.passed:,} of {total}.")
+        errors = f", and {figures.errors:,} more ended in an error" * bool(figures.errors)
+        return Advice([name], f"{name} passed {figures.passed:,} of {total}{errors}.")
     if len(scored) == 1:
         return Advice([], f"No comparison: only {listed(list(scored))} has a result.")
+    causes = list(why(summary))
     if not any(figures.passed for figures in scored.values()):
-        return Advice(
-            [], "No contestant passed a task, so none can be advised.", [], [], _why(summary)
+        return Advice([], "No contestant passed a task, so none can be advised.", causes=causes)
+
+    use, reasons = list(scored), []
+    lost_on: dict[str, Metric] = {}
+    for metric in _weighed(summary):  # At each, those that are really worse drop out.
+        if beaten := _beaten(summary, metric, use):
+            use = [name for name in use if name not in beaten]
+            leader = _ranking(summary, metric, use)[0]
+            use.sort(key=lambda name: name != leader)
+            lost_on |= dict.fromkeys(beaten, metric)
+            reasons.append(_reason(scored, metric, leader, beaten))
+    evidence = list(_evidence(summary, use[0]))
+
+    if lead := _unproven_lead(summary, use):
+        ahead, pick = lead.ranked
+        gap = metrics.PASS_RATE.show_gap(abs(lead.difference))
+        reasons.append(f"But {ahead} passed more, by {gap}, which may or may not be chance.")
+        if abs(lead.difference) >= DOUBTFUL_POINTS and lost_on[ahead] is not metrics.PASS_RATE:
+            merit = "is faster" if lost_on[ahead].unit == "ms" else "is cheaper"
+            headline = f"No clear choice: {pick} {merit}, but {ahead} may pass more tasks."
+            return Advice([*use, ahead], headline, reasons, evidence, causes)
+    return Advice(use, _headline(summary, use, lost_on), reasons, evidence, causes)
+
+
+def _headline(summary: Summary, use: list[str], lost_on: dict[str, Metric]) -> str:
+    few = summary.tasks < FEWEST_TELLING_TASKS
+    if not lost_on:
+        if few and not any(c.significant for c in summary.comparisons):
+            return "No difference is shown, but the tasks are too few to rule one out."
+        return "No difference that matters is shown."
+    if len(use) > 1:
+        why_not = "the tasks are too few to choose" if few else "no gap that matters is shown"
+        return f"Use {listed(use, 'or')}: {why_not} between them."
+    # A live run weighs a gap against the model's real wait. Here that wait has to be supposed.
+    own = overhead_a_call(summary.backends[use[0]])
+    close = [
+        name
+        for name, metric in lost_on.items()
+        if metric.unit == "ms"
+        and own is not None
+        and (other := overhead_a_call(summary.backends[name])) is not None
+        and other - own < UNFELT_MS_A_CALL
+    ]
+    if close and summary.model_kind != "live":
+        return (
+            f"{use[0]} is the fastest, but {listed(close, 'or')} will do as well:"
+            " the gap is under 1% of a one-second model call."
         )
-
-    use, reasons = _choose(summary, scored)
-    if len(use) == 1:
-        headline = f"Use {use[0]}."
-    elif len(use) < len(scored):
-        headline = f"Use {listed(use, 'or')}: no difference that matters is shown between them."
-    elif summary.tasks < FEWEST_TELLING_TASKS and not any(
-        c.significant for c in summary.comparisons
-    ):
-        headline = "No difference is shown, but the tasks are too few to rule one out."
-    else:
-        headline = "No difference that matters is shown."
-    return Advice(use, headline, reasons, _evidence(summary, use[0]), _why(summary))
-
-
-def _choose(summary: Summary, scored: dict[str, Figures]) -> tuple[list[str], list[str]]:
-    """Results first, then money, then time: at each, those that are really worse drop out."""
-    left, reasons = list(scored), []
-    rates = {(c.a, c.b): c for c in summary.comparisons if c.metric == "pass_rate"}
-    for metric in _weighed(summary):
-        among = [c for c in summary.comparisons if c.metric == metric.key and {c.a, c.b} <= {*left}]
-        if metric is metrics.PASS_RATE and summary.model_kind != "live":
-            # With fixed replies, a failed task is the contestant's doing and not chance.
-            beaten = {c.a if c.difference < 0 else c.b for c in among if c.difference}
-        else:
-            leader = _leader(metric, {name: scored[name] for name in left})
-            beaten = {c.worse for c in among if c.verdict == "real" and c.better == leader}
-        if not beaten or beaten == set(left):
-            continue
-        left = [name for name in left if name not in beaten]
-        best = _leader(metric, {name: scored[name] for name in left})
-        left.sort(key=lambda name: name != best)
-        rivals = [name for name in scored if name in beaten]
-        own = _brief(metric, scored[left[0]])
-        others = listed([f"{_brief(metric, scored[n])} for {n}" for n in rivals[:MAX_RIVALS]])
-        per = "" if metric is metrics.PASS_RATE else " a trial"
-        title = metric.label[0].upper() + metric.label[1:]
-        reasons.append(f"{title}: {own}{per} for {left[0]}, against {others}.")
-    for (a, b), rate in rates.items():
-        ahead, behind = (a, b) if rate.difference > 0 else (b, a)
-        if rate.difference and behind in left and ahead not in left and len(left) == 1:
-            gap = metrics.PASS_RATE.show_gap(abs(rate.difference))
-            reasons.append(f"But {ahead} passed more, by {gap}, which may or may not be chance.")
-    return left, reasons
-
-
-def _leader(metric: Metric, among: dict[str, Figures]) -> str | None:
-    known = {name: found.value for name, f in among.items() if (found := f.estimate(metric))}
-    return (max if metric is metrics.PASS_RATE else min)(known, key=known.__getitem__, default=None)
+    return f"Use {use[0]}."
 
 
 def _weighed(summary: Summary) -> list[Metric]:
@@ -98,61 +100,107 @@ def _weighed(summary: Summary) -> list[Metric]:
     return [metric for metric in metrics.COMPARED if metric is not skipped]
 
 
-def _brief(metric: Metric, figures: Figures) -> str:
-    if metric is metrics.PASS_RATE:
-        return f"{figures.passed:,} of {figures.passed + figures.failed:,}"
-    estimate = figures.estimate(metric)
-    return metric.show(estimate.value if estimate else None)
+def _is_fact(summary: Summary, comparison: Comparison) -> bool:
+    """With fixed replies, a failed task is the contestant's doing and not chance."""
+    fixed = summary.model_kind != "live" and comparison.figure is metrics.PASS_RATE
+    return fixed and bool(comparison.difference)
 
 
-def _evidence(summary: Summary, pick: str) -> list[str]:
+def _ranking(summary: Summary, metric: Metric, names: list[str]) -> list[str]:
+    """Best first, and last those that lack the figure."""
+    found = {name: summary.backends[name].estimate(metric) for name in names}
+    losses = {name: metric.loss(known.value) for name, known in found.items() if known}
+    return sorted(names, key=lambda name: losses.get(name, float("inf")))
+
+
+def _beaten(summary: Summary, metric: Metric, names: list[str]) -> list[str]:
+    ranking = _ranking(summary, metric, names)
+    among = [c for c in summary.comparisons if c.figure is metric and {c.a, c.b} <= {*names}]
+    beaten = {c.ranked[1] for c in among if _is_fact(summary, c)}
+    if not beaten:
+        beaten = {c.ranked[1] for c in among if c.verdict == "real" and c.better == ranking[0]}
+        # One that did worse than a proven loser is not to be advised for being erratic too.
+        first = min(map(ranking.index, beaten), default=len(ranking))
+        beaten |= {name for name in ranking[first:] if summary.backends[name].estimate(metric)}
+    return [name for name in ranking if name in beaten] if len(beaten) < len(names) else []
+
+
+def _unproven_lead(summary: Summary, use: list[str]) -> Comparison | None:
+    """The most by which one that dropped out passed more often than the first that is left."""
+    leads = [
+        c
+        for c in summary.comparisons
+        if c.figure is metrics.PASS_RATE
+        and c.difference
+        and c.ranked[0] not in use
+        and c.ranked[1] == use[0]
+    ]
+    return max(leads, key=_size, default=None)
+
+
+def _reason(scored: dict[str, Figures], metric: Metric, leader: str, beaten: list[str]) -> str:
+    def brief(figures: Figures) -> str:
+        if metric is metrics.PASS_RATE:
+            return f"{figures.passed:,} of {figures.passed + figures.failed:,}"
+        estimate = figures.estimate(metric)
+        return metric.show(estimate.value if estimate else None)
+
+    others = listed([f"{brief(scored[name])} for {name}" for name in beaten[:MAX_RIVALS]])
+    own = brief(scored[leader]) + " a trial" * (metric is not metrics.PASS_RATE)
+    return f"{metric.title}: {own} for {leader}, against {others}."
+
+
+def _evidence(summary: Summary, pick: str) -> Iterator[str]:
     """A sentence for each figure, on the pick and its closest rival in that figure."""
     shown: list[Comparison] = []
-    same = []
+    same: dict[str, list[str]] = {"No gap large enough to matter": [], "The same on every task": []}
+    alike, identical = same.values()
     for metric in _weighed(summary):
-        found = [c for c in summary.comparisons if c.metric == metric.key and pick in (c.a, c.b)]
-        differing = [c for c in found if c.verdict != "identical"]
-        if found and not differing:
-            same.append(metric.label)
-        elif differing:
-            real = [c for c in differing if c.verdict == "real"]
-            chosen = min(real, key=_size) if real else max(differing, key=_size)
-            if metric is not metrics.CPU or (real and all(c.verdict != "real" for c in shown)):
-                shown.append(chosen)
-    lines = []
-    for chosen in sorted(shown, key=lambda c: c.verdict != "real"):
+        found = [c for c in summary.comparisons if c.figure is metric and pick in (c.a, c.b)]
+        if real := [c for c in found if c.verdict == "real"]:
+            if metric is not metrics.CPU or all(c.verdict != "real" for c in shown):
+                shown.append(min(real, key=_size))
+        elif metric is metrics.CPU or not found:
+            continue
+        elif open_ones := [c for c in found if c.verdict not in ("identical", "alike")]:
+            shown.append(max(open_ones, key=_size))
+        else:
+            (alike if any(c.verdict == "alike" for c in found) else identical).append(metric.label)
+    for chosen in sorted(shown, key=lambda c: c.verdict != "real" and not _is_fact(summary, c)):
         also = [
-            c.worse
+            c.ranked[1]
             for c in summary.comparisons
             if c is not chosen
             and (c.metric, c.verdict, c.better) == (chosen.metric, "real", chosen.better)
         ]
-        lines.append(_sentence(chosen) + f" It beats {listed(also)} too." * bool(also))
-    if same:
-        lines.append(f"The same on every task: {listed(same)}.")
-    return lines
+        yield _sentence(summary, chosen) + f" It beats {listed(also)} too." * bool(also)
+    yield from (f"{words}: {listed(labels)}." for words, labels in same.items() if labels)
 
 
 def _size(comparison: Comparison) -> float:
     return abs(comparison.difference)
 
 
-def _sentence(comparison: Comparison) -> str:
-    metric = metrics.BY_KEY[comparison.metric]
-    title = metric.label[0].upper() + metric.label[1:]
-    flip = (comparison.difference < 0) != (metric is not metrics.PASS_RATE)
-    first, second = (comparison.b, comparison.a) if flip else (comparison.a, comparison.b)
-    gap = _size(comparison)
-    ends = comparison.low, comparison.high
-    if comparison.difference < 0 and ends[0] is not None and ends[1] is not None:
-        ends = -ends[1], -ends[0]
-    interval = metric.show_interval(Estimate(gap, *ends), gap=True)
-    size = metric.show_gap(gap) + f" ({interval})" * bool(interval)
+def _sentence(summary: Summary, comparison: Comparison) -> str:
+    metric, (first, second) = comparison.figure, comparison.ranked
+    low, high = comparison.low, comparison.high
+    if comparison.difference < 0 and low is not None and high is not None:
+        low, high = -high, -low
+    size = metric.with_interval(Estimate(_size(comparison), low, high), gap=True)
+    if comparison.tasks < summary.tasks:
+        size += f", on the {counted(comparison.tasks, 'task')} with a figure for both"
     if comparison.significant:
         kind = "real" if comparison.verdict == "real" else "real but trivial"
-        return f"{title}: {kind}. {first} beats {second} by {size}."
-    seen = f"{first} was ahead of {second} by {size}" if gap else "they were level"
-    return f"{title}: no difference shown ({_needed(comparison)}). In this run {seen}."
+        return f"{metric.title}: {kind}. {first} beats {second} by {size}."
+    if _is_fact(summary, comparison):
+        return (
+            f"{metric.title}: not chance, as the replies were fixed. {first} beats {second}"
+            f" on these tasks, by {metric.show_gap(_size(comparison))}."
+        )
+    always = " on every task," * (comparison.unanimous and comparison.tasks > 1)
+    seen = f"{first} was ahead of {second}{always} by {size}"
+    seen = seen if comparison.difference else "they were level"
+    return f"{metric.title}: no difference shown ({_needed(comparison)}). In this run {seen}."
 
 
 def verdict_words(comparison: Comparison) -> str:
@@ -162,6 +210,8 @@ def verdict_words(comparison: Comparison) -> str:
         return f"{comparison.better} is better{trivial}"
     if comparison.verdict == "identical":
         return "the same on every task"
+    if comparison.verdict == "alike":
+        return "no gap large enough to matter"
     return f"no difference shown; {_needed(comparison)}"
 
 
@@ -169,61 +219,5 @@ def _needed(comparison: Comparison) -> str:
     if comparison.tasks < 2:
         return "one task cannot show one"
     if comparison.more_tasks is None or comparison.more_tasks > MAX_TASKS_WORTH_NAMING:
-        return "any gap is too small to measure"
+        return "the gap seen is too small to test"
     return f"about {counted(comparison.more_tasks, 'more task')} would be needed"
-
-
-def _why(summary: Summary) -> list[str]:
-    if summary.quirks:  # What a contestant sends is not what a quirk puts to the test.
-        return []
-    lines = []
-    alike = [w for w in summary.wire if w.requests and w.requests == w.identical_requests]
-    for a in dict.fromkeys(wire.a for wire in alike):
-        names = listed([a, *(wire.b for wire in alike if wire.a == a)])
-        if summary.model_kind == "live":
-            lines.append(f"{names} sent the same requests until the model answered differently.")
-        else:
-            lines.append(f"{names} sent the same requests.")
-    lines += [_changes(wire) for wire in summary.wire if wire.changes][:MAX_RIVALS]
-    by_model = Counter(p.task for p in summary.partings if p.cause == "model")
-    if by_model and summary.model_kind == "live":
-        lines.append(f"The model's own replies differed on {counted(len(by_model), 'task')}.")
-    if own_work := _own_work(summary):
-        lines.append(own_work)
-    return lines
-
-
-def _changes(wire: Wire) -> str:
-    first, others = wire.changes[0], len(wire.changes) - 1
-    text = f"{wire.b} {first.kind} {first.place}"
-    text += f" and makes {counted(others, 'other change')}" * bool(others)
-    if (extra := wire.extra_input_tokens) is None:
-        return f"{text}."
-    if abs(extra) < 0.5:
-        return f"{text}, with no more tokens metered."
-    return f"{text}: {number(abs(extra), 0)} {'more' if extra > 0 else 'fewer'} tokens a request."
-
-
-def _own_work(summary: Summary) -> str:
-    each_call = {
-        name: figures.overhead_ms / calls.value
-        for name, figures in summary.backends.items()
-        if figures.overhead_ms is not None
-        and (calls := figures.estimate(metrics.MODEL_CALLS))
-        and calls.value
-    }
-    if not any(c.metric == "overhead_ms" and c.significant for c in summary.comparisons):
-        return ""
-    if not each_call:
-        return ""
-    least, most = min(each_call.values()), max(each_call.values())
-    text = f"The frameworks' own work takes {number(least)} to {number(most)} ms a model call"
-    if summary.model_kind == "live":
-        return f"{text}."
-    return (
-        f"{text}: beside a model that takes a second, a gap of {number((most - least) / 10, 1)}%."
-    )
-
-
-def listed(items: list[str], word: str = "and") -> str:
-    return f"{', '.join(items[:-1])} {word} {items[-1]}" if len(items) > 1 else "".join(items)

@@ -2,14 +2,15 @@
 
 import msgspec
 
-from babi_bench.report import exports, metrics
+from babi_bench.report import exports
 from babi_bench.report.advice import model_words
 from babi_bench.report.comparisons import Comparison
 from babi_bench.report.document import Block, Document, Section, Table, Text, limited
 from babi_bench.report.edits import clip
 from babi_bench.report.exports import Case
-from babi_bench.report.gate import Finding, Gate
+from babi_bench.report.gate import Gate
 from babi_bench.report.metrics import counted
+from babi_bench.report.regressions import Finding
 from babi_bench.report.tally import Run
 
 MAX_ROWS = 40
@@ -19,16 +20,17 @@ def gate_document(gate: Gate, old: Run, new: Run) -> Document:
     count = len(gate.regressions)
     opening: list[Block] = [
         Text(model_words(new.manifest), "note"),
-        Text(f"{counted(count, 'regression')}." if count else "No regression.", "headline"),
+        Text(
+            f"{counted(count, 'regression')}." if count else "No regression is shown.", "headline"
+        ),
         *_findings(gate.regressions),
         *(Text(note, "warning") for note in gate.notes),
     ]
     regressed = {(found.contestant, found.subject) for found in gate.regressions}
     others = [f for f in gate.changed_tasks if (f.contestant, f.subject) not in regressed]
     figures = [
-        [c.a, metric.label, metric.show(c.mean_b), metric.show(c.mean_a), _change(c, regressed)]
+        [c.a, c.figure.label, *map(c.figure.show, (c.mean_b, c.mean_a)), _change(c, regressed)]
         for c in gate.comparisons
-        for metric in [metrics.BY_KEY[c.metric]]
     ]
     versions = [
         [v.name, v.old or "none", v.new or "none", ", ".join(v.contestants)] for v in gate.versions
@@ -54,10 +56,8 @@ def _findings(findings: list[Finding]) -> list[Block]:
 def _change(comparison: Comparison, regressed: set[tuple[str, str]]) -> str:
     if comparison.verdict == "identical":
         return "none"
-    metric = metrics.BY_KEY[comparison.metric]
-    interval = metric.show_interval(comparison.estimate, gap=True)
-    text = "+" * (comparison.difference > 0) + metric.show_gap(comparison.difference)
-    text += f" ({interval})" * bool(interval)
+    metric = comparison.figure
+    text = "+" * (comparison.difference > 0) + metric.with_interval(comparison.estimate, gap=True)
     return f"{text}: regression" if (comparison.a, metric.label) in regressed else text
 
 

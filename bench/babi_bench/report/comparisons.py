@@ -3,6 +3,7 @@
 import math
 from array import array
 from collections.abc import Iterable, Sequence
+from statistics import fmean
 from typing import Literal
 
 from msgspec import Struct
@@ -14,6 +15,7 @@ from babi_bench.report.tally import Tally, paired
 
 RESOLUTION = 0.03
 """Two processes that run the same code differ in speed by about this share, on every task."""
+FEWEST_ALIKE_TASKS = 3
 TRIVIAL_SHARE = 0.05
 TRIVIAL_POINTS = 0.01
 TRIVIAL_MS = 1.0
@@ -32,16 +34,23 @@ class Comparison(Struct, kw_only=True):
     significant: bool = False
     p: float | None = None
     """Corrected for every comparison in the report."""
-    verdict: Literal["real", "trivial", "not shown", "identical"] = "not shown"
+    verdict: Literal["real", "trivial", "not shown", "alike", "identical"] = "not shown"
     better: str | None = None
     more_tasks: int | None = None
     tasks: int
+    unanimous: bool
+    """Whether the same one was ahead on every task."""
     mean_a: float
     mean_b: float
 
     @property
-    def worse(self) -> str:
-        return self.b if self.better == self.a else self.a
+    def figure(self) -> Metric:
+        return metrics.BY_KEY[self.metric]
+
+    @property
+    def ranked(self) -> tuple[str, str]:
+        """The one that was ahead, by chance or not, and then the other."""
+        return (self.b, self.a) if self.figure.loss(self.difference) > 0 else (self.a, self.b)
 
     @property
     def estimate(self) -> Estimate:
@@ -51,22 +60,19 @@ class Comparison(Struct, kw_only=True):
 Pair = tuple[str, Tally, str, Tally]
 
 
-def compare(
-    pairs: Iterable[Pair], compared: Sequence[Metric] = metrics.COMPARED
-) -> list[Comparison]:
+def compare(pairs: Iterable[Pair]) -> list[Comparison]:
     found: list[Comparison] = []
     tests: list[tuple[Sequence[float], float]] = []
     for a, tally_a, b, tally_b in pairs:
         latencies = paired(tally_a, tally_b, metrics.LATENCY)[0]
-        latency = stats.average(latencies) if latencies else 0.0
-        for metric in compared:
+        latency = fmean(latencies) if latencies else 0.0
+        for metric in metrics.COMPARED:
             of_a, of_b = paired(tally_a, tally_b, metric)
             if not of_a:
                 continue
             differences = gaps(of_a, of_b)
-            estimate = (stats.share_difference if metric.unit == "share" else stats.mean)(
-                differences
-            )
+            estimator = stats.share_difference if metric.unit == "share" else stats.mean
+            estimate = estimator(differences)
             comparison = Comparison(
                 a=a,
                 b=b,
@@ -77,8 +83,9 @@ def compare(
                 p=stats.p_value(differences, continuous=metric.unit == "ms"),
                 verdict="not shown" if any(differences) else "identical",
                 tasks=len(differences),
-                mean_a=stats.average(of_a),
-                mean_b=stats.average(of_b),
+                unanimous=min(differences) > 0 or max(differences) < 0,
+                mean_a=fmean(of_a),
+                mean_b=fmean(of_b),
             )
             found.append(comparison)
             tests.append((differences, latency))
@@ -87,12 +94,18 @@ def compare(
     corrected = stats.holm([comparison.p for comparison in found])
     for comparison, p, (differences, latency) in zip(found, corrected, tests, strict=True):
         comparison.p = p
-        if p is not None and p <= stats.ALPHA and _is_resolved(comparison):
-            comparison.significant = True
-            comparison.verdict = "trivial" if _is_trivial(comparison, latency) else "real"
-            a_is_better = (comparison.difference > 0) == (comparison.metric == "pass_rate")
-            comparison.better = comparison.a if a_is_better else comparison.b
-        elif abs(comparison.difference) > _resolution(comparison):
+        gap, least = abs(comparison.difference), _resolution(comparison)
+        trivial = _trivial_gap(comparison, latency)
+        low = -math.inf if comparison.low is None else comparison.low
+        high = math.inf if comparison.high is None else comparison.high
+        if p is not None and p <= stats.ALPHA and (low > least or high < -least):
+            comparison.significant, comparison.better = True, comparison.ranked[0]
+            comparison.verdict = "trivial" if gap < trivial else "real"
+        elif comparison.verdict == "identical":
+            continue
+        elif max(-low, high) < trivial and comparison.tasks >= FEWEST_ALIKE_TASKS:
+            comparison.verdict = "alike"
+        elif gap > least:
             comparison.more_tasks = stats.more_tasks_needed(differences, tested)
     return found
 
@@ -104,19 +117,15 @@ def gaps(first: Iterable[float], second: Iterable[float]) -> Sequence[float]:
 
 
 def _resolution(comparison: Comparison) -> float:
-    is_time = metrics.BY_KEY[comparison.metric].unit == "ms"
+    is_time = comparison.figure.unit == "ms"
     return RESOLUTION * min(comparison.mean_a, comparison.mean_b) if is_time else 0.0
 
 
-def _is_resolved(comparison: Comparison) -> bool:
-    low, high, least = comparison.low, comparison.high, _resolution(comparison)
-    return low is not None and high is not None and (low > least or high < -least)
-
-
-def _is_trivial(comparison: Comparison, latency: float) -> bool:
-    gap, unit = abs(comparison.difference), metrics.BY_KEY[comparison.metric].unit
-    if unit == "share":
-        return gap < TRIVIAL_POINTS
-    if unit == "ms" and gap < max(TRIVIAL_MS, TRIVIAL_SHARE_OF_LATENCY * latency):
-        return True
-    return gap < TRIVIAL_SHARE * max(comparison.mean_a, comparison.mean_b)
+def _trivial_gap(comparison: Comparison, latency: float) -> float:
+    """Any gap below this is too small to matter."""
+    if comparison.figure.unit == "share":
+        return TRIVIAL_POINTS
+    gap = TRIVIAL_SHARE * max(comparison.mean_a, comparison.mean_b)
+    if comparison.figure.unit == "ms":
+        return max(gap, TRIVIAL_MS, TRIVIAL_SHARE_OF_LATENCY * latency)
+    return gap

@@ -49,10 +49,10 @@ class Document:
     sections: list[Section]
 
 
-def limited(table: Table, most: int, where: str = "The JSON report has") -> list[Block]:
+def limited(table: Table, most: int, rest: str = "The JSON report has {:,} more.") -> list[Block]:
     """The table's first rows, and a line that says what was left out."""
     if not table.rows:
         return []
     left_out = len(table.rows) - most
     table.rows = table.rows[:most]
-    return [table, Text(f"{where} {left_out:,} more.", "note")] if left_out > 0 else [table]
+    return [table, Text(rest.format(left_out), "note")] if left_out > 0 else [table]

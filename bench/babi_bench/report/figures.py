@@ -1,5 +1,7 @@
 """Each contestant's own figures, as the JSON report has them."""
 
+from collections import Counter
+
 from msgspec import Struct
 
 from babi_bench.report import metrics, stats
@@ -72,16 +74,12 @@ def figures_of(contestant: Contestant, tally: Tally) -> Figures:
         {k: stats.share([chance(k, p, n) for p, n in scores if n >= k]) for k in ks}
         for chance in (stats.pass_at, stats.pass_all)
     )
-    verdicts: dict[str, int] = {}
-    for counts in tally.verdicts.values():
-        for verdict, count in counts.items():
-            verdicts[verdict] = verdicts.get(verdict, 0) + count
     return Figures(
         trials=tally.outcomes.total(),
         passed=tally.outcomes["passed"],
         failed=tally.outcomes["failed"],
         errors=tally.outcomes["error"],
-        strayed=tally.strayed,
+        strayed=tally.troubles["strayed"],
         pass_rate=pass_rate.value if pass_rate else None,
         pass_rate_interval=pass_rate,
         pass_at_k=at_k,
@@ -93,7 +91,7 @@ def figures_of(contestant: Contestant, tally: Tally) -> Figures:
         peak_memory_mb=tally.peak_memory_mb,
         startup_ms=contestant.startup_ms,
         per_trial=spreads,
-        verdicts=verdicts,
+        verdicts=dict(sum(tally.verdicts.values(), Counter[str]())),
         **tokens,
         **times,  # type: ignore[arg-type]
     )

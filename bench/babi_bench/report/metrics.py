@@ -13,13 +13,22 @@ class Metric(NamedTuple):
     label: str
     unit: Unit
 
+    @property
+    def title(self) -> str:
+        return self.label[0].upper() + self.label[1:]
+
+    def loss(self, value: float) -> float:
+        """The figure, turned so that less is better."""
+        return -value if self is PASS_RATE else value
+
     def show(self, value: float | None) -> str:
         if value is None:
             return UNKNOWN
         if self.unit == "share":
             # Never 100% with a failure, nor 0% with a pass.
-            near_end = 0 < value < 0.01 or 0.99 < value < 1
-            return f"{min(max(value, 1e-4), 0.9999):.2%}" if near_end else f"{value:.0%}"
+            if 0 < value < 0.01 or 0.99 < value < 1:
+                return f"{min(max(value, 0.001), 0.999):.1%}"
+            return f"{value:.0%}"
         if self.unit == "usd":
             return f"{'-' * (value < 0)}${number(abs(value), most_decimals=8)}"
         if self.unit == "ms" and abs(value) >= 10_000:
@@ -30,22 +39,21 @@ class Metric(NamedTuple):
         return f"{number(value * 100, 1)} points" if self.unit == "share" else self.show(value)
 
     def show_interval(self, estimate: Estimate, *, gap: bool = False) -> str:
-        if estimate.low is None and estimate.high is None:
+        if estimate.low == estimate.high:
             return ""
         show = self.show_gap if gap else self.show
-        low, high = (
-            "unknown" if end is None else show(end) for end in (estimate.low, estimate.high)
-        )
+        low, high = (UNKNOWN if end is None else show(end) for end in (estimate.low, estimate.high))
         if self.unit == "share" and not gap:
             return f"{low.removesuffix('%')}–{high}"
         low_number, _, unit = low.partition(" ")
         return f"{low_number if high.endswith(f' {unit}') else low} to {high}"
 
-    def with_interval(self, estimate: Estimate | None) -> str:
+    def with_interval(self, estimate: Estimate | None, *, gap: bool = False) -> str:
         if estimate is None:
             return UNKNOWN
-        interval = self.show_interval(estimate)
-        return self.show(estimate.value) + f" ({interval})" * bool(interval)
+        interval = self.show_interval(estimate, gap=gap)
+        show = self.show_gap if gap else self.show
+        return show(estimate.value) + f" ({interval})" * bool(interval)
 
 
 def number(value: float, most_decimals: int = 2) -> str:
@@ -58,6 +66,10 @@ def number(value: float, most_decimals: int = 2) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listed(items: list[str], word: str = "and") -> str:
+    return f"{', '.join(items[:-1])} {word} {items[-1]}" if len(items) > 1 else "".join(items)
 
 
 PASS_RATE = Metric("pass_rate", "pass rate", "share")

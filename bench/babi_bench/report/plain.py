@@ -3,6 +3,8 @@
 import re
 import textwrap
 
+from rich.cells import cell_len, chop_cells
+
 from babi_bench.report.document import Block, Diff, Document, Points, Table, Text
 from babi_common.text import printable
 
@@ -53,21 +55,11 @@ def _fold(text: str, width: int, first: str = "", later: str = "") -> list[str]:
         return textwrap.wrap(
             text, width, initial_indent=first, subsequent_indent=later, break_on_hyphens=False
         )
-    from rich.cells import chop_cells
-
     # Chinese text has no spaces to break at, and takes two columns a character.
     room, lines = width - max(len(first), len(later)), []
     for line in textwrap.wrap(text, room, break_on_hyphens=False):
         lines += chop_cells(line, room)
     return [(later if number else first) + line for number, line in enumerate(lines)]
-
-
-def _columns_of(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    from rich.cells import cell_len
-
-    return cell_len(text)
 
 
 def _terminal_table(table: Table, width: int) -> str:
@@ -78,7 +70,7 @@ def _terminal_table(table: Table, width: int) -> str:
     rows = [[one_line(cell) for cell in row] for row in table.rows]
     columns = range(len(headers))
     widths = [
-        max(1, *map(_columns_of, [*headers[column].split(), *(row[column] for row in rows)]))
+        max(1, *map(cell_len, [*headers[column].split(), *(row[column] for row in rows)]))
         for column in columns
     ]
     least = [w if c in table.numeric else min(w, NARROWEST_TEXT) for c, w in enumerate(widths)]
@@ -92,7 +84,7 @@ def _terminal_table(table: Table, width: int) -> str:
     while sum(widths) > room and (loose := [c for c in columns if widths[c] > least[c]]):
         widths[max(loose, key=widths.__getitem__)] -= 1
     for column in columns:  # Headings stay on one line where there is room.
-        if sum(widths) - widths[column] + (wanted := _columns_of(headers[column])) <= room:
+        if sum(widths) - widths[column] + (wanted := cell_len(headers[column])) <= room:
             widths[column] = max(widths[column], wanted)
 
     # The headings go in as a row, since tabulate would pad them wider than their column.

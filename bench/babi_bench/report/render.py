@@ -6,8 +6,9 @@ from babi_bench.report import exports, plain
 from babi_bench.report.advice import advise
 from babi_bench.report.changes import gate_csv, gate_document, gate_junit
 from babi_bench.report.document import Document
-from babi_bench.report.gate import Thresholds, judge
+from babi_bench.report.gate import judge
 from babi_bench.report.pricing import Prices
+from babi_bench.report.regressions import Thresholds
 from babi_bench.report.sections import run_document
 from babi_bench.report.summary import summarise
 from babi_bench.report.tally import Run

@@ -1,6 +1,6 @@
 """A run's report as a document: the first screen, then the figures behind it."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 
 from babi_bench.report import metrics
 from babi_bench.report.advice import model_words, verdict_words
@@ -21,19 +21,21 @@ def run_document(summary: Summary, advice: Advice, *, roomy: bool, full: bool) -
     """A page has room for more examples and intervals than a terminal."""
     manifest, rows = summary.manifest, 30 if roomy else 8
     opening: list[Block] = [Text(model_words(manifest), "note")]
-    opening += [Text(warning, "warning") for warning in _warnings(summary)]
+    opening += [Text(warning, "warning") for warning in summary.warnings]
     opening.append(Text(advice.headline, "headline"))
     opening += [Text(" ".join(advice.reasons))] * bool(advice.reasons)
     opening += [Points("Is the difference real?", advice.evidence)] * bool(advice.evidence)
     opening += [Points("Why?", advice.causes)] * bool(advice.causes)
     sections = [_quirks(summary, roomy)]
-    if full or not summary.quirks:
+    scored = any(figures.pass_rate is not None for figures in summary.backends.values())
+    if scored and (full or not summary.quirks):
         sections += [_results(summary), _times(summary), steps_section(summary, rows, roomy)]
-    sections.append(_problems(summary, MAX_EXAMPLES if summary.quirks else rows, roomy))
+    if scored or len({problem.reason for problem in summary.problems}) > 1 or full:
+        sections.append(_problems(summary, MAX_EXAMPLES if summary.quirks else rows, roomy))
     if full:
         sections += [_differences(summary, advice), _spreads(summary, roomy)]
         sections += [causes_section(summary, rows), layers_section(summary)]
-    elif len(summary.backends) > 1:
+    elif scored and len(summary.backends) > 1:
         text = "`babi report RUN --full` adds every difference, p50 and p95, wire diffs and layers."
         sections.append(Section("More", [Text(text)]))
     size = (
@@ -43,24 +45,6 @@ def run_document(summary: Summary, advice: Advice, *, roomy: bool, full: bool) -
         f"{clip(', '.join(manifest.suites), 60)}, {size} × {counted(manifest.repeats, 'trial')}"
     )
     return Document("Babi report", subtitle, opening, [s for s in sections if s.blocks])
-
-
-def _warnings(summary: Summary) -> list[str]:
-    warnings = []
-    if summary.manifest.stopped or summary.finished_trials < summary.planned_trials:
-        done = f"{summary.finished_trials:,} of {counted(summary.planned_trials, 'trial')}"
-        warnings.append(f"The run is unfinished, with {done}. {summary.manifest.stopped}")
-    for count, what, kind in (
-        ("errors", "ended in an error and count as neither passed nor failed", "error"),
-        ("strayed", "strayed from the recording", "strayed"),
-    ):
-        found = {n: getattr(f, count) for n, f in summary.backends.items() if getattr(f, count)}
-        if found:
-            who = ", ".join(f"{name} {total:,}" for name, total in found.items())
-            reasons = Counter(p.reason for p in summary.problems if p.kind == kind)
-            such_as = clip(reasons.most_common(1)[0][0], 200)
-            warnings.append(f"Trials that {what}: {who}. {f'Such as: {such_as}' * bool(such_as)}")
-    return warnings
 
 
 def _quirks(summary: Summary, roomy: bool) -> Section:
@@ -118,14 +102,8 @@ def _results(summary: Summary) -> Section:
             for name, f in figures.items()
             for model, used in f.usage_by_model.items()
         ]
-        headers = [
-            "",
-            "answered by",
-            "tokens in",
-            "tokens out",
-            "cached, of in",
-            "reasoning, of out",
-        ]
+        headers = ["", "answered by", "tokens in", "tokens out"]
+        headers += ["cached, of in", "reasoning, of out"]
         blocks += limited(Table(headers, rows, range(2, 6), keys=2), 50)
     if unmetered := sum(f.unmetered_trials for f in figures.values()):
         text = f"The provider reported no usage for {counted(unmetered, 'trial')}."
@@ -144,23 +122,14 @@ def _times(summary: Summary) -> Section:
         return "–" if value is None else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.1f}"
 
     keys = [*(metric.key for metric in metrics.TIMES), "startup_ms", "peak_memory_mb"]
-    headers = [
-        "",
-        "first token",
-        "latency",
-        "model",
-        "tools",
-        "overhead",
-        "CPU",
-        "start up",
-        "peak MB",
-    ]
+    headers = ["", "first token", "latency", "model", "tools", "overhead", "CPU"]
+    headers += ["start up", "peak MB"]
     rows = [
         [name, *(cell(getattr(f, key)) for key in keys)] for name, f in summary.backends.items()
     ]
     note = "Latency is model + tools + overhead. Start-up is CPU time, once for each worker."
     if summary.manifest.repeats > 2:
-        note += " Overhead and CPU take the median of a task's repeats, so the sum is not exact."
+        note += " Overhead and CPU take the median of a task's repeats."
     if crowding(summary.manifest) >= BUSY:
         note += " The machine was busy, which inflates every contestant's times."
     scored = sum(f.passed + f.failed for f in summary.backends.values())
@@ -169,11 +138,11 @@ def _times(summary: Summary) -> Section:
     )
     if timed < scored:
         note += (
-            f" Overhead comes from {timed:,} of {counted(scored, 'trial')}:"
-            " it is not measured for a command, or while trials share the cores."
+            f" Overhead comes from {timed:,} of {counted(scored, 'trial')}, so the sum is not"
+            " exact: it is not measured for a command, or while trials share the cores."
         )
     blocks: list[Block] = [Table(headers, rows, range(1, len(headers))), Text(note, "note")]
-    return Section("Time for one trial, in ms", blocks if scored else [])
+    return Section("Time for one trial, in ms", blocks)
 
 
 def _problems(summary: Summary, most: int, roomy: bool) -> Section:
@@ -184,18 +153,21 @@ def _problems(summary: Summary, most: int, roomy: bool) -> Section:
         grouped[problem.task, kind, clip(problem.reason, 120 if verdicts else 200)].append(
             problem.contestant
         )
-    everyone = len(summary.backends)
-    rows = [
-        [task, "all" if len(names) == everyone > 1 else ", ".join(names), f"{kind}: {reason}"]
-        for (task, kind, reason), names in sorted(
-            grouped.items(), key=lambda i: (i[0][1] != "error", i[0])
-        )
-    ]
+    alike = defaultdict(list)  # One cause often fells many tasks, and once is enough to read.
+    for (task, kind, reason), names in sorted(grouped.items()):
+        who = "all" if len(names) == len(summary.backends) > 1 else ", ".join(names)
+        alike[who, f"{kind}: {reason}"].append(task)
+    rows = [[_some(tasks, most), who, what] for (who, what), tasks in alike.items()]
+    rows.sort(key=lambda row: not row[2].startswith("error"))
     table = Table(["task", "contestant", "what happened"], rows)
-    blocks = limited(table, most, "The CSV report has every trial, with at least")
+    blocks = limited(table, most, "At least {:,} more are in the CSV report.")
     if blocks and not roomy:  # Long reasons read better across the whole width.
         blocks[0] = Points("", [f"{task} ({who}) {what}" for task, who, what in table.rows])
     return Section("What went wrong", blocks)
+
+
+def _some(tasks: list[str], most: int) -> str:
+    return ", ".join(tasks[:most]) + f" and {len(tasks) - most:,} more" * (len(tasks) > most)
 
 
 def _differences(summary: Summary, advice: Advice) -> Section:
@@ -210,14 +182,13 @@ def _differences(summary: Summary, advice: Advice) -> Section:
     for a, b in dict.fromkeys((c.a, c.b) for c in shown):
         rows = [
             [
-                metric.label,
-                metric.show_gap(c.difference),
-                metric.show_interval(c.estimate, gap=True),
+                c.figure.label,
+                c.figure.show_gap(c.difference),
+                c.figure.show_interval(c.estimate, gap=True),
                 verdict_words(c),
             ]
             for c in shown
             if (c.a, c.b) == (a, b) and c.verdict != "identical"
-            for metric in [metrics.BY_KEY[c.metric]]
         ]
         if rows:
             blocks.append(

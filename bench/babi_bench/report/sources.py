@@ -6,13 +6,14 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache, cached_property
+from importlib.metadata import PathDistribution
 from importlib.util import find_spec
 from pathlib import Path
 
 MAX_MODULES = 40
 _DOCSTRING = re.compile(r'^[ \t]*""".*?"""', re.DOTALL | re.MULTILINE)
 _CODE = re.compile(r"^[ \t]*[^#\s]", re.MULTILINE)
-_REQUIREMENT = re.compile(r"^Requires-Dist: *([\w.-]+) *(?:\[(.*?)\])?(.*)", re.MULTILINE)
+_REQUIREMENT = re.compile(r"([\w.-]+) *(?:\[(.*?)\])?(.*)")
 
 
 def code_lines(text: str) -> int:
@@ -140,11 +141,8 @@ def _requirements(name: str, extra: str) -> Iterator[tuple[str, str]]:
 
 @cache
 def _declared_requirements(name: str) -> list[tuple[str, str, str]]:
-    """`importlib.metadata` would parse each package's whole README, which is slow."""
-    if not (folder := _installed().get(name)):
-        return []
-    with (folder / "METADATA").open(encoding="utf-8", errors="replace") as file:
-        return _REQUIREMENT.findall(file.read(100_000).partition("\n\n")[0])
+    folder = _installed().get(name)
+    return _REQUIREMENT.findall("\n".join((folder and PathDistribution(folder).requires) or ()))
 
 
 @cache

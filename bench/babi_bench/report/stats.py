@@ -9,7 +9,8 @@ import math
 from bisect import bisect
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from statistics import fmean
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct
 
@@ -38,13 +39,9 @@ class Estimate(Struct, frozen=True):
         return Estimate(self.value, max(self.low, least), min(self.high, most))
 
 
-def average(values: Sequence[float]) -> float:
-    return math.fsum(values) / len(values)
-
-
 def mean(values: Sequence[float]) -> Estimate:
     """The interval is stretched on the side of a long tail, where Student's falls short."""
-    count, centre = len(values), average(values)
+    count, centre = len(values), fmean(values)
     if count < 2:
         return Estimate(centre)
     if min(values) == max(values):
@@ -76,20 +73,25 @@ def mean(values: Sequence[float]) -> Estimate:
 
 def share(rates: Sequence[float]) -> Estimate:
     """The mean of rates between 0 and 1, with Clopper and Pearson's interval."""
-    if len(rates) < 2:
-        return Estimate(rates[0])
-    return Estimate(average(rates), *_binomial_ends(math.fsum(rates), len(rates)))
+    count, passed = len(rates), math.fsum(rates)
+    if count < 2:
+        return Estimate(rates[0], 0.0, 1.0)
+    from scipy.special import betaincinv
+
+    low = betaincinv(passed, count - passed + 1, ALPHA / 2) if passed > 0 else 0
+    high = betaincinv(passed + 1, count - passed, 1 - ALPHA / 2) if passed < count else 1
+    return Estimate(passed / count, float(low), float(high))
 
 
 def share_difference(differences: Sequence[float]) -> Estimate:
     """Bonett and Price's interval: one more task each way, so that ties do not pass for proof."""
-    count, centre = len(differences), average(differences)
+    count, centre = len(differences), fmean(differences)
     if count < 2:
         return Estimate(centre, -1.0, 1.0)
     from scipy.special import stdtrit
 
     padded = [*differences, -1.0, 1.0]
-    middle = average(padded)
+    middle = fmean(padded)
     reach = float(stdtrit(count + 1, 1 - ALPHA / 2)) * _spread(padded) / math.sqrt(count + 2)
     return Estimate(centre, min(middle - reach, centre), max(middle + reach, centre)).within(-1, 1)
 
@@ -144,7 +146,7 @@ def p_value(differences: Sequence[float], *, continuous: bool) -> float | None:
     count = len(differences)
     if continuous and count <= FEW_TASKS and min(differences) < max(differences):
         # So few signs could never outweigh the correction, however large the gap in time.
-        t = abs(average(differences)) * math.sqrt(count) / _spread(differences)
+        t = abs(fmean(differences)) * math.sqrt(count) / _spread(differences)
         return 2 * float(stdtr(count - 1, -t))
     data = np.asarray(untied) / max(map(abs, untied))
     total = abs(float(data.sum()))
@@ -168,7 +170,7 @@ def holm(p_values: Sequence[float | None]) -> list[float | None]:
 
 def more_tasks_needed(differences: Sequence[float], tests: int) -> int | None:
     """About how many more would show a gap of the size seen. None if none was seen."""
-    count, gap = len(differences), abs(average(differences))
+    count, gap = len(differences), abs(fmean(differences))
     if count < 2 or gap <= 1e-9 * max(map(abs, differences)):
         return None
     from scipy.special import ndtri
@@ -180,24 +182,42 @@ def more_tasks_needed(differences: Sequence[float], tests: int) -> int | None:
     return round(more, 2 - len(str(more)))
 
 
-def chance_of_split(old_passed: int, old: int, new_passed: int, new: int) -> float:
-    """Fisher's one-sided test that one task passes less often than it did."""
-    passed = old_passed + new_passed
-    ways = sum(math.comb(new, k) * math.comb(old, passed - k) for k in range(new_passed + 1))
-    return ways / math.comb(old + new, passed)
+class Split(NamedTuple):
+    """One task's passes and tries, in an old run and in a new one."""
+
+    old_passed: int
+    old: int
+    new_passed: int
+    new: int
+
+    @property
+    def drop(self) -> float:
+        return self.old_passed / self.old - self.new_passed / self.new
+
+
+def chance_of_drop(splits: Sequence[Split]) -> float:
+    """That the new run passes so seldom, if each task is as likely to pass as it was.
+
+    This is the exact Cochran-Mantel-Haenszel test, and for one task Fisher's. It speaks of these
+    tasks alone, so here every repeat is evidence.
+    """
+    import numpy as np
+
+    chances, seen = np.ones(1), 0
+    for old_passed, old, new_passed, new in splits:
+        passed = old_passed + new_passed
+        possible = range(max(passed - old, 0), min(passed, new) + 1)
+        ways = [math.comb(new, k) * math.comb(old, passed - k) for k in possible]
+        total = sum(ways)
+        chances = np.convolve(chances, [way / total for way in ways])
+        seen += new_passed - possible.start
+    return float(chances[: seen + 1].sum())
 
 
 def _spread(values: Sequence[float]) -> float:
-    centre = average(values)
+    """`statistics.stdev` works in fractions, which is slow."""
+    centre = fmean(values)
     return math.hypot(*(value - centre for value in values)) / math.sqrt(len(values) - 1)
-
-
-def _binomial_ends(passed: float, count: int) -> tuple[float, float]:
-    from scipy.special import betaincinv
-
-    low = betaincinv(passed, count - passed + 1, ALPHA / 2) if passed > 0 else 0
-    high = betaincinv(passed + 1, count - passed, 1 - ALPHA / 2) if passed < count else 1
-    return float(low), float(high)
 
 
 @lru_cache(maxsize=2)

@@ -1,5 +1,7 @@
 """Everything that a run's report says, as data. The JSON report is this, encoded."""
 
+from collections import Counter
+from collections.abc import Iterator
 from itertools import combinations
 
 import msgspec
@@ -7,8 +9,10 @@ from msgspec import Struct
 
 from babi_bench.report import stats
 from babi_bench.report.comparisons import Comparison, compare
+from babi_bench.report.edits import clip
 from babi_bench.report.figures import Figures, figures_of
 from babi_bench.report.layers import BackendLayers
+from babi_bench.report.metrics import counted, listed
 from babi_bench.report.stats import Estimate
 from babi_bench.report.tally import Run
 from babi_bench.report.wire import Parting, Wire, compare_wires
@@ -54,6 +58,7 @@ class Advice(Struct):
 class Summary(Struct, kw_only=True):
     format: int = FORMAT
     model_kind: str
+    warnings: list[str]
     advice: Advice | None = None
     backends: dict[str, Figures]
     comparisons: list[Comparison]
@@ -80,6 +85,7 @@ def summarise(run: Run) -> Summary:
         raise InputError(f"{run.folder.path / MANIFEST} is damaged in `layers`: {error}") from None
     return Summary(
         model_kind=manifest.model_kind,
+        warnings=list(_warnings(run)),
         backends=all_figures(run),
         comparisons=compare((*a, *b) for a, b in combinations(tallies.items(), 2)),
         wire=wires,
@@ -107,6 +113,33 @@ def summarise(run: Run) -> Summary:
 
 def all_figures(run: Run) -> dict[str, Figures]:
     return {c.name: figures_of(c, run.tallies[c.name]) for c in run.manifest.contestants}
+
+
+def _warnings(run: Run) -> Iterator[str]:
+    if run.unfinished:
+        done = f"{run.finished:,} of {counted(run.planned, 'trial')}"
+        yield f"The run is unfinished, with {done}. {run.manifest.stopped}".strip()
+    yield from caveats(run)
+
+
+def caveats(run: Run) -> Iterator[str]:
+    """What a reader must know before trusting the figures."""
+    fallback = str(run.manifest.settings.get("fallback_model"))
+    for model in dict.fromkeys(c.model for c in run.manifest.contestants if c.model != fallback):
+        own = {c.name: run.tallies[c.name] for c in run.manifest.contestants if c.model == model}
+        if names := [name for name, tally in own.items() if fallback in tally.usage]:
+            share = "Some" if any(model in own[name].usage for name in names) else "All"
+            source = f"the fallback model {fallback}, not from {model}"
+            yield f"{share} replies to {listed(names)} came from {source}."
+    for kind, what in (
+        ("error", "ended in an error and count as neither passed nor failed"),
+        ("strayed", "strayed from the recording"),
+    ):
+        if found := {name: tally for name, tally in run.tallies.items() if tally.troubles[kind]}:
+            who = ", ".join(f"{name} {tally.troubles[kind]:,}" for name, tally in found.items())
+            reasons = Counter(r for tally in found.values() for r in tally.examples[kind].values())
+            such_as = clip(reasons.most_common(1)[0][0], 200)
+            yield f"Trials that {what}: {who}." + f" Such as: {such_as}" * bool(such_as)
 
 
 def _steps(run: Run) -> list[Step]:

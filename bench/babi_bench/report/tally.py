@@ -23,8 +23,13 @@ MAX_VALUE = 1e15
 BUSY = 1.5
 """The `crowding` from which a report says so."""
 _COLUMNS = (metrics.PASS_RATE, metrics.ERROR_RATE, *metrics.PER_TRIAL)
-_DISTURBED = (metrics.OVERHEAD, metrics.CPU)
-"""So small that one pause of the machine would outweigh a task's other repeats."""
+_DISTURBED_BY = {
+    metrics.OVERHEAD: metrics.OVERHEAD,
+    metrics.CPU: metrics.CPU,
+    metrics.LATENCY: metrics.OVERHEAD,
+}
+"""Overhead and CPU time are so small that one pause of the machine would outweigh a task's other
+repeats. A pause that is left out of the overhead leaves the latency too, so that the parts sum."""
 
 
 class StepTally:
@@ -55,9 +60,10 @@ class Tally:
         self.verdicts: dict[str, Counter[str]] = defaultdict(Counter)
         self.steps: dict[tuple[str, str], StepTally] = defaultdict(StepTally)
         self.usage: dict[str, Usage] = defaultdict(Usage)
-        self.model_calls = self.unmetered = self.strayed = 0
+        self.model_calls = self.unmetered = 0
         self.cost: float | None = 0.0
         self.peak_memory_mb: float | None = None
+        self.troubles: Counter[str] = Counter()
         self.examples: dict[str, dict[str, str]] = {"failed": {}, "error": {}, "strayed": {}}
 
     def add(self, trial: Trial, cost: float | None) -> None:
@@ -80,7 +86,6 @@ class Tally:
         if trial.outcome != "passed":
             self._keep(trial.outcome, trial.task, trial.reason)
         if trial.strayed:
-            self.strayed += 1
             self._keep("strayed", trial.task, trial.strayed)
 
         # An error says nothing of the contestant's results or speed.
@@ -98,6 +103,7 @@ class Tally:
             column.append(math.nan if value is None else value)
 
     def _keep(self, kind: str, task: str, text: str) -> None:
+        self.troubles[kind] += 1
         if len(self.examples[kind]) < MAX_EXAMPLES:
             self.examples[kind].setdefault(task, text[:1000])
 
@@ -108,25 +114,32 @@ class Tally:
         """For each task of the run, the sum over its repeats and how many were measured."""
         if metric not in self._by_task:
             sums, counts = array("d", [0]) * len(self._tasks), array("I", [0]) * len(self._tasks)
-            for task, value in zip(self._task_of_trial, self._columns[metric], strict=True):
-                if value == value:
-                    sums[task] += value
-                    counts[task] += 1
+            for task, value in self._measured(metric):
+                sums[task] += value
+                counts[task] += 1
             self._by_task[metric] = sums, counts
         return self._by_task[metric]
 
     def task_values(self, metric: Metric) -> list[float]:
-        """One figure for each task of the run: the mean of its repeats, or their median."""
+        """One figure for each task of the run: the mean of its repeats, less any pause."""
         sums, counts = self.sums(metric)
-        values = [total / n if n else math.nan for total, n in zip(sums, counts, strict=True)]
-        if metric in _DISTURBED and max(counts, default=0) > 2:
-            repeats: dict[int, list[float]] = defaultdict(list)
-            for task, value in zip(self._task_of_trial, self._columns[metric], strict=True):
-                if value == value:
-                    repeats[task].append(value)
-            for task, found in repeats.items():
-                values[task] = median(found)
-        return values
+        pauses = self._pauses(_DISTURBED_BY[metric]) if metric in _DISTURBED_BY else {}
+        return [
+            (total - pauses.get(task, 0)) / count if count else math.nan
+            for task, (total, count) in enumerate(zip(sums, counts, strict=True))
+        ]
+
+    def _pauses(self, metric: Metric) -> dict[int, float]:
+        """For each task, what to take from the sum of its repeats to leave their median."""
+        repeats: dict[int, list[float]] = defaultdict(list)
+        if max(self.sums(metric)[1], default=0) > 2:
+            for task, value in self._measured(metric):
+                repeats[task].append(value)
+        return {task: sum(found) - median(found) * len(found) for task, found in repeats.items()}
+
+    def _measured(self, metric: Metric) -> Iterator[tuple[int, float]]:
+        pairs = zip(self._task_of_trial, self._columns[metric], strict=True)
+        return ((task, value) for task, value in pairs if not math.isnan(value))
 
     def score(self, task: str) -> tuple[int, int, int]:
         """A task's trials that passed, that were scored, and that ended in an error."""
@@ -156,6 +169,7 @@ class Run:
                 raise self._damaged(trial, "has a figure too large to be real") from None
         self.finished = sum(tally.outcomes.total() for tally in self.tallies.values())
         self.planned = self.manifest.task_count * self.manifest.repeats * len(self.tallies)
+        self.unfinished = bool(self.manifest.stopped) or self.finished < self.planned
 
     @property
     def deterministic(self) -> bool:
@@ -224,11 +238,11 @@ def crowding(manifest: Manifest) -> float:
 
 
 def measured(values: Sequence[float]) -> list[float]:
-    return [value for value in values if value == value]
+    return [value for value in values if not math.isnan(value)]
 
 
 def paired(a: Tally, b: Tally, metric: Metric) -> tuple[list[float], list[float]]:
     """Each one's figure for each task that both have a figure for."""
     both = zip(a.task_values(metric), b.task_values(metric), strict=True)
-    pairs = [(first, second) for first, second in both if first == first and second == second]
+    pairs = [(first, second) for first, second in both if not math.isnan(first + second)]
     return [first for first, _ in pairs], [second for _, second in pairs]

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from babi_bench.report.edits import Edit, Kind, clip, compact, edits
 from babi_bench.report.tally import Run
-from babi_bench.runs.records import TrialDetail, WireCall
+from babi_bench.runs.records import Contestant, TrialDetail, WireCall
 from babi_common.errors import BabiError
 from babi_common.events import Usage
 
@@ -47,6 +47,8 @@ class Wire(Struct):
     tasks: int = 0
     requests: int = 0
     identical_requests: int = 0
+    other_replies: int = 0
+    """Tasks on which the model then answered the two differently."""
     extra_input_tokens: float | None = None
     """Metered, for one request."""
     changes: list[Change] = []
@@ -70,7 +72,7 @@ def compare_wires(run: Run, tasks: list[str] | None = None) -> tuple[list[Wire],
     readers = []
     for entry in entries[1:]:
         peer = next(other for other in entries if other.model == entry.model)
-        readers.append(_PairReader((entries[0] if peer is entry else peer).name, entry.name))
+        readers.append(_PairReader(entries[0] if peer is entry else peer, entry))
     if not readers:
         return [], []
     partings: list[Parting] = []
@@ -85,8 +87,10 @@ def compare_wires(run: Run, tasks: list[str] | None = None) -> tuple[list[Wire],
 
 
 class _PairReader:
-    def __init__(self, a: str, b: str) -> None:
-        self.wire = Wire(a, b)
+    def __init__(self, a: Contestant, b: Contestant) -> None:
+        self.wire = Wire(a.name, b.name)
+        self._meant = ["model"] if a.model != b.model else []
+        """The user chose this difference, and no framework made it."""
         self._changes: dict[tuple[Kind, str], Change] = {}
         self._extra_tokens: list[int] = []
 
@@ -103,7 +107,7 @@ class _PairReader:
                 point = f"request {number}, which only {sender} sent"
                 yield Parting(*names, "framework", point, ["  which was answered:", *lines])
                 return
-            found = list(edits(first.request, second.request))
+            found = [e for e in edits(first.request, second.request) if e.path not in self._meant]
             own = [edit for edit in found if not _is_tool_output(edit, a, b)]
             if found and not parted:
                 parted = True
@@ -112,6 +116,7 @@ class _PairReader:
             replies = read_reply(first), read_reply(second)
             self._count(own, *(replies if len(own) == len(found) else ()))
             if replies[0][:3] != replies[1][:3]:
+                self.wire.other_replies += 1
                 lines = _reply_diff(*replies)
                 yield Parting(*names, "model", f"the model's reply to request {number}", lines)
                 return

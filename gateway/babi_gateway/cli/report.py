@@ -43,7 +43,7 @@ def _threshold(name: str, unit: str, what: str, default: int) -> Callable[[Comma
 @_threshold("pass-drop", "POINTS", "the fall in pass rate", 0)
 @_threshold("token-rise", "PERCENT", "the rise in tokens", 10)
 @_threshold("cost-rise", "PERCENT", "the rise in cost", 10)
-@_threshold("slowdown", "PERCENT", "the rise in overhead or CPU time", 50)
+@_threshold("slowdown", "PERCENT", "the rise in overhead or CPU time", 25)
 def report(
     run: Path,
     other: Path | None,
@@ -55,8 +55,8 @@ def report(
     **thresholds: float | None,
 ) -> None:
     """Show a run's report, or what changed from RUN to OTHER (exit 1 on a regression)."""
-    from babi_bench.report.gate import Thresholds
     from babi_bench.report.pricing import Prices
+    from babi_bench.report.regressions import Thresholds
     from babi_bench.report.render import render_gate, render_report, render_task
     from babi_bench.runs.folder import DETAILS, MANIFEST, TRIALS, RunFolder
 

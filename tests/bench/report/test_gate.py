@@ -58,7 +58,18 @@ def test_a_live_task_that_always_passed_and_now_never_does_is_caught(run):
         run([made for r in range(10) for made in steady(5, failing, repeat=r)], model_kind="live")
         for failing in ([], [3])
     )
-    assert regressions(old, new) == ["t3"]
+    assert regressions(old, new) == ["pass rate", "t3"]
+
+
+def test_a_small_live_suite_that_collapses_is_caught_or_else_doubted(run, report):
+    def runs(repeats):
+        for failing in ([], range(4)):
+            trials = [made for r in range(repeats) for made in steady(4, failing, repeat=r)]
+            yield run(trials, model_kind="live")
+
+    assert regressions(*runs(3)) == ["pass rate"]
+    result = report(*runs(1))
+    assert (result.exit_code, "went from 100% to 0%" in result.stdout) == (0, True)
 
 
 def test_noise_between_equal_live_runs_rarely_fails_the_gate(run):
@@ -73,13 +84,24 @@ def test_slower_code_is_caught_and_a_slower_machine_is_not(run, report):
     old, slower = run(steady()), run(steady(overhead=25))
     assert regressions(old, slower) == ["CPU time", "overhead"]
     assert report(old, slower, "--max-slowdown", 200).exit_code == 0
-    assert regressions(old, run(steady(overhead=25, tool_ms=50.0))) == []
+    assert regressions(old, run(steady(overhead=25, tool_ms=50.0, model_ms=12.0))) == []
     busy = run(steady(overhead=25, cpu_ms=11.0), machine={"load": 4.0, "cores": 2})
     assert regressions(old, busy) == []
     burst = steady()
     for made in burst[:5]:
         made.overhead_ms *= 30
     assert regressions(old, run(burst)) == []
+
+
+def test_a_wait_for_a_core_does_not_excuse_more_computing(run):
+    crowded = {"overhead": 25, "tool_ms": 50.0}
+    old = run(steady(cpu_ms=10.0))
+    assert regressions(old, run(steady(cpu_ms=11.0, **crowded))) == []
+    assert regressions(old, run(steady(cpu_ms=14.0, **crowded))) == ["CPU time"]
+
+
+def test_the_gate_says_when_it_could_not_judge_speed(run, report):
+    assert "Speed is not judged" in report(run(steady(2)), run(steady(2, overhead=99))).stdout
 
 
 def test_more_tokens_are_a_regression_past_the_threshold(run):

@@ -27,10 +27,10 @@ def race(extra, tasks=20, **fields):
 
 
 def test_a_planted_delay_is_found_measured_and_advised_on(run):
-    folder = run(race(4))
+    folder = run(race(40))
     (found,) = (c for c in data(folder)["comparisons"] if c["metric"] == "overhead_ms")
     assert (found["a"], found["b"], found["significant"]) == ("quick", "slow", True)
-    assert found["low"] < -4 < found["high"]
+    assert found["low"] < -40 < found["high"]
     first_screen = "\n".join(render_report(folder).splitlines()[:24])
     for expected in ("Use quick.", "Overhead: real. quick beats slow", "nothing of intelligence"):
         assert expected in first_screen
@@ -38,7 +38,45 @@ def test_a_planted_delay_is_found_measured_and_advised_on(run):
 
 def test_one_pause_of_the_machine_does_not_move_the_overhead(run):
     trials = [trial(1, "a", repeat=r, overhead=ms) for r, ms in enumerate([10.0, 900.0, 12.0])]
-    assert data(run(trials))["backends"]["a"]["overhead_ms"] == 12
+    figures = data(run(trials))["backends"]["a"]
+    assert figures["overhead_ms"] == pytest.approx(12)
+    assert figures["latency_ms"] == pytest.approx(12 + figures["model_ms"] + figures["tool_ms"])
+
+
+def test_a_gap_that_a_real_model_would_hide_is_not_oversold(run):
+    assert "quick is the fastest, but slow will do as well" in words(run(race(4)))
+
+
+def test_an_erratic_contestant_is_not_advised_over_a_steadier_and_faster_one(run):
+    times = {"a": [10, 11, 12], "b": [50, 51.1, 52], "erratic": [20, 90, 400]}
+    trials = [trial(t, name, overhead=ms) for name in times for t, ms in enumerate(times[name])]
+    assert data(run(trials))["advice"]["use"] == ["a"]
+
+
+def test_a_large_unproven_lead_in_results_is_not_sold_for_tokens(run):
+    trials = [trial(t, "good", tokens=2000 + t) for t in range(10)]
+    trials += [trial(t, "cheap", "passed" if t < 6 else "failed") for t in range(10)]
+    headline = data(run(trials, model_kind="live"))["advice"]["headline"]
+    assert headline == "No clear choice: cheap is cheaper, but good may pass more tasks."
+
+
+def test_a_stray_token_does_not_ask_for_more_tasks(run):
+    trials = [trial(t, n, tokens=1000 + (t == 0) * (n == "a")) for t in range(8) for n in "ab"]
+    assert "No gap large enough to matter: tokens." in words(run(trials))
+
+
+def test_a_fallback_that_answered_is_named_before_the_advice(run):
+    folder = run(
+        [trial(1, "a", usage={"spare": Usage(1, 1)})], settings={"fallback_model": "spare"}
+    )
+    assert "fallback model spare, not from m" in words(folder).partition("a passed")[0]
+
+
+def test_a_reason_is_given_once(run):
+    assert (
+        words(run([trial(t, "a", "error", reason="bad key") for t in "xy"])).count("bad key") == 1
+    )
+    assert "x, y (a) failed: no" in words(run([trial(t, "a", "failed", reason="no") for t in "xy"]))
 
 
 def test_a_gap_that_is_lost_in_a_real_models_wait_is_called_trivial(run):

@@ -29,6 +29,12 @@ def test_one_slow_outlier_does_not_hide_a_steady_gap():
     assert stats.mean(differences).low > 40
 
 
+def test_one_tasks_drop_gets_fishers_test_and_several_multiply():
+    assert stats.chance_of_drop([stats.Split(9, 10, 3, 10)]) == pytest.approx(0.009883, abs=1e-6)
+    splits = [stats.Split(3, 3, 0, 3), stats.Split(3, 3, 3, 3), stats.Split(1, 1, 0, 1)]
+    assert stats.chance_of_drop(splits) == pytest.approx(1 / 20 / 2)
+
+
 def test_holm_counts_only_what_was_tested():
     assert stats.holm([0.01, None, 0.04, 0.03]) == pytest.approx([0.03, None, 0.06, 0.06])
 

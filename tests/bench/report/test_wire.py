@@ -5,9 +5,10 @@ from hypothesis import strategies as st
 
 from babi_bench.report.edits import edits
 from babi_bench.report.layers import LAYERS, describe_layers
+from babi_bench.report.render import render_report
 from babi_bench.report.tally import Run
 from babi_bench.report.wire import compare_wires, read_reply
-from babi_bench.runs.records import ToolUse, TrialDetail, WireCall
+from babi_bench.runs.records import Contestant, ToolUse, TrialDetail, WireCall
 from tests.support.runs import call, trial
 
 USER = {"role": "user", "content": "Go."}
@@ -112,3 +113,18 @@ def test_a_third_partys_backend_is_read_and_not_run(tmp_path):
     assert mine["layers"]["loop"] == {"served_by": "a while loop", "lines": 2, "shared": False}
     assert (mine["lines"], "pyyaml" in mine["dependencies"]) == (6, True)
     assert missing["lines"] is None
+
+
+def test_the_first_screen_tells_changes_in_words_and_a_chosen_model_is_none(run):
+    def detail(made):
+        tool = {"function": {"name": "read"} | ({"strict": True} if made.contestant == "c" else {})}
+        request = {"model": "other" if made.contestant == "b" else "m", "tools": [tool]}
+        return TrialDetail(prompts=[], answer="", calls=[call(request)])
+
+    models = {"a": "m", "b": "other", "c": "m"}
+    entries = [Contestant(name=n, kind="backend", backend=n, model=m) for n, m in models.items()]
+    folder = run([trial(1, name) for name in models], detail, contestants=entries)
+    assert json.loads(render_report(folder, "json"))["advice"]["causes"] == [
+        "a and b sent the same requests.",
+        "c adds `strict` in the tools' definitions, at no cost in tokens.",
+    ]

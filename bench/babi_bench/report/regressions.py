@@ -1,0 +1,152 @@
+"""Whether one contestant got worse from an old run to a new one."""
+
+import math
+from collections.abc import Iterator, Sequence
+from statistics import fmean, median
+
+from msgspec import Struct
+
+from babi_bench.report import metrics, stats
+from babi_bench.report.comparisons import gaps
+from babi_bench.report.metrics import Metric
+from babi_bench.report.stats import Split
+from babi_bench.report.tally import Run, crowding, paired
+
+FEWEST_TIMED_TASKS = 3
+LEAST_MS_A_CALL = 1.0
+NOTABLE_PACE = 1.25
+CHANCES_TAKEN = 6
+"""The ways for a live contestant to regress, which share the 5% of false alarms."""
+
+
+class Thresholds(Struct, frozen=True):
+    """How much worse is allowed: the pass rate in points, the others in percent."""
+
+    pass_drop: float = 0
+    token_rise: float = 10
+    cost_rise: float = 10
+    slowdown: float = 25
+
+
+class Finding(Struct):
+    contestant: str
+    subject: str
+    """A task, or a figure."""
+    text: str
+
+
+class Rivals:
+    """One contestant in the old run and in the new."""
+
+    def __init__(
+        self, old: Run, new: Run, was: str, name: str, limits: Thresholds, contestants: int
+    ) -> None:
+        self.before, self.after = old.tallies[was], new.tallies[name]
+        self.was, self.name, self._limits = was, name, limits
+        # A replay has only one reply for each step, even where the recording was live.
+        self._fixed = new.deterministic
+        self._level = stats.ALPHA / (CHANCES_TAKEN * contestants)
+        self._crowding = crowding(new.manifest)
+
+        self._splits: dict[str, Split] = {}
+        for task in new.tasks:
+            old_passed, old_tries, _ = self.before.score(task)
+            passed, tries, errors = self.after.score(task)
+            tries += errors * self._fixed  # Only a live provider excuses an error.
+            if old_tries and tries:
+                self._splits[task] = Split(old_passed, old_tries, passed, tries)
+
+        # The runs did not share a moment. What no framework has a part in shows the machine's pace.
+        # Tools wait for a core, as overhead does. A local model only computes, as CPU time counts.
+        tools = self._slowing(metrics.TOOL_TIME)
+        local_model = old.deterministic and new.deterministic
+        computing = self._slowing(metrics.MODEL_TIME) if local_model else tools
+        self._pace = {metrics.CPU: computing, metrics.OVERHEAD: max(tools, computing)}
+
+    def regressions(self) -> Iterator[Finding]:
+        yield from self._fixed_results() if self._fixed else self._live_results()
+        limits = self._limits
+        for metric, rise in ((metrics.TOKENS, limits.token_rise), (metrics.COST, limits.cost_rise)):
+            before, after = paired(self.before, self.after, metric)
+            excess = gaps(after, (value * (1 + rise / 100) for value in before))
+            if sum(excess) > 0 and (self._fixed or self._is_real(excess)):
+                yield self._moved(metric, f"more than {rise:g}%")
+        for metric in self._pace:
+            if self._is_slower(metric):
+                yield self._moved(metric, f"more than {limits.slowdown:g}%")
+
+    def changed_tasks(self) -> Iterator[Finding]:
+        return (self._task_finding(task) for task, split in self._splits.items() if split.drop)
+
+    def doubts(self) -> Iterator[str]:
+        """What the runs leave open, so that no regression is not taken for an all-clear."""
+        if not self._fixed and self._rate_fell() and not any(self._live_results()):
+            fall = self._moved(metrics.PASS_RATE, "which chance could explain").text
+            yield f"The pass rate of {self.name} {fall}. More --trials would tell."
+        if len(paired(self.before, self.after, metrics.CPU)[0]) < FEWEST_TIMED_TASKS:
+            yield f"Speed is not judged: that needs {FEWEST_TIMED_TASKS} timed tasks in both runs."
+        elif max(self._pace.values()) >= NOTABLE_PACE:
+            yield "The tools or the model server ran slower too. That is put down to the machine."
+
+    def _broken_tasks(self) -> list[str]:
+        """If more broke than is allowed. A task that is mended makes up for none of them."""
+        drops = {task: split.drop for task, split in self._splits.items() if split.drop > 0}
+        allowed = self._limits.pass_drop / 100 * len(self._splits)
+        return list(drops) if sum(drops.values()) > allowed + 1e-9 else []
+
+    def _rate_fell(self) -> bool:
+        drops = [split.drop for split in self._splits.values()]
+        return bool(drops) and fmean(drops) > self._limits.pass_drop / 100 + 1e-9
+
+    def _fixed_results(self) -> Iterator[Finding]:
+        return map(self._task_finding, self._broken_tasks())
+
+    def _live_results(self) -> Iterator[Finding]:
+        splits = self._splits
+        if not splits and self.before.values(metrics.PASS_RATE) and self.after.outcomes["error"]:
+            yield Finding(self.name, "error rate", "every trial now ends in an error")
+        elif self._is_real(gaps(*paired(self.after, self.before, metrics.ERROR_RATE))):
+            yield self._moved(metrics.ERROR_RATE, "more than chance")
+        if self._rate_fell() and stats.chance_of_drop(list(splits.values())) <= self._level:
+            yield self._moved(metrics.PASS_RATE, "more than chance")
+        for task in self._broken_tasks():
+            if stats.chance_of_drop([splits[task]]) <= self._level / len(splits):
+                yield self._task_finding(task)
+
+    def _is_real(self, rises: Sequence[float], *, continuous: bool = False) -> bool:
+        p = stats.p_value(rises, continuous=continuous) if sum(rises) > 0 else None
+        return p is not None and p / 2 <= self._level
+
+    def _is_slower(self, metric: Metric) -> bool:
+        stretch = self._crowding if metric is metrics.OVERHEAD else 0
+        rises, excess = [], []
+        for before, after, cpu, calls in zip(
+            self.before.task_values(metric),
+            self.after.task_values(metric),
+            self.before.task_values(metrics.CPU),
+            self.after.task_values(metrics.MODEL_CALLS),
+            strict=True,
+        ):
+            if not math.isnan(before + after):
+                # `max` ignores a NaN in second place.
+                expected = max(before * self._pace[metric], cpu * stretch)
+                margin = max(expected * self._limits.slowdown / 100, LEAST_MS_A_CALL * calls)
+                rises.append(after - expected)
+                excess.append(after - expected - margin)
+        # A burst of other work slows a few tasks, and slower code slows most.
+        most = len(excess) >= FEWEST_TIMED_TASKS and median(excess) > 0
+        return most and self._is_real(rises, continuous=True)
+
+    def _slowing(self, metric: Metric) -> float:
+        before, after = paired(self.before, self.after, metric)
+        ratios = [now / was for was, now in zip(before, after, strict=True) if was > 0]
+        return max(median(ratios or [1.0]), 1.0)
+
+    def _task_finding(self, task: str) -> Finding:
+        text = "passed {}/{}, now {}/{}".format(*self._splits[task])
+        reason = self.after.examples["failed"].get(task) or self.after.examples["error"].get(task)
+        return Finding(self.name, task, f"{text}: {reason}" if reason else text)
+
+    def _moved(self, metric: Metric, how_far: str) -> Finding:
+        before, after = (metric.show(fmean(v)) for v in paired(self.before, self.after, metric))
+        return Finding(self.name, metric.label, f"went from {before} to {after}, {how_far}")
