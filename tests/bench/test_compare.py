@@ -6,6 +6,7 @@ import venv
 from contextlib import aclosing
 
 import pytest
+from msgspec.structs import replace
 
 from babi_bench.compare import Comparison, compare
 from babi_bench.compare.changes import file_changes, snapshot
@@ -13,7 +14,7 @@ from babi_bench.compare.side_by_side import show
 from babi_bench.suites.workspace import copy_workspace, lay_down
 from babi_common.agent.backend import BUILT_IN
 from babi_common.errors import InputError
-from babi_common.events import Done, Token
+from babi_common.events import Done, Token, Usage
 from babi_common.memory import memory_path
 from babi_common.sandbox import sandbox_problem
 from tests.support.agent import babi
@@ -56,6 +57,8 @@ async def test_each_backend_changes_only_its_own_copy(provider, settings, worksp
     shown = capsys.readouterr().out
     assert shown.count("+new") == 1
     assert shown.count("Fixed \\x1b[2J[red]it.") == 3
+    show({"native": (done, replace(comparison, usage=Usage()))})
+    assert "not reported" in capsys.readouterr().out
 
 
 async def test_closing_it_early_stops_the_turns(provider, settings):

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from babi_bench.compare import Comparison
-from babi_common.events import Done, Outcome, ToolCall
+from babi_common.events import Done, Outcome, ToolCall, Usage
 from babi_common.text import printable
 
 Results = dict[str, tuple[Outcome, Comparison]]
@@ -55,6 +55,11 @@ def _call(call: ToolCall) -> str:
     return f"{call.name} {shown[:MAX_ARGUMENT]}{'…' * (len(shown) > MAX_ARGUMENT)}"
 
 
+def _tokens(usage: Usage) -> str:
+    counts = f"{usage.input_tokens:,} in, {usage.output_tokens:,} out"
+    return "not reported" if usage == Usage() else counts
+
+
 def _seconds(seconds: float | None) -> str:
     return "none" if seconds is None else f"{seconds:.2f} s"
 
@@ -64,9 +69,7 @@ _ROWS: dict[str, Callable[[Outcome, Comparison], str]] = {
     "time": lambda _, found: _seconds(found.seconds),
     "first token": lambda _, found: _seconds(found.first_token_seconds),
     "model calls": lambda _, found: str(found.steps),
-    "tokens": lambda _, found: (
-        f"{found.usage.input_tokens:,} in, {found.usage.output_tokens:,} out"
-    ),
+    "tokens": lambda _, found: _tokens(found.usage),
     "tool calls": lambda _, found: _listed([_call(call) for call in found.tool_calls]),
     "files": lambda _, found: _listed([f"{c.change} {c.path}" for c in found.changes]),
     "answer": lambda end, _: end.text if isinstance(end, Done) else end.message,
