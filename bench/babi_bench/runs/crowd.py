@@ -1,8 +1,11 @@
-"""Tells which trials had to compete for the machine, so that their timings are not used."""
+"""Tells which trials had to compete for the machine, and keeps them from doing so needlessly."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
+
+BRIEF_SECONDS = 0.05
 
 
 @dataclass(eq=False)
@@ -42,3 +45,18 @@ class Crowd:
         if len(self._busy) > self._room:
             for busy in self._busy:
                 busy.crowded = True
+
+
+@asynccontextmanager
+async def take_core(cores: asyncio.Semaphore) -> AsyncIterator[None]:
+    """Brief trials only compute, so more of them than cores would cost more and end no sooner.
+
+    One that lasts is likely waiting for something, and gives its core to the next.
+    """
+    await cores.acquire()
+    lasting = asyncio.create_task(asyncio.sleep(BRIEF_SECONDS))
+    lasting.add_done_callback(lambda _: cores.release())
+    try:
+        yield
+    finally:
+        lasting.cancel()

@@ -15,7 +15,7 @@ from babi_bench.model.meter import Meter, ModelServer
 from babi_bench.model.relay import Relay
 from babi_bench.model.script import ScriptedCall, ScriptedReply
 from babi_bench.model.sources import from_script
-from babi_bench.runs.crowd import Crowd
+from babi_bench.runs.crowd import Crowd, take_core
 from babi_bench.runs.environments import packages_for
 from babi_bench.runs.plan import Pairing, Plan
 from babi_bench.runs.pool import Pool
@@ -38,6 +38,7 @@ class Host:
         self._pools: dict[str, Pool] = {}
         self._pairings = count()
         self._alone = asyncio.Lock()
+        self._cores = asyncio.Semaphore(plan.jobs if plan.model_kind == "live" else _usable_cores())
         self._resources = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
@@ -66,7 +67,9 @@ class Host:
                 pass  # The lock is fair, so those that run alone have now ended.
         async with self._alone if runs_alone else nullcontext():
             for name in pairing.contestants:
-                yield await self._stage.run_trial(pairing, self._pools[name])
+                async with take_core(self._cores):
+                    finished = await self._stage.run_trial(pairing, self._pools[name])
+                yield finished
 
     async def _start_pools(self) -> None:
         stage = self._stage

@@ -13,6 +13,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from babi_bench.runs.protocol import MAX_LINE, Attempt, Order, Ready, Setup, decode, encode
+from babi_bench.runs.scratch import tail
 from babi_common.errors import BabiError, InputError
 from babi_common.sandbox.environment import environment
 
@@ -22,10 +23,6 @@ TRIALS_PER_WORKER = 1000
 """Then it is replaced, so that a long run's session database and any leak stay bounded."""
 
 _STEERS_A_MODEL_CALL = ("OPENAI_", "DASHSCOPE_", "LANGSMITH_", "LANGCHAIN_", "LOGFIRE_", "OTEL_")
-
-
-class WorkerLostError(BabiError):
-    code = "worker_lost"
 
 
 @dataclass
@@ -47,7 +44,9 @@ class Worker:
             if (line := await self.reader.readline()).endswith(b"\n"):
                 return line
         self.usable = False
-        raise WorkerLostError(f"The worker died. {_last_words(self.log)}".strip())
+        with self.log.open("rb") as log:
+            said = tail(log, 500).rpartition("\n")[2]
+        raise BabiError("The worker died." + (said and f" It last printed: {said}"))
 
     async def stop(self, playing: "asyncio.Future[Attempt]") -> Attempt | None:
         """End the trial. A worker that does not answer is killed, and leaves no account."""
@@ -119,7 +118,7 @@ class Pool:
             writer.write(encode(self._setup))
             async with asyncio.timeout(START_SECONDS):
                 ready = decode(await Worker(reader, writer, self._log).read_line(), Ready)
-        except WorkerLostError as error:
+        except BabiError as error:
             ready = Ready(problem=error.message)
         except TimeoutError:
             ready = Ready(problem=f"Its warm-up turn took over {START_SECONDS} s.")
@@ -174,10 +173,3 @@ def _environment() -> dict[str, str]:
     kept = {name: value for name, value in found if not name.startswith(_STEERS_A_MODEL_CALL)}
     direct = ",".join(filter(None, ["127.0.0.1", kept.get("no_proxy") or kept.get("NO_PROXY")]))
     return kept | {"no_proxy": direct, "NO_PROXY": direct, "DO_NOT_TRACK": "1"}
-
-
-def _last_words(log: Path) -> str:
-    with log.open("rb") as file:
-        file.seek(max(file.seek(0, os.SEEK_END) - 500, 0))
-        lines = file.read().decode(errors="replace").strip().splitlines()
-    return f"It last printed: {lines[-1]}" if lines else ""

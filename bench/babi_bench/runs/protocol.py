@@ -44,13 +44,13 @@ class Attempt(Struct, kw_only=True):
     """A trial as its worker saw it."""
 
     outcome: Done | Error
-    span: Span
+    span: Span = (0.0, 0.0)
     first_token: float | None = None
     tools: list[ToolUse] = []
     tool_spans: list[Span] = []
     retry_spans: list[Span] = []
     flow_steps: list[FlowStep] = []
-    cpu_ms: float
+    cpu_ms: float = 0.0
     peak_memory_mb: float = 0.0
     timed_out: bool = False
     """Set by the harness."""

@@ -68,10 +68,11 @@ async def execute(
             todo = pairings(run.tasks, names, manifest.repeats, manifest.seed, finished)
 
             def save(result: Finished) -> None:
-                writer.add(*result)
-                limits.spend(result[0])
-                limits.note_outcome(result[0])
-                on_trial(result[0])
+                trial, detail = result
+                writer.add(trial, detail)
+                limits.spend(trial)
+                limits.note_outcome(trial)
+                on_trial(trial)
 
             manifest.stopped = UNFINISHED
             writer.save_manifest(manifest)

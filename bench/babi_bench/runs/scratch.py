@@ -1,8 +1,9 @@
-"""Throwaway folders."""
+"""Throwaway folders and logs."""
 
 import os
 import shutil
 from pathlib import Path
+from typing import IO
 
 
 def remove_folder(folder: Path) -> None:
@@ -14,3 +15,8 @@ def remove_folder(folder: Path) -> None:
                 if not os.path.islink(path):
                     os.chmod(path, 0o700)
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def tail(file: IO[bytes], size: int) -> str:
+    file.seek(max(file.seek(0, os.SEEK_END) - size, 0))
+    return file.read().decode(errors="replace").strip()

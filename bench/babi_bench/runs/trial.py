@@ -79,7 +79,7 @@ class Stage:
                 kind = "" if isinstance(error, BabiError) else f"{type(error).__name__}: "
                 trial.outcome, trial.reason = "error", well_formed(f"{kind}{error}")
             finally:
-                if task.workspace:  # It may be large.
+                if task.workspace or self.relay:  # It may be large, and the relay must not wait.
                     await asyncio.to_thread(remove_folder, folder)
                 else:
                     remove_folder(folder)

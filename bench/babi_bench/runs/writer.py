@@ -1,5 +1,6 @@
 """Writes a run folder so that a kill at any moment loses no finished trial."""
 
+import mmap
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +16,6 @@ from babi_common.errors import InputError
 from babi_common.settings import Keys
 
 LOCK = ".lock"
-_BLOCK = 2**16
 
 
 class RunWriter:
@@ -65,14 +65,10 @@ def open_run(path: Path, keys: Keys) -> Iterator[RunWriter]:
 
 def _mend_last_line(file: BinaryIO) -> None:
     """Drop a line that a kill cut short. One that lacks only its line end is whole."""
-    start = file.seek(0, os.SEEK_END)
-    while start:
-        block = max(start - _BLOCK, 0)
-        file.seek(block)
-        found = file.read(start - block).rfind(b"\n")
-        start = block + found + 1
-        if found >= 0:
-            break
+    if not file.seek(0, os.SEEK_END):
+        return
+    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as whole:
+        start = whole.rfind(b"\n") + 1
     file.seek(start)
     try:
         msgspec.json.decode(file.read())

@@ -126,12 +126,8 @@ def _on_file(holds: Callable[[str, str], bool], key: str = "text") -> _Check:
     return check
 
 
-def _file_exists(name: str, trial: _Trial) -> None:
-    _require(os.path.exists(trial.workspace / name), "there is no", name)
-
-
-def _file_absent(name: str, trial: _Trial) -> None:
-    _require(not os.path.lexists(trial.workspace / name), "there is still", name)
+def _on_path(holds: Callable[[Path], bool], otherwise: str) -> _Check:
+    return lambda name, trial: _require(holds(trial.workspace / name), otherwise, name)
 
 
 def _files_unchanged(patterns: list[str], trial: _Trial) -> None:
@@ -180,8 +176,8 @@ _CHECKS: dict[str, _Check] = {
     "answer_equals": _on_answer(lambda wanted, text: wanted.strip() == text.strip()),
     "answer_matches": _on_answer(_matches),
     "answer_schema": _answer_schema,
-    "file_exists": _file_exists,
-    "file_absent": _file_absent,
+    "file_exists": _on_path(os.path.exists, "there is no"),
+    "file_absent": _on_path(lambda path: not os.path.lexists(path), "there is still"),
     "file_contains": _on_file(lambda wanted, text: wanted in text),
     "file_lacks": _on_file(lambda wanted, text: wanted not in text),
     "file_equals": _on_file(lambda wanted, text: wanted.rstrip("\n") == text.rstrip("\n")),

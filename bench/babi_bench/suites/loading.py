@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from babi_bench.faults.loading import load_quirks
 from babi_bench.model.script import ScriptedReply
 from babi_bench.suites.exercism import find_exercises, load_exercise
 from babi_bench.suites.humaneval import load_humaneval
@@ -50,7 +51,7 @@ def load_suites(
 def _load(name: str) -> dict[str, list[Task]]:
     """The tasks of one suite, by the file that they came from."""
     if name == FAULT_SUITE:
-        return {name: _load_quirks(None)}
+        return {name: load_quirks(None)}
     if name == DEFAULT_SUITE:
         return _load_folder(Path(__file__).with_name(DEFAULT_SUITE))
     path = Path(os.path.expanduser(name))
@@ -69,7 +70,7 @@ def _load_file(path: Path) -> list[Task]:
     if path.name.lower().endswith((".jsonl", ".jsonl.gz")):
         return load_humaneval(path)
     if suffix == ".json":
-        return _load_quirks(path)
+        return load_quirks(path)
     if suffix in ("", ".txt", ".text", ".prompts"):
         return _load_prompts(path)
     raise InputError(
@@ -90,18 +91,12 @@ def _load_folder(folder: Path) -> dict[str, list[Task]]:
     if suites := [file for file in files if not _is_workflow(file)]:
         return {str(file.path): load_yaml_suite(file) for file in suites}
     if any(path.suffix.lower() == ".json" for path in paths):
-        return {str(folder): _load_quirks(folder)}
+        return {str(folder): load_quirks(folder)}
     raise InputError(f"{folder}: holds no YAML suites, Exercism exercises in Python or quirks")
 
 
 def _is_workflow(file: YamlFile) -> bool:
     return isinstance(file.data, dict) and "steps" in file.data and "tasks" not in file.data
-
-
-def _load_quirks(path: Path | None) -> list[Task]:
-    from babi_bench.faults.loading import load_quirks
-
-    return load_quirks(path)
 
 
 def _load_prompts(path: Path) -> list[Task]:

@@ -2,6 +2,7 @@
 
 import gc
 import math
+import os
 import shlex
 import sys
 from collections import Counter
@@ -131,6 +132,7 @@ def bench(
             _say(f"The run stopped early. {manifest.stopped}")
             _say(f"To go on, repeat the command with: --resume --out {folder}")
 
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Or numpy's idle threads spin on each core.
     from babi_bench.report.pricing import Prices
     from babi_bench.report.render import render_report
 

@@ -1,5 +1,7 @@
 """What is decided or refused before any worker starts, and the arithmetic after."""
 
+import asyncio
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,7 +9,7 @@ from hypothesis import strategies as st
 from babi_bench.model.meter import Call, Meter
 from babi_bench.runs import measure
 from babi_bench.runs.contestants import parse_contestants
-from babi_bench.runs.crowd import Crowd
+from babi_bench.runs.crowd import Crowd, take_core
 from babi_bench.runs.limits import MAX_ERRORS_IN_A_ROW, Limits
 from babi_bench.runs.plan import pairings, suite_digest
 from babi_bench.runs.preparing import Request, prepare
@@ -144,6 +146,15 @@ def test_a_trial_that_waits_for_a_live_model_crowds_nobody():
         with crowd.seat() as third:
             pass
     assert (first.crowded, second.crowded, third.crowded) == (True, False, True)
+
+
+async def test_a_trial_that_lasts_gives_up_its_core_once():
+    cores = asyncio.Semaphore(1)
+    async with asyncio.timeout(30), take_core(cores), take_core(cores):
+        assert cores.locked()
+    async with asyncio.timeout(30), cores:
+        await asyncio.sleep(0)
+        assert cores.locked()
 
 
 def test_a_cost_limit_needs_a_price_and_usage(tmp_path):

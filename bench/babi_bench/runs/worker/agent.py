@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 
-from babi_bench.runs.protocol import Attempt, Order, Span
+from babi_bench.runs.protocol import Attempt, Order
 from babi_bench.runs.records import Contestant, FlowStep, ToolUse
 from babi_common.agent.runner import Runner
 from babi_common.errors import BabiError
@@ -31,31 +31,28 @@ _UNDER_WAY = ("waiting", "running", "retrying")
 class Watcher:
     """Hears every session of the Runner, since a worker runs one trial at a time."""
 
-    def __init__(self) -> None:
-        self.first_token: float | None = None
-        self.tools: list[ToolUse] = []
-        self.tool_spans: list[Span] = []
-        self.retry_spans: list[Span] = []
-        self.flow_steps: list[FlowStep] = []
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
         self._open: dict[tuple[str, str], ToolUse] = {}
 
     def __call__(self, session_id: str, event: Event) -> None:
-        if self.first_token is None and isinstance(event, Token | Reasoning | ToolCall):
-            self.first_token = time.monotonic()
+        seen = self._attempt
+        if seen.first_token is None and isinstance(event, Token | Reasoning | ToolCall):
+            seen.first_token = time.monotonic()
         if isinstance(event, Token):
             return
         now = time.monotonic()
         if isinstance(event, ToolCall):
             use = ToolUse(event.name, event.arguments, "interrupted", "")
-            self.tools.append(use)
+            seen.tools.append(use)
             self._open[session_id, event.id] = use
         elif isinstance(event, ToolResult):
             use = self._open.pop((session_id, event.id))
             use.state, use.output = event.state, event.output
             if event.name != "delegate":  # Its time is its workers' model, tools and overhead.
-                self.tool_spans.append((now - event.seconds, now))
+                seen.tool_spans.append((now - event.seconds, now))
         elif isinstance(event, Retry):
-            self.retry_spans.append((now, now + event.wait_seconds))
+            seen.retry_spans.append((now, now + event.wait_seconds))
         elif isinstance(event, flow_events.FlowStep) and event.state not in _UNDER_WAY:
             step = FlowStep(
                 name=event.name,
@@ -64,34 +61,26 @@ class Watcher:
                 model_calls=event.model_calls,
                 usage=event.usage,
             )
-            self.flow_steps.append(step)
+            seen.flow_steps.append(step)
 
 
 async def play_agent(runner: Runner, contestant: Contestant, order: Order) -> Attempt:
-    watcher = Watcher()
+    attempt = Attempt(outcome=Done("", 0, Usage()))
     started, cpu = time.monotonic(), time.process_time()
-    outcome: Outcome = Done("", 0, Usage())
     try:
         ask = await _asker(runner, contestant, order)
         started, cpu = time.monotonic(), time.process_time()
-        with runner.bus.listen(watcher):
+        with runner.bus.listen(Watcher(attempt)):
             for prompt in order.prompts:
-                if isinstance(outcome := await ask(prompt), Error):
+                attempt.outcome = await ask(prompt)
+                if isinstance(attempt.outcome, Error):
                     break
     except asyncio.CancelledError:
-        outcome = Error("interrupted", "The trial was stopped.")
+        attempt.outcome = Error("interrupted", "The trial was stopped.")
     except BabiError as error:
-        outcome = Error("harness", error.message)
-    return Attempt(
-        outcome=outcome,
-        span=(started, time.monotonic()),
-        cpu_ms=(time.process_time() - cpu) * 1000,
-        first_token=watcher.first_token,
-        tools=watcher.tools,
-        tool_spans=watcher.tool_spans,
-        retry_spans=watcher.retry_spans,
-        flow_steps=watcher.flow_steps,
-    )
+        attempt.outcome = Error("harness", error.message)
+    attempt.span, attempt.cpu_ms = (started, time.monotonic()), (time.process_time() - cpu) * 1000
+    return attempt
 
 
 async def _asker(

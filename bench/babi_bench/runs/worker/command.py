@@ -8,9 +8,9 @@ import signal
 import tempfile
 import time
 from contextlib import suppress
-from typing import IO
 
 from babi_bench.runs.protocol import Attempt, Order
+from babi_bench.runs.scratch import tail
 from babi_bench.runs.worker.serving import MAXRSS_BYTES
 from babi_common.events import Done, Error, Outcome, Usage
 from babi_common.settings import Settings
@@ -67,11 +67,6 @@ async def _run(command: str, prompt: str, settings: Settings) -> Outcome:
             with suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
         if status:
-            said = _tail(stderr, MAX_COMPLAINT_BYTES) or _tail(stdout, MAX_COMPLAINT_BYTES)
+            said = tail(stderr, MAX_COMPLAINT_BYTES) or tail(stdout, MAX_COMPLAINT_BYTES)
             return Error("exit", f"The command exited with status {status}. {said}".strip())
-        return Done(_tail(stdout, MAX_ANSWER_BYTES), 0, Usage())
-
-
-def _tail(file: IO[bytes], size: int) -> str:
-    file.seek(max(file.seek(0, os.SEEK_END) - size, 0))
-    return file.read().decode(errors="replace").strip()
+        return Done(tail(stdout, MAX_ANSWER_BYTES), 0, Usage())
