@@ -9,6 +9,7 @@ import pytest
 
 from babi_common.agent.backend import backend_names
 from babi_common.memory import read_memory
+from babi_common.messages import Message
 from babi_gateway.http import feed, files, jobs
 from babi_gateway.http.openai_request import CompletionRequest
 from tests.support.gateway import save_run, text_of
@@ -17,9 +18,12 @@ from tests.support.provider import Stream, call, chunk
 USER = {"role": "user", "content": "Hi."}
 
 
-async def test_bad_requests_are_refused_with_their_cause(gateway, workspace):
+async def test_bad_requests_are_refused_with_their_cause(gateway, native_agent, workspace):
     (workspace / "bad.yaml").write_text("steps: {a: {prompt: x, needs: [b]}}")
     (workspace / "good.yaml").write_text("steps: {a: {prompt: x}}")
+    (workspace / "asks.yaml").write_text("steps: {a: {prompt: '{{ input }}'}}")
+    with native_agent.runner.store.hold("theirs", workspace.parent) as session:
+        session.append(Message("user", "Hi."))
     send, v1, flows = "/api/chat/send", "/v1/chat/completions", "/api/flows/stream"
     ask = {"model": "native", "messages": [USER]}
     image = {"role": "user", "content": [{"type": "image_url"}]}
@@ -31,10 +35,12 @@ async def test_bad_requests_are_refused_with_their_cause(gateway, workspace):
         (send, {"message": "x", "session_id": "../a"}, 400, "A session id is"),
         (send, {"message": "x", "session_id": "\ud800"}, 400, "session"),
         (send, {"message": "x", "backend": "langraph"}, 400, "Did you mean `langgraph`"),
+        (send, {"message": "x", "session_id": "theirs"}, 400, "belongs to the workspace"),
         ("/api/compare", {"message": ""}, 400, "empty"),
         ("/api/sessions/none/interrupt", None, 404, "no session"),
         ("/api/sessions/none/approvals/a", {"decision": "yes"}, 400, "'once', 'always' or 'no'"),
         (flows, {"file": "bad.yaml"}, 400, "there is no step `b`"),
+        (flows, {"file": "asks.yaml"}, 400, "Give it as `input`"),
         (flows, {"file": "../flow.yaml"}, 403, "outside the workspace"),
         (flows, {"file": "good.yaml", "run_id": "a b"}, 400, "A session id is"),
         (v1, ask | {"model": "gpt-4"}, 404, "native, langgraph"),
@@ -187,6 +193,13 @@ async def test_a_stopped_comparison_ends_each_backends_events(gateway, provider)
     await gateway.call("POST", f"{race.path}/interrupt")
     ends = [(e["backend"], e["code"]) for e in await race.until() if e["type"] == "error"]
     assert ends == [("native", "interrupted"), ("langgraph", "interrupted")]
+
+
+async def test_a_workflow_that_reads_no_input_needs_none(gateway, provider, workspace):
+    (workspace / "flow.yaml").write_text("steps: {a: {prompt: Go.}}")
+    provider.play("Gone.")
+    events = await (await gateway.stream("/api/flows/stream", file="flow.yaml")).until()
+    assert events[-1]["text"] == "Gone."
 
 
 async def test_files_are_listed_and_read(gateway, workspace, monkeypatch):

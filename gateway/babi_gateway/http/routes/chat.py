@@ -5,7 +5,7 @@ from contextlib import suppress
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
-from babi_common.errors import NotFoundError
+from babi_common.errors import InputError, NotFoundError
 from babi_common.events import Error
 from babi_common.session.store import new_id
 from babi_gateway.http.jobs import Job
@@ -50,11 +50,18 @@ async def run_a_turn(chat: Chat, service: Served) -> Response:
 
 async def _start(chat: Chat, service: Service, *, can_ask: bool) -> Job:
     settings = await service.settings_for(chat.backend)
-    stored = 0
-    if chat.session_id:
-        with suppress(NotFoundError):
-            stored = service.runner.store.info(chat.session_id).message_count
-    job = Job(chat.session_id or new_id(), stored)
+    job = Job(chat.session_id or new_id(), _length(service, chat.session_id))
     approver = job.ask if can_ask else None
     service.jobs.start_turn(job, chat.message, settings=settings, plan=chat.plan, approver=approver)
     return job
+
+
+def _length(service: Service, session_id: str | None) -> int:
+    """Of a session that may go on here. Another workspace's would bring its approvals along."""
+    if session_id:
+        with suppress(NotFoundError):
+            info = service.runner.store.info(session_id)
+            if info.workspace != str(service.settings.workspace):
+                raise InputError(f"Session {session_id} belongs to the workspace {info.workspace}.")
+            return info.message_count
+    return 0

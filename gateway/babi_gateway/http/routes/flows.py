@@ -6,8 +6,9 @@ from functools import partial
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
-from babi_common.errors import BabiError
+from babi_common.errors import BabiError, InputError
 from babi_common.events import Error
+from babi_common.flows.journal import find_run
 from babi_common.flows.loading import load_flow
 from babi_common.flows.running import run_flow
 from babi_common.session.store import new_id
@@ -37,8 +38,13 @@ async def stream_a_workflow(
     path = locate(settings, run.file)
     flow = await asyncio.to_thread(load_flow, path, settings, root=settings.workspace)
     job = Job(run.run_id or new_id())
-    work = partial(run_flow, service.runner, flow, run.input, settings=settings, approver=job.ask)
-    service.jobs.start(job, partial(work, run_id=job.session_id))
+    text = run.input
+    if text is None and find_run(service.runner.store.database, job.session_id) is None:
+        if flow.reads_input:
+            raise InputError("This workflow reads {{ input }}. Give it as `input`.")
+        text = ""
+    work = partial(run_flow, settings=settings, run_id=job.session_id, approver=job.ask)
+    service.jobs.start(job, partial(work, service.runner, flow, text))
     await anext(job.feed.read())
     if isinstance(job.outcome, Error) and job.feed.count == 1:  # Refused before it began.
         raise BabiError(job.outcome.message, code=job.outcome.code)
