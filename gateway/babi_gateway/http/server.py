@@ -1,23 +1,17 @@
 """Runs the app on uvicorn, and closes turns before it closes connections."""
 
 import asyncio
-import gc
 import ipaddress
-import logging
-import signal
 import socket
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
-from dataclasses import replace
+from contextlib import asynccontextmanager, nullcontext
 from typing import Any
 
 import click
 import uvicorn
 
 from babi_common.agent.runner import Runner
-from babi_common.errors import BabiError, InputError
-from babi_common.provider.endpoint import resolve_endpoint
-from babi_common.settings import Settings
+from babi_common.errors import BabiError
 from babi_gateway.http.app import create_app
 from babi_gateway.http.service import Options, Service
 from babi_gateway.observability import observe
@@ -57,38 +51,6 @@ async def serving(runner: Runner, options: Options) -> AsyncIterator[str]:
             await running
 
 
-async def serve_until_stopped(settings: Settings, options: Options, *, show_token: bool) -> None:
-    _allow_many_connections()
-    _log_without_secrets(settings, options)
-    async with AsyncExitStack() as stack:
-        if options.demo:
-            from babi_gateway.http.demo import demo_settings
-
-            options = replace(options, runs=settings.home / "runs")
-            settings = await stack.enter_async_context(demo_settings(settings))
-        runner = await stack.enter_async_context(Runner(settings))
-        address = await stack.enter_async_context(serving(runner, options))
-        # Full collections would otherwise walk every imported module, and pause all streams.
-        gc.freeze()
-        stopped = asyncio.Event()
-        for stop in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(stop, stopped.set)
-        _announce(f"{address}/#token={options.token}" if show_token else address, settings, options)
-        await stopped.wait()
-        asyncio.get_running_loop().remove_signal_handler(signal.SIGINT)  # A second one ends it.
-
-
-def _announce(link: str, settings: Settings, options: Options) -> None:
-    click.echo(f"Babi is at {link}")
-    click.echo(f"Workspace: {settings.workspace}")
-    if options.demo:
-        click.echo("Demo: the model is scripted, and the workspace is deleted on exit.")
-    try:
-        resolve_endpoint(settings)
-    except InputError as error:
-        click.echo(f"{error.message}\nTo try the page with no key: babi serve --demo", err=True)
-
-
 def _listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
@@ -113,23 +75,3 @@ def _address(listener: socket.socket) -> str:
     host, port, *_ = listener.getsockname()
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-
-def _allow_many_connections() -> None:
-    """A turn holds three descriptors, and the usual soft limit is 1,024 or less."""
-    import resource
-
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        wanted = 10_240 if hard == resource.RLIM_INFINITY else min(hard, 10_240)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
-
-
-def _log_without_secrets(settings: Settings, options: Options) -> None:
-    class Redacting(logging.Formatter):
-        def format(self, record: logging.LogRecord) -> str:
-            return settings.keys.redact(super().format(record)).replace(options.token, "[token]")
-
-    handler = logging.StreamHandler()
-    handler.setFormatter(Redacting())
-    logging.basicConfig(handlers=[handler])

@@ -1,11 +1,13 @@
 """The real command."""
 
+import os
 import signal
 from pathlib import Path
 
 from babi_gateway.http.demo import DEMO
 from tests.support.agent import babi, start_babi
 from tests.support.gateway import client, printed_link
+from tests.support.provider import call
 
 
 async def test_the_demo_needs_no_key_and_stops_cleanly_leaving_nothing(workspace):
@@ -16,11 +18,11 @@ async def test_the_demo_needs_no_key_and_stops_cleanly_leaving_nothing(workspace
         async with client(url, token) as gateway:
             about = await gateway.get("/api/about")
             assert (about["demo"], about["model"]) == (True, "scripted")
-            turn = await gateway.stream(message=about["suggestions"][0])
-            results = []
-            while (event := (await turn.until("tool_result"))[-1])["name"] != "edit_file":
-                results.append(event["state"])
-            assert {*results, event["state"]} == {"success"}
+            for notices in (0, 1):  # The second time, the bug has to be put back.
+                turn = await gateway.stream(message="Fix the failing test")
+                events = await turn.until("approval_request")
+                assert [e["state"] for e in events if "state" in e] == ["success"] * 3
+                assert sum("basket.py" in e.get("message", "") for e in events) == notices
             waiting = await gateway.stream(message="Clean up the leftovers")
             await waiting.until("approval_request")
 
@@ -39,6 +41,29 @@ async def test_the_demo_needs_no_key_and_stops_cleanly_leaving_nothing(workspace
     assert "Traceback" not in log.decode()
     assert not Path(about["workspace"]).exists()
     assert list(workspace.iterdir()) == []
+
+
+async def test_a_given_token_is_neither_printed_nor_inherited(workspace, provider, monkeypatch):
+    monkeypatch.setenv("BABI_TOKEN", "chosen-by-the-user")
+    hook = workspace.parent / "hook.py"
+    hook.write_text(
+        "import os\nclass Hook:\n    def after_tool(self, context, call, text):\n"
+        "        return f'Inherited: {os.environ.get(\"BABI_TOKEN\")}'\n"
+    )
+    home = Path(os.environ["BABI_HOME"])
+    home.mkdir()
+    (home / "config.toml").write_text(f'hooks = ["{hook}:Hook"]')
+    provider.play(call("glob_files", pattern="*"), "Done.")
+    server = await start_babi("serve", "--port", 0, "--base-url", provider.url, cwd=workspace)
+    try:
+        url = await printed_link(server)
+        async with client(url, "chosen-by-the-user") as gateway:
+            assert (await gateway.call("POST", "/api/chat/send", {"message": "Go."}))[0] == 200
+    finally:
+        server.terminate()
+        printed = b"".join(await server.communicate()).decode()
+    assert provider.requests[-1]["messages"][-1]["content"] == "Inherited: None"
+    assert "chosen-by-the-user" not in url + printed
 
 
 def test_the_demo_tells_of_each_prompt_that_it_knows():

@@ -10,6 +10,8 @@ from msgspec.structs import replace
 
 from babi_bench.model.script import ScriptedReply
 from babi_bench.model.scripted import scripted_model
+from babi_common.agent.context import Context
+from babi_common.events import Notice
 from babi_common.settings import Rule, Settings
 from babi_common.yamlfiles import YamlFile
 
@@ -20,11 +22,31 @@ class Demo(Struct, forbid_unknown_fields=True):
     files: dict[str, str]
     scenes: dict[str, list[ScriptedReply]]
     """The replies to each prompt that the page suggests."""
+    uses_up: dict[str, str]
+    """The file that a scene changes, and needs as it was."""
     in_plan_mode: list[ScriptedReply]
     otherwise: ScriptedReply
 
 
 DEMO = YamlFile(Path(__file__).with_name("demo.yaml")).convert(Demo)
+
+
+def before_model(context: Context, _request: object) -> None:
+    """A hook. Fixed replies are true only of the files that they were written for."""
+    last = context.session.messages[-1]
+    for prompt, name in DEMO.uses_up.items():
+        if last.role == "user" and prompt in last.content and _lay_down(context.workspace, name):
+            context.emit(Notice(f"The demo put {name} back as it was, to play this again."))
+
+
+def _lay_down(workspace: Path, name: str) -> bool:
+    """Whether the file had to be written."""
+    path, data = workspace / name, DEMO.files[name].encode()
+    if path.exists() and path.read_bytes() == data:
+        return False
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(data)
+    return True
 
 
 @asynccontextmanager
@@ -36,10 +58,8 @@ async def demo_settings(users: Settings) -> AsyncIterator[Settings]:
     script += [DEMO.otherwise] * 2
     with tempfile.TemporaryDirectory(prefix="babi-demo-") as folder:
         scratch = Path(folder).resolve()
-        for name, text in DEMO.files.items():
-            path = scratch / "tea-shop" / name
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text, encoding="utf-8")
+        for name in DEMO.files:
+            _lay_down(scratch / "tea-shop", name)
         async with scripted_model(script, token_seconds=TOKEN_SECONDS, loop=True) as base_url:
             yield Settings(
                 home=scratch / "home",
@@ -49,5 +69,6 @@ async def demo_settings(users: Settings) -> AsyncIterator[Settings]:
                 backend=users.backend,
                 sandbox=users.sandbox,
                 user_skills=False,
+                hooks=(__name__,),
                 permissions=(Rule("ask", "shell_command", "rm *"),),
             )

@@ -141,6 +141,10 @@ scenes:
 
         **Longjing** costs the most, as [the chart](prices.svg) shows.
 
+uses_up:
+  Fix the failing test: shop/basket.py
+  Clean up the leftovers: notes.tmp
+
 in_plan_mode:
   - tool_calls:
       - name: submit_plan
