@@ -8,6 +8,7 @@ from typing import Any
 
 import pygments
 from markdown_it import MarkdownIt
+from markdown_it.rules_inline import StateInline, emphasis
 from markdown_it.token import Token
 from msgspec import Struct
 from pygments import lexers
@@ -20,6 +21,7 @@ MAX_HIGHLIGHTED_LINE = 2_000
 """Lexers are regular expressions, and some take quadratic time on a minified line."""
 MAX_MARKDOWN = 1_000_000
 
+_CJK = re.compile("[\u3000-\u9fff\uac00-\ud7af\uff00-\uffef]")
 _FORMATTER = HtmlFormatter(nowrap=True, classprefix="t-")
 
 
@@ -76,11 +78,24 @@ def _parser() -> MarkdownIt:
         return _highlight(code, _lexer(language[:40]) if language else None)
 
     parser = MarkdownIt("js-default", {"highlight": highlight, "tasklists": True})
+    parser.inline.ruler.at("emphasis", _emphasis)
     parser.add_render_rule("image", _image)
     parser.add_render_rule("link_open", _link)
     parser.add_render_rule("th_open", _cell)
     parser.add_render_rule("td_open", _cell)
     return parser
+
+
+def _emphasis(state: StateInline, silent: bool) -> bool:
+    """CommonMark wants a space after `**Note:**`, which Chinese does not write."""
+    start, known = state.pos, len(state.delimiters)
+    if not emphasis.tokenize(state, silent):
+        return False
+    before, after = state.src[start - 1 : start], state.src[state.pos : state.pos + 1]
+    if state.src[start] == "*" and _CJK.search(before + after):
+        for star in state.delimiters[known:]:
+            star.open, star.close = bool(after.strip()), bool(before.strip())
+    return True
 
 
 def _destination(url: str) -> str:

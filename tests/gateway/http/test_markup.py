@@ -53,6 +53,8 @@ def test_only_the_last_block_is_left_to_render_again():
     [
         ("```python\ndef f(): ...\n```", '<span class="t-k">def</span>'),
         ("```unheard-of\n<b>\n```", "&lt;b&gt;"),
+        ("**注意：**先**“烧水”**。", "<strong>注意：</strong>先<strong>“烧水”</strong>。"),
+        ("长 * 宽 * 高", "长 * 宽 * 高"),
         ("[a](src/a.py:12)", 'data-path="src/a.py"'),
         ("![chart](http://b.test/c.png)", 'href="http://b.test/c.png"'),
         ("|a|\n|--:|\n|1|", '<td class="right">'),
