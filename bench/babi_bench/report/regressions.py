@@ -57,11 +57,13 @@ class Rivals:
                 self._splits[task] = Split(old_passed, old_tries, passed, tries)
 
         # The runs did not share a moment. What no framework has a part in shows the machine's pace.
-        # Tools wait for a core, as overhead does. A local model only computes, as CPU time counts.
+        # Tools wait for a core, as overhead does, and a local model only computes. CPU time lies
+        # between the two: it counts no wait, but grows as programs empty each other's caches.
         tools = self._slowing(metrics.TOOL_TIME)
         local_model = old.deterministic and new.deterministic
         computing = self._slowing(metrics.MODEL_TIME) if local_model else tools
-        self._pace = {metrics.CPU: computing, metrics.OVERHEAD: max(tools, computing)}
+        waiting = max(tools, computing)
+        self._pace = {metrics.CPU: math.sqrt(waiting * computing), metrics.OVERHEAD: waiting}
 
     def regressions(self) -> Iterator[Finding]:
         yield from self._fixed_results() if self._fixed else self._live_results()

@@ -96,8 +96,8 @@ def test_slower_code_is_caught_and_a_slower_machine_is_not(run, report):
 def test_a_wait_for_a_core_does_not_excuse_more_computing(run):
     crowded = {"overhead": 25, "tool_ms": 50.0}
     old = run(steady(cpu_ms=10.0))
-    assert regressions(old, run(steady(cpu_ms=11.0, **crowded))) == []
-    assert regressions(old, run(steady(cpu_ms=14.0, **crowded))) == ["CPU time"]
+    assert regressions(old, run(steady(cpu_ms=14.0, **crowded))) == []
+    assert regressions(old, run(steady(cpu_ms=22.0, **crowded))) == ["CPU time"]
 
 
 def test_the_gate_says_when_it_could_not_judge_speed(run, report):
