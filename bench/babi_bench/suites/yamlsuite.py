@@ -193,8 +193,6 @@ def _check_schema(schema: dict[str, Any]) -> None:
 
     from babi_common.agent.structured import check_schema
 
-    if not isinstance(schema.get("$schema", ""), str):
-        raise ValueError("not a JSON Schema: `$schema` must be text")
     check_schema(schema)
     keywords = [*Draft202012Validator.VALIDATORS, "$id", "$defs", "definitions", "dependencies"]
     keywords += ["additionalItems", "minContains", "maxContains"]

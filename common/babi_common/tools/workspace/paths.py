@@ -55,10 +55,15 @@ def private_paths(settings: Settings) -> tuple[str, ...]:
 
 
 @functools.lru_cache(maxsize=64)
-def _private_paths(home: Path, workspace: Path, _user_home: str | None) -> tuple[str, ...]:
+def _private_paths(home: Path, workspace: Path, user_home: str | None) -> tuple[str, ...]:
     # The config may be a link into the workspace, as when that is a repository of dotfiles.
-    paths = map(os.path.realpath, (home, home / "config.toml", *home_secrets()))
-    return tuple(path for path in paths if Path(path) not in workspace.parents)
+    paths = [*map(os.path.realpath, (home, home / "config.toml")), *_real_secrets(user_home)]
+    return tuple(path for path in paths if not str(workspace).startswith(f"{path.rstrip('/')}/"))
+
+
+@functools.cache
+def _real_secrets(_user_home: str | None) -> tuple[str, ...]:
+    return tuple(map(os.path.realpath, home_secrets()))
 
 
 def shown(settings: Settings, path: str | Path) -> str:
