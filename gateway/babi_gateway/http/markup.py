@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 from html import escape
 from typing import Any
+from urllib.parse import unquote
 
 import pygments
 from markdown_it import MarkdownIt
@@ -103,7 +104,7 @@ def _destination(url: str) -> str:
     if re.match(r"https?://|mailto:", url, re.IGNORECASE):
         return f' href="{escape(url)}" title="{escape(url)}" target="_blank" rel="noreferrer"'
     if re.match(r"[^:#]+(#|:\d|$)", url) and not url.startswith("//"):
-        return f' href="#" data-path="{escape(re.split("[:#]", url)[0])}"'
+        return f' href="#" data-path="{escape(unquote(re.split("[:#]", url)[0]))}"'
     return ""
 
 

@@ -56,6 +56,7 @@ def test_only_the_last_block_is_left_to_render_again():
         ("**注意：**先**“烧水”**。", "<strong>注意：</strong>先<strong>“烧水”</strong>。"),
         ("长 * 宽 * 高", "长 * 宽 * 高"),
         ("[a](src/a.py:12)", 'data-path="src/a.py"'),
+        ("[a](茶%20%22%FF.py)", 'data-path="茶 &quot;\ufffd.py"'),
         ("![chart](http://b.test/c.png)", 'href="http://b.test/c.png"'),
         ("|a|\n|--:|\n|1|", '<td class="right">'),
     ],

@@ -131,9 +131,9 @@ async def test_a_long_session_opens_at_its_end_and_a_dropped_stream_is_picked_up
 
     read = Feed.read
 
-    async def drop_at_two(feed, position=0):
+    async def drop_at_two(feed, after=0):
         monkeypatch.setattr(Feed, "read", read)
-        async for frames in read(feed, position):
+        async for frames in read(feed, after):
             if b" two" in frames:
                 raise ConnectionError
             yield frames
@@ -168,7 +168,7 @@ async def test_plans_and_calls_are_approved(page, provider, workspace):
     await button(page, "Allow once").click()
     await expect(page.locator(".approval > pre")).to_have_count(2)
     await page.get_by_label("Reason for refusing").fill("One is enough.")
-    await button(page, "Deny").click()
+    await page.keyboard.press("Enter")
     await expect(page.locator(".prose").last).to_have_text("Done.")
     assert "One is enough." in provider.requests[-1]["messages"][-1]["content"]
     assert [path.name for path in workspace.iterdir()] == ["asked\u202e1"]

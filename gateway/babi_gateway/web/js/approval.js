@@ -13,12 +13,13 @@ export class Approval {
     this.isPlan = request.kind === "plan";
     this.detail = this.isPlan ? Markdown.of(request.detail) : el("pre", {}, visible(request.detail));
     const reason = el("input", { "aria-label": "Reason for refusing", placeholder: "If not, why? (optional)" });
-    const button = (kind, label, decision) => {
-      const answer = () => {
-        const edited = this.detail.value === request.detail ? undefined : this.detail.value;
-        return send(decision === "no" ? { decision, reason: reason.value } : { decision, edited });
-      };
-      return el(kind, { onclick: answer }, label);
+    const refuse = (event) => {
+      event.preventDefault();
+      return send({ decision: "no", reason: reason.value });
+    };
+    const approve = (kind, label, decision) => {
+      const edited = () => (this.detail.value === request.detail ? undefined : this.detail.value);
+      return el(kind, { type: "button", onclick: () => send({ decision, edited: edited() }) }, label);
     };
     const edit = ({ target }) => {
       this.#showDetail(el("textarea", { "aria-label": "The plan" }, request.detail));
@@ -26,10 +27,11 @@ export class Approval {
       target.remove();
     };
     const choices = this.isPlan
-      ? [button("button.primary", "Approve", "once"), el("button", { onclick: edit }, "Edit"), button("button", "Reject", "no")]
-      : [button("button.primary", "Allow once", "once"), button("button", "Always allow this", "always"), button("button", "Deny", "no")];
+      ? [approve("button.primary", "Approve", "once"), el("button", { type: "button", onclick: edit }, "Edit")]
+      : [approve("button.primary", "Allow once", "once"), approve("button", "Always allow this", "always")];
     const title = this.isPlan ? request.reason : `Allow ${request.name}?`;
-    this.actions = el("div.actions", {}, choices, reason);
+    // A form whose only submit button refuses, so that Enter after a reason does too.
+    this.actions = el("form.actions", { onsubmit: refuse }, choices, el("button", {}, this.isPlan ? "Reject" : "Deny"), reason);
     this.element = el(
       "div.approval",
       { role: "group", "aria-label": title },

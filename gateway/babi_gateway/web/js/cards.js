@@ -53,7 +53,7 @@ export class ToolCard {
       (display.image && this.inWorkspace && picture(display.image));
     const parts = shown ? [shown] : [el("pre.arguments", {}, describe(this.given)), output && el("pre", {}, output)];
     if (display.path && this.inWorkspace) {
-      parts.push(el("div.actions", {}, el("button.quiet", { "data-path": encodeURIComponent(display.path) }, "Open the file")));
+      parts.push(el("div.actions", {}, el("button.quiet", { "data-path": display.path }, "Open the file")));
     }
     this.#body.replaceChildren(...parts.filter((part) => part?.hasChildNodes?.()));
   }

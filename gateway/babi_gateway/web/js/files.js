@@ -71,6 +71,5 @@ function folderRow(path, prefix, inside) {
 }
 
 function fileRow(path, name) {
-  const attributes = { "data-path": encodeURIComponent(path), title: path };
-  return el(changed.has(path) ? "button.changed" : "button", attributes, icon("file"), el("span.clip", {}, name));
+  return el(changed.has(path) ? "button.changed" : "button", { "data-path": path, title: path }, icon("file"), el("span.clip", {}, name));
 }

@@ -78,7 +78,7 @@ function connectControls() {
     const path = target.closest("[data-path]")?.dataset.path;
     if (!path) return;
     event.preventDefault();
-    if (!$("#chat").hidden) showFile(decodeURIComponent(path));
+    if (!$("#chat").hidden) showFile(path);
   });
   addEventListener("keydown", (event) => {
     if (event.altKey && event.key.toLowerCase() === "n") newSession();
