@@ -6,9 +6,9 @@ from itertools import combinations
 
 import msgspec
 
-from babi_bench.report import stats
-from babi_bench.report.comparisons import compare
-from babi_bench.report.tally import Tally
+from babi_bench.report.analysis import stats
+from babi_bench.report.analysis.comparisons import compare
+from babi_bench.report.analysis.tally import Tally
 from babi_bench.runs.folder import DETAILS, MANIFEST, TRIALS, RunFolder
 from babi_bench.runs.records import Contestant, Manifest, Trial, TrialDetail, WireCall
 from babi_common.events import Usage

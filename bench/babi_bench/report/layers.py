@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from babi_bench.report.sources import Sources, installed_dependencies
+from babi_bench.report import sources
 from babi_common.agent.backend import backend_reference
 from babi_common.errors import InputError
 
@@ -90,29 +90,28 @@ class BackendLayers(msgspec.Struct):
 
 
 def describe_layers(backends: Sequence[str]) -> dict[str, Any]:
-    sources = Sources()
-    shared = _count(_SHARED, sources, {}, shared=True)
+    shared = _count(_SHARED, {}, shared=True)
     described = {}
     for name in dict.fromkeys(backends):
         layers = {layer: shared.get(layer, Layer("not declared")) for layer in LAYERS}
         described[name] = BackendLayers(layers)
         # What cannot be read is left unknown here. Its worker will say what is wrong with it.
         with suppress(InputError, OSError, SyntaxError, ValueError, RecursionError):
-            described[name] = _describe(name, sources, layers)
+            described[name] = _describe(name, layers)
     result: dict[str, Any] = msgspec.to_builtins(described)
     return result
 
 
-def _describe(name: str, sources: Sources, layers: dict[str, Layer]) -> BackendLayers:
+def _describe(name: str, layers: dict[str, Layer]) -> BackendLayers:
     modules = sources.reachable(backend_reference(name))
     own_lines = sum(module.lines() for module in modules)
     names = {key: lines for module in modules for key, lines in module.definitions().items()}
     declared = _BUILT_IN.get(name) or next(filter(None, (_declared(m.tree) for m in modules)), {})
     imported = {top for module in modules for top in module.outside_imports()}
     return BackendLayers(
-        layers | _count(declared, sources, names),
+        layers | _count(declared, names),
         own_lines,
-        installed_dependencies({"openai", *imported}),
+        sources.installed_dependencies({"openai", *imported}),
     )
 
 
@@ -132,9 +131,7 @@ def _declared(tree: ast.Module) -> Declared:
     return {}
 
 
-def _count(
-    declared: Declared, sources: Sources, names: dict[str, int], *, shared: bool = False
-) -> dict[str, Layer]:
+def _count(declared: Declared, names: dict[str, int], *, shared: bool = False) -> dict[str, Layer]:
     def lines(part: str) -> int | None:
         if part in names or not re.fullmatch(r"\w+(\.\w+)+", part):
             return names.get(part)

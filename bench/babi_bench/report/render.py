@@ -2,17 +2,17 @@
 
 import shutil
 
-from babi_bench.report import exports, plain
-from babi_bench.report.advice import advise
-from babi_bench.report.changes import gate_csv, gate_document, gate_junit
-from babi_bench.report.document import Document
-from babi_bench.report.gate import judge
+from babi_bench.report.analysis.gate import judge
+from babi_bench.report.analysis.regressions import Thresholds
+from babi_bench.report.analysis.run import Run
+from babi_bench.report.analysis.summary import summarise
+from babi_bench.report.content.advice import advise
+from babi_bench.report.content.changes import gate_csv, gate_document, gate_junit
+from babi_bench.report.content.sections import run_document
+from babi_bench.report.content.transcripts import task_document
+from babi_bench.report.formats import exports, plain
+from babi_bench.report.formats.document import Document
 from babi_bench.report.pricing import Prices
-from babi_bench.report.regressions import Thresholds
-from babi_bench.report.sections import run_document
-from babi_bench.report.summary import summarise
-from babi_bench.report.tally import Run
-from babi_bench.report.transcripts import task_document
 from babi_bench.runs.folder import RunFolder
 from babi_common.errors import InputError
 
@@ -37,7 +37,7 @@ def render_report(
     roomy = format != "table"
     document = run_document(summary, summary.advice, roomy=roomy, full=full or roomy)
     if format == "html":
-        from babi_bench.report.page import run_page
+        from babi_bench.report.formats.page import run_page
 
         return run_page(document, summary, run)
     return _render(document, format)
@@ -72,7 +72,7 @@ def _require(format: str, formats: tuple[str, ...]) -> None:
 
 def _render(document: Document, format: str) -> str:
     if format == "html":
-        from babi_bench.report.page import page
+        from babi_bench.report.formats.page import page
 
         return page(document)
     if format == "md":

@@ -4,9 +4,8 @@ import ast
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import cache, cached_property
-from importlib.metadata import PathDistribution
+from importlib.metadata import PathDistribution, packages_distributions
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -65,46 +64,38 @@ class Module:
         return {top for top in tops if top and top != _top(self.name) and top != "babi_common"}
 
 
-class Sources:
-    def __init__(self) -> None:
-        self._roots: dict[str, Path | None] = {}
+def lines_in(name: str) -> int | None:
+    """Of a module, or of all the modules in a package."""
+    if (path := _path_of(name)) is None:
+        return None
+    files = path.parent.glob("*.py") if path.stem == "__init__" else [path]
+    return sum(Module(name, file).lines() for file in files)
 
-    def path_of(self, name: str) -> Path | None:
-        top, *inner = name.split(".")
-        if top not in self._roots:  # Finding a top-level package runs none of it.
-            spec = find_spec(top) if top.isidentifier() else None
-            places = spec and (spec.submodule_search_locations or [spec.origin or ""])
-            first = next(iter(places or ()), None)
-            self._roots[top] = Path(first) if first else None
-        if (root := self._roots[top]) is None:
-            return None
-        base = root.joinpath(*inner)
-        return next(
-            (p for p in (base / "__init__.py", base.with_suffix(".py")) if p.is_file()), None
-        )
 
-    def lines_in(self, name: str) -> int | None:
-        """Of a module, or of all the modules in a package."""
-        if (path := self.path_of(name)) is None:
-            return None
-        files = path.parent.glob("*.py") if path.stem == "__init__" else [path]
-        return sum(Module(name, file).lines() for file in files)
+def reachable(reference: str) -> list[Module]:
+    """The module that holds a class, and those of the same package that it imports."""
+    source = reference.rpartition(":" if ":" in reference else ".")[0]
+    if source.endswith(".py"):
+        return [Module(Path(source).stem, Path(source).expanduser())]
+    names = [source]
+    modules: list[Module] = []
+    for name in names:
+        if len(modules) < MAX_MODULES and (path := _path_of(name)):
+            modules.append(module := Module(name, path))
+            own = (found for found in module.imports if _top(found) == _top(source))
+            names += [found for found in dict.fromkeys(own) if found not in names]
+    if not modules:
+        raise FileNotFoundError(source)
+    return modules
 
-    def reachable(self, reference: str) -> list[Module]:
-        """The module that holds a class, and those of the same package that it imports."""
-        source = reference.rpartition(":" if ":" in reference else ".")[0]
-        if source.endswith(".py"):
-            return [Module(Path(source).stem, Path(source).expanduser())]
-        names = [source]
-        modules: list[Module] = []
-        for name in names:
-            if len(modules) < MAX_MODULES and (path := self.path_of(name)):
-                modules.append(module := Module(name, path))
-                own = (found for found in module.imports if _top(found) == _top(source))
-                names += [found for found in dict.fromkeys(own) if found not in names]
-        if not modules:
-            raise FileNotFoundError(source)
-        return modules
+
+def _path_of(name: str) -> Path | None:
+    top, *inner = name.split(".")
+    spec = find_spec(top) if top.isidentifier() else None  # This runs none of the package.
+    if not spec or not (root := next(iter(spec.submodule_search_locations or ()), spec.origin)):
+        return None
+    base = Path(root, *inner)
+    return next((p for p in (base / "__init__.py", base.with_suffix(".py")) if p.is_file()), None)
 
 
 def installed_dependencies(imports: Iterable[str]) -> list[str]:
@@ -125,11 +116,7 @@ def _package_of(module: str) -> str:
     name = _canonical(module)
     if alike := [found for found in _installed() if f"{found}-".startswith(f"{name}-")]:
         return min(alike, key=len)
-    for found, folder in _installed().items():
-        with suppress(OSError):
-            if f"\n{module}/".encode() in (folder / "RECORD").read_bytes():
-                return found
-    return name
+    return _canonical(packages_distributions().get(module, [module])[0])
 
 
 def _requirements(name: str, extra: str) -> Iterator[tuple[str, str]]:

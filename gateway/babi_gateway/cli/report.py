@@ -55,8 +55,8 @@ def report(
     **thresholds: float | None,
 ) -> None:
     """Show a run's report, or what changed from RUN to OTHER (exit 1 on a regression)."""
+    from babi_bench.report.analysis.regressions import Thresholds
     from babi_bench.report.pricing import Prices
-    from babi_bench.report.regressions import Thresholds
     from babi_bench.report.render import render_gate, render_report, render_task
     from babi_bench.runs.folder import DETAILS, MANIFEST, TRIALS, RunFolder
 

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from babi_bench.report import stats
+from babi_bench.report.analysis import stats
 from tests.support.runs import coverage, false_verdict_rate
 
 

@@ -3,11 +3,11 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from babi_bench.report.edits import edits
+from babi_bench.report.analysis.edits import edits
+from babi_bench.report.analysis.run import Run
+from babi_bench.report.analysis.wire import compare_wires, read_reply
 from babi_bench.report.layers import LAYERS, describe_layers
 from babi_bench.report.render import render_report
-from babi_bench.report.tally import Run
-from babi_bench.report.wire import compare_wires, read_reply
 from babi_bench.runs.records import Contestant, ToolUse, TrialDetail, WireCall
 from tests.support.runs import call, trial
 

@@ -1,29 +1,21 @@
 """The report as one HTML file, with no script and nothing to fetch."""
 
-from functools import cache
 from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from babi_bench.report import metrics
-from babi_bench.report.causes import parting_diff
-from babi_bench.report.document import Document
-from babi_bench.report.metrics import Metric
-from babi_bench.report.summary import Summary
-from babi_bench.report.tally import Run
-from babi_bench.report.transcripts import transcript
+from babi_bench.report.analysis import metrics
+from babi_bench.report.analysis.metrics import Metric
+from babi_bench.report.analysis.run import Run
+from babi_bench.report.analysis.summary import Summary
+from babi_bench.report.content.causes import parting_diff
+from babi_bench.report.content.transcripts import transcript
+from babi_bench.report.formats.document import Document
 from babi_common.text import printable
 
 MAX_GRID_TASKS = 300
 MAX_TRANSCRIPTS = 60
-CHARTED = (
-    metrics.PASS_RATE,
-    metrics.OVERHEAD,
-    metrics.LATENCY,
-    metrics.TOKENS,
-    metrics.COST,
-    metrics.CPU,
-)
+CHARTED = ("pass_rate", "overhead_ms", "latency_ms", "tokens", "cost", "cpu_ms")
 
 
 class Bar(NamedTuple):
@@ -37,26 +29,24 @@ class Bar(NamedTuple):
     high: float = 0
 
 
-@cache
-def _templates() -> Environment:
-    return Environment(
-        loader=PackageLoader("babi_bench.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        keep_trailing_newline=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+_PAGE = Environment(
+    loader=PackageLoader("babi_bench.report.formats"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    keep_trailing_newline=True,
+    trim_blocks=True,
+    lstrip_blocks=True,
+).get_template("page.html", globals={"charts": {}, "grid": {}})
 
 
 def page(document: Document, **extras: Any) -> str:
-    values: dict[str, Any] = {"charts": {}, "grid": {}} | extras
-    return printable(_templates().get_template("page.html").render(document=document, **values))
+    return printable(_PAGE.render(document=document, **extras))
 
 
 def run_page(document: Document, summary: Summary, run: Run) -> str:
     tasks = run.telling_tasks(MAX_GRID_TASKS)
-    charts = {metric.label: bars for metric in CHARTED if (bars := _bars(summary, metric))}
+    charted = [metrics.BY_KEY[key] for key in CHARTED]
+    charts = {metric.label: bars for metric in charted if (bars := _bars(summary, metric))}
     return page(
         document,
         manifest=run.manifest,

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from babi_bench.report.comparisons import Comparison, compare
-from babi_bench.report.figures import Figures
-from babi_bench.report.metrics import counted
-from babi_bench.report.regressions import Finding, Rivals, Thresholds
-from babi_bench.report.summary import FORMAT, all_figures, caveats
-from babi_bench.report.tally import BUSY, Run, crowding
+from babi_bench.report.analysis.comparisons import Comparison, compare
+from babi_bench.report.analysis.figures import Figures
+from babi_bench.report.analysis.metrics import counted
+from babi_bench.report.analysis.regressions import Finding, Rivals, Thresholds
+from babi_bench.report.analysis.run import BUSY, Run, crowding
+from babi_bench.report.analysis.summary import FORMAT, all_figures, caveats
 from babi_bench.runs.records import Contestant
 from babi_common.errors import InputError
 
@@ -46,8 +46,7 @@ def judge(old: Run, new: Run, limits: Thresholds) -> Gate:
     regressions = [found for rival in rivals for found in rival.regressions()]
     doubts = dict.fromkeys(doubt for rival in rivals for doubt in rival.doubts())
     if new.unfinished:
-        done = f"{new.finished:,} of {counted(new.planned, 'trial')}"
-        regressions.append(Finding("all", "the run", f"is unfinished, with {done}"))
+        regressions.append(Finding("all", "the run", f"is {new.unfinished}"))
     elif not old.own_tasks() & new.own_tasks():
         raise InputError("The two runs have no task in common.")
     return Gate(
@@ -89,19 +88,17 @@ def _notes(old: Run, new: Run, matches: list[tuple[Contestant, Contestant]]) -> 
 
 
 def _versions(old: Run, new: Run, matches: list[tuple[Contestant, Contestant]]) -> list[Version]:
-    def facts(run: Run, contestant: Contestant) -> dict[str, object]:
+    def facts(run: Run, contestant: Contestant) -> dict[str, str]:
         manifest = run.manifest
         machine = {k: v for k, v in manifest.machine.items() if k not in ("load", "host")}
         own = {"model": contestant.model, "provider": manifest.provider, "jobs": manifest.jobs}
-        return machine | manifest.settings | own | contestant.versions
+        known = machine | manifest.settings | own | contestant.versions
+        return {name: str(value) for name, value in known.items() if value is not None}
 
     found: dict[tuple[str, str | None, str | None], list[str]] = {}
     for before, after in matches:
         was, now = facts(old, before), facts(new, after)
         for name in sorted(was | now):
             if was.get(name) != now.get(name):
-                first, second = (
-                    None if v is None else str(v) for v in (was.get(name), now.get(name))
-                )
-                found.setdefault((name, first, second), []).append(after.name)
+                found.setdefault((name, was.get(name), now.get(name)), []).append(after.name)
     return [Version(*key, names) for key, names in found.items()]

@@ -4,12 +4,11 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from html import escape
 from typing import Any, NamedTuple
 
 import msgspec
 
-from babi_bench.report.tally import Run
+from babi_bench.report.analysis.run import Run
 from babi_bench.runs.records import Trial
 from babi_common.events import Usage
 from babi_common.text import printable
@@ -64,33 +63,25 @@ class Case(NamedTuple):
 
 
 def to_junit(suites: Iterable[tuple[str, Iterable[Case]]], model_kind: str) -> str:
-    def quoted(text: str) -> str:
-        allowed = printable(text).replace("\ufffe", "\ufffd").replace("\uffff", "\ufffd")
-        return '"' + escape(allowed).replace("\n", "&#10;") + '"'
+    from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-    def counts(problems: Sequence[str]) -> str:
-        failures, errors = problems.count("failure"), problems.count("error")
-        return f'tests="{len(problems)}" failures="{failures}" errors="{errors}"'
-
-    parts, every_problem = [], []
-    for suite, cases in suites:
-        body, problems, seconds, name = io.StringIO(), [], 0.0, quoted(suite)
+    root = Element("testsuites", name="babi")
+    for name, cases in suites:
+        suite, seconds = SubElement(root, "testsuite", name=name), 0.0
+        SubElement(SubElement(suite, "properties"), "property", name="model_kind", value=model_kind)
         for case in cases:
-            problems.append(case.problem)
             seconds += case.seconds
-            inside = f"<{case.problem} message={quoted(case.message)}/>" if case.problem else ""
-            attributes = f'classname={name} name={quoted(case.name)} time="{case.seconds:.3f}"'
-            body.write(f"    <testcase {attributes}>{inside}</testcase>\n")
-        parts += [
-            f'  <testsuite name={name} {counts(problems)} time="{seconds:.3f}">\n',
-            f'    <properties><property name="model_kind" value="{model_kind}"/></properties>\n',
-            body.getvalue(),
-            "  </testsuite>\n",
-        ]
-        every_problem += problems
-    head = '<?xml version="1.0" encoding="UTF-8"?>\n'
-    head += f'<testsuites name="babi" {counts(every_problem)}>\n'
-    return "".join([head, *parts, "</testsuites>\n"])
+            time = f"{case.seconds:.3f}"
+            element = SubElement(suite, "testcase", classname=name, name=case.name, time=time)
+            if case.problem:
+                SubElement(element, case.problem, message=case.message)
+        suite.set("time", f"{seconds:.3f}")
+    for group in (root, *root):
+        for total, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error")):
+            group.set(total, str(len(group.findall(f".//{tag}"))))
+    indent(root)
+    text = printable(tostring(root, "unicode", xml_declaration=True))
+    return re.sub("[\ufffe\uffff]", "\ufffd", text) + "\n"  # XML allows neither.
 
 
 def trials_junit(run: Run) -> str:

@@ -8,10 +8,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from babi_bench.report import metrics, stats
-from babi_bench.report.metrics import Metric
-from babi_bench.report.stats import Estimate
-from babi_bench.report.tally import Tally, paired
+from babi_bench.report.analysis import metrics, stats
+from babi_bench.report.analysis.metrics import Metric
+from babi_bench.report.analysis.stats import Estimate
+from babi_bench.report.analysis.tally import Tally, paired
 
 RESOLUTION = 0.03
 """Two processes that run the same code differ in speed by about this share, on every task."""

@@ -3,9 +3,12 @@
 import difflib
 import json
 from collections.abc import Iterator
+from functools import partial
 from itertools import zip_longest
 from os.path import commonprefix
 from typing import Any, Literal, NamedTuple
+
+from babi_common.text import shortened
 
 ABSENT: Any = object()
 MAX_DEPTH = 24
@@ -107,5 +110,4 @@ def compact(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-def clip(text: str, most: int = MAX_SHOWN_CHARACTERS) -> str:
-    return text if len(text) <= most else text[: most - 1] + "…"
+clip = partial(shortened, length=MAX_SHOWN_CHARACTERS)

@@ -2,13 +2,14 @@
 
 from typing import NamedTuple
 
-from babi_bench.report.causes import parting_diff
-from babi_bench.report.document import Block, Diff, Document, Section, Text
-from babi_bench.report.edits import clip, compact
-from babi_bench.report.tally import Run
-from babi_bench.report.wire import compare_wires
+from babi_bench.report.analysis.edits import clip, compact
+from babi_bench.report.analysis.run import Run
+from babi_bench.report.analysis.wire import compare_wires
+from babi_bench.report.content.causes import parting_diff
+from babi_bench.report.formats.document import Block, Diff, Document, Section, Text
 from babi_bench.runs.records import Trial
 from babi_common.errors import InputError, did_you_mean
+from babi_common.text import shortened
 
 MAX_TOOL_CALLS = 30
 MAX_CHARACTERS = 600
@@ -44,12 +45,14 @@ def transcript(run: Run, trial: Trial) -> Transcript:
         entries.append(Entry(trial.verdict or trial.outcome, _cut(trial.reason), True))
     if trial.strayed:
         entries.append(Entry("strayed from the recording", _cut(trial.strayed), True))
-    return Transcript(trial, [clip(prompt, 2000) for prompt in detail.prompts[:10]], entries)
+    return Transcript(trial, [shortened(prompt, 2000) for prompt in detail.prompts[:10]], entries)
 
 
 def _cut(text: str) -> str:
     lines = text.rstrip().split("\n", MAX_LINES)
-    return clip("\n".join(lines[:MAX_LINES] + ["…"] * (len(lines) > MAX_LINES)), MAX_CHARACTERS)
+    return shortened(
+        "\n".join(lines[:MAX_LINES] + ["…"] * (len(lines) > MAX_LINES)), MAX_CHARACTERS
+    )
 
 
 def task_document(run: Run, task: str) -> Document:

@@ -3,12 +3,12 @@
 import re
 from collections import defaultdict
 
-from babi_bench.report.document import Block, Diff, Section, Table, Text, limited
-from babi_bench.report.edits import clip
+from babi_bench.report.analysis.metrics import UNKNOWN, counted, number
+from babi_bench.report.analysis.summary import Summary
+from babi_bench.report.analysis.wire import MAX_TASKS, Parting, Wire
+from babi_bench.report.formats.document import Block, Diff, Section, Table, Text, limited
 from babi_bench.report.layers import Layer
-from babi_bench.report.metrics import UNKNOWN, counted, number
-from babi_bench.report.summary import Summary
-from babi_bench.report.wire import MAX_TASKS, Parting, Wire
+from babi_common.text import shortened
 
 
 def causes_section(summary: Summary, most: int) -> Section:
@@ -42,7 +42,7 @@ def _wire(wire: Wire, most: int) -> list[Block]:
     if wire.changes and wire.extra_input_tokens is not None:
         text += f" Metered change in input tokens a request: {_signed(wire.extra_input_tokens)}."
     rows = [
-        [f"{c.kind} {c.place}", clip(c.example, 80), f"{c.requests:,}", _signed(c.tokens)]
+        [f"{c.kind} {c.place}", shortened(c.example, 80), f"{c.requests:,}", _signed(c.tokens)]
         for c in wire.changes
     ]
     table = Table([wire.b, "such as", "requests", "tokens, about"], rows, range(2, 4), keys=0)

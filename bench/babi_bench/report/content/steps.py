@@ -2,21 +2,20 @@
 
 from collections import defaultdict
 
-from babi_bench.report.document import Block, Section, Table, Text
-from babi_bench.report.metrics import LATENCY, number
-from babi_bench.report.summary import Step, Summary
+from babi_bench.report.analysis.flows import Step
+from babi_bench.report.analysis.metrics import LATENCY, number
+from babi_bench.report.analysis.summary import Summary
+from babi_bench.report.formats.document import Block, Section, Table, Text
 
 
-def steps_section(summary: Summary, most: int, roomy: bool) -> Section:
+def steps_section(summary: Summary, most: int) -> Section:
     flows: dict[str, dict[str, dict[str, Step]]] = defaultdict(lambda: defaultdict(dict))
     for step in summary.steps:
         flows[step.task][step.step][step.contestant] = step
     names = list(summary.backends)
     blocks: list[Block] = []
     for task, steps in list(flows.items())[:most]:
-        rows = [
-            [name, *_row([found.get(n) for n in names], roomy)] for name, found in steps.items()
-        ]
+        rows = [[name, *_row([found.get(n) for n in names])] for name, found in steps.items()]
         headers = [task, "state", "model calls", "tokens", *names]
         blocks.append(Table(headers, rows, range(2, len(headers))))
     if blocks:
@@ -26,14 +25,13 @@ def steps_section(summary: Summary, most: int, roomy: bool) -> Section:
     return Section("Workflows, step by step", blocks)
 
 
-def _row(steps: list[Step | None], roomy: bool) -> list[str]:
+def _row(steps: list[Step | None]) -> list[str]:
     def cells(step: Step | None) -> list[str]:
         if step is None:
             return ["–"] * 4
         mixed = len(step.states) > 1
         state = ", ".join(f"{count} " * mixed + name for name, count in step.states.items())
-        latency = step.latency_ms
-        shown = LATENCY.with_interval(latency) if roomy else LATENCY.show(latency.value)
+        shown = LATENCY.with_interval(step.latency_ms)
         return [state, number(step.model_calls), number(step.tokens), shown]
 
     *alike, latencies = zip(*map(cells, steps), strict=True)

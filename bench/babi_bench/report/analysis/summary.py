@@ -7,18 +7,17 @@ from itertools import combinations
 import msgspec
 from msgspec import Struct
 
-from babi_bench.report import stats
-from babi_bench.report.comparisons import Comparison, compare
-from babi_bench.report.edits import clip
-from babi_bench.report.figures import Figures, figures_of
+from babi_bench.report.analysis.comparisons import Comparison, compare
+from babi_bench.report.analysis.figures import Figures, figures_of
+from babi_bench.report.analysis.flows import Step
+from babi_bench.report.analysis.metrics import listed
+from babi_bench.report.analysis.run import Run
+from babi_bench.report.analysis.wire import Parting, Wire, compare_wires
 from babi_bench.report.layers import BackendLayers
-from babi_bench.report.metrics import counted, listed
-from babi_bench.report.stats import Estimate
-from babi_bench.report.tally import Run
-from babi_bench.report.wire import Parting, Wire, compare_wires
 from babi_bench.runs.folder import MANIFEST
 from babi_bench.runs.records import Manifest
 from babi_common.errors import InputError
+from babi_common.text import shortened
 
 FORMAT = 1
 MAX_STEPS = 300
@@ -30,18 +29,6 @@ class Problem(Struct):
     kind: str
     """failed, error or strayed."""
     reason: str
-
-
-class Step(Struct, kw_only=True):
-    """One step of a workflow on one contestant. Figures are means over the repeats."""
-
-    task: str
-    step: str
-    contestant: str
-    states: dict[str, int]
-    latency_ms: Estimate
-    model_calls: float
-    tokens: float
 
 
 class Advice(Struct):
@@ -85,7 +72,7 @@ def summarise(run: Run) -> Summary:
         raise InputError(f"{run.folder.path / MANIFEST} is damaged in `layers`: {error}") from None
     return Summary(
         model_kind=manifest.model_kind,
-        warnings=list(_warnings(run)),
+        warnings=list(caveats(run)),
         backends=all_figures(run),
         comparisons=compare((*a, *b) for a, b in combinations(tallies.items(), 2)),
         wire=wires,
@@ -115,15 +102,10 @@ def all_figures(run: Run) -> dict[str, Figures]:
     return {c.name: figures_of(c, run.tallies[c.name]) for c in run.manifest.contestants}
 
 
-def _warnings(run: Run) -> Iterator[str]:
-    if run.unfinished:
-        done = f"{run.finished:,} of {counted(run.planned, 'trial')}"
-        yield f"The run is unfinished, with {done}. {run.manifest.stopped}".strip()
-    yield from caveats(run)
-
-
 def caveats(run: Run) -> Iterator[str]:
     """What a reader must know before trusting the figures."""
+    if run.unfinished:
+        yield f"The run is {run.unfinished}. {run.manifest.stopped}".strip()
     fallback = str(run.manifest.settings.get("fallback_model"))
     for model in dict.fromkeys(c.model for c in run.manifest.contestants if c.model != fallback):
         own = {c.name: run.tallies[c.name] for c in run.manifest.contestants if c.model == model}
@@ -138,25 +120,15 @@ def caveats(run: Run) -> Iterator[str]:
         if found := {name: tally for name, tally in run.tallies.items() if tally.troubles[kind]}:
             who = ", ".join(f"{name} {tally.troubles[kind]:,}" for name, tally in found.items())
             reasons = Counter(r for tally in found.values() for r in tally.examples[kind].values())
-            such_as = clip(reasons.most_common(1)[0][0], 200)
+            such_as = shortened(reasons.most_common(1)[0][0], 200)
             yield f"Trials that {what}: {who}." + f" Such as: {such_as}" * bool(such_as)
 
 
 def _steps(run: Run) -> list[Step]:
     keys = dict.fromkeys(key for tally in run.tallies.values() for key in tally.steps)
-    steps = []
-    for task, name in sorted(keys, key=lambda key: key[0])[:MAX_STEPS]:
-        for contestant, tally in run.tallies.items():
-            if found := tally.steps.get((task, name)):
-                count = found.states.total()
-                step = Step(
-                    task=task,
-                    step=name,
-                    contestant=contestant,
-                    states=dict(found.states),
-                    latency_ms=stats.mean(found.latencies).within(0),
-                    model_calls=found.model_calls / count,
-                    tokens=(found.usage.input_tokens + found.usage.output_tokens) / count,
-                )
-                steps.append(step)
-    return steps
+    return [
+        found.summarised(task, step, contestant)
+        for task, step in sorted(keys, key=lambda key: key[0])[:MAX_STEPS]
+        for contestant, tally in run.tallies.items()
+        if (found := tally.steps.get((task, step)))
+    ]

@@ -4,10 +4,10 @@ from collections import Counter
 
 from msgspec import Struct
 
-from babi_bench.report import metrics, stats
-from babi_bench.report.metrics import Metric
-from babi_bench.report.stats import Estimate
-from babi_bench.report.tally import Tally, measured
+from babi_bench.report.analysis import metrics, stats
+from babi_bench.report.analysis.metrics import Metric
+from babi_bench.report.analysis.stats import Estimate
+from babi_bench.report.analysis.tally import Tally, measured
 from babi_bench.runs.records import Contestant
 from babi_common.events import Usage
 

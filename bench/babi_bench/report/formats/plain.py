@@ -5,7 +5,7 @@ import textwrap
 
 from rich.cells import cell_len, chop_cells
 
-from babi_bench.report.document import Block, Diff, Document, Points, Table, Text
+from babi_bench.report.formats.document import Block, Diff, Document, Points, Table, Text
 from babi_common.text import printable
 
 NARROWEST_TEXT = 14
@@ -51,14 +51,10 @@ def _wrap(text: str, width: int, lead: str = "") -> str:
 
 
 def _fold(text: str, width: int, first: str = "", later: str = "") -> list[str]:
-    if text.isascii():
-        return textwrap.wrap(
-            text, width, initial_indent=first, subsequent_indent=later, break_on_hyphens=False
-        )
     # Chinese text has no spaces to break at, and takes two columns a character.
-    room, lines = width - max(len(first), len(later)), []
-    for line in textwrap.wrap(text, room, break_on_hyphens=False):
-        lines += chop_cells(line, room)
+    room = width - max(len(first), len(later))
+    wrapped = textwrap.wrap(text, room, break_on_hyphens=False)
+    lines = [part for line in wrapped for part in chop_cells(line, room)]
     return [(later if number else first) + line for number, line in enumerate(lines)]
 
 

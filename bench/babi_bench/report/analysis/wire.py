@@ -9,11 +9,14 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from babi_bench.report.edits import Edit, Kind, clip, compact, edits
-from babi_bench.report.tally import Run
+from babi_bench.report.analysis.edits import Edit, Kind, clip, compact, edits
+from babi_bench.report.analysis.run import Run
 from babi_bench.runs.records import Contestant, TrialDetail, WireCall
 from babi_common.errors import BabiError
 from babi_common.events import Usage
+from babi_common.provider.calls import CallAssembler
+from babi_common.provider.framing import ChunkReader
+from babi_common.provider.usage import parse_usage
 
 MAX_TASKS = 500
 MAX_PLACES_SHOWN = 8
@@ -148,10 +151,6 @@ class _PairReader:
 
 def read_reply(call: WireCall) -> Reply:
     """What the model said, as far as its response can be read."""
-    from babi_common.provider.calls import CallAssembler
-    from babi_common.provider.framing import ChunkReader
-    from babi_common.provider.usage import parse_usage
-
     reader, assembler, text, usage = ChunkReader(), CallAssembler(), [], None
     with suppress(BabiError, AttributeError, LookupError, TypeError):
         for chunk in reader.feed(call.response.encode()) + reader.finish():

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from babi_bench.report import metrics
-from babi_bench.report.figures import Figures
-from babi_bench.report.metrics import counted, listed, number
-from babi_bench.report.summary import Summary
-from babi_bench.report.wire import Wire
+from babi_bench.report.analysis import metrics
+from babi_bench.report.analysis.figures import Figures
+from babi_bench.report.analysis.metrics import counted, listed, number
+from babi_bench.report.analysis.summary import Summary
+from babi_bench.report.analysis.wire import Wire
 
 MAX_RIVALS = 4
 _PLACES = {

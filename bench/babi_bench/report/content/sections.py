@@ -2,17 +2,25 @@
 
 from collections import defaultdict
 
-from babi_bench.report import metrics
-from babi_bench.report.advice import model_words, verdict_words
-from babi_bench.report.causes import causes_section, layers_section
-from babi_bench.report.document import Block, Document, Points, Section, Table, Text, limited
-from babi_bench.report.edits import clip
-from babi_bench.report.figures import Figures
-from babi_bench.report.metrics import UNKNOWN, counted
-from babi_bench.report.stats import Estimate
-from babi_bench.report.steps import steps_section
-from babi_bench.report.summary import Advice, Summary
-from babi_bench.report.tally import BUSY, MAX_EXAMPLES, crowding
+from babi_bench.report.analysis import metrics
+from babi_bench.report.analysis.figures import Figures
+from babi_bench.report.analysis.metrics import UNKNOWN, counted
+from babi_bench.report.analysis.run import BUSY, crowding
+from babi_bench.report.analysis.summary import Advice, Summary
+from babi_bench.report.analysis.tally import MAX_EXAMPLES
+from babi_bench.report.content.advice import model_words, verdict_words
+from babi_bench.report.content.causes import causes_section, layers_section
+from babi_bench.report.content.steps import steps_section
+from babi_bench.report.formats.document import (
+    Block,
+    Document,
+    Points,
+    Section,
+    Table,
+    Text,
+    limited,
+)
+from babi_common.text import shortened
 
 VERDICTS = ("right", "crash", "silently wrong", "hang")
 
@@ -29,21 +37,18 @@ def run_document(summary: Summary, advice: Advice, *, roomy: bool, full: bool) -
     sections = [_quirks(summary, roomy)]
     scored = any(figures.pass_rate is not None for figures in summary.backends.values())
     if scored and (full or not summary.quirks):
-        sections += [_results(summary), _times(summary), steps_section(summary, rows, roomy)]
+        sections += [_results(summary), _times(summary), steps_section(summary, rows)]
     if scored or len({problem.reason for problem in summary.problems}) > 1 or full:
         sections.append(_problems(summary, MAX_EXAMPLES if summary.quirks else rows, roomy))
     if full:
-        sections += [_differences(summary, advice), _spreads(summary, roomy)]
+        sections += [_differences(summary, advice), _spreads(summary)]
         sections += [causes_section(summary, rows), layers_section(summary)]
     elif scored and len(summary.backends) > 1:
         text = "`babi report RUN --full` adds every difference, p50 and p95, wire diffs and layers."
         sections.append(Section("More", [Text(text)]))
-    size = (
-        f"{counted(manifest.task_count, 'task')} × {counted(len(summary.backends), 'contestant')}"
-    )
-    subtitle = (
-        f"{clip(', '.join(manifest.suites), 60)}, {size} × {counted(manifest.repeats, 'trial')}"
-    )
+    sizes = {"task": manifest.task_count, "contestant": len(summary.backends)}
+    size = " × ".join(counted(n, noun) for noun, n in (sizes | {"trial": manifest.repeats}).items())
+    subtitle = f"{shortened(', '.join(manifest.suites), 60)}, {size}"
     return Document("Babi report", subtitle, opening, [s for s in sections if s.blocks])
 
 
@@ -86,13 +91,8 @@ def _results(summary: Summary) -> Section:
     rows = [row(name, f)[: len(headers)] for name, f in figures.items()]
     blocks: list[Block] = [Table(headers, rows, range(1, len(headers)))]
     if k := max((k for f in figures.values() for k in f.pass_at_k), default=0):
-        rows = [
-            [
-                name,
-                *(metrics.PASS_RATE.with_interval(by.get(k)) for by in (f.pass_at_k, f.pass_all_k)),
-            ]
-            for name, f in figures.items()
-        ]
+        chances = {name: (f.pass_at_k.get(k), f.pass_all_k.get(k)) for name, f in figures.items()}
+        rows = [[n, *map(metrics.PASS_RATE.with_interval, both)] for n, both in chances.items()]
         blocks.append(Table(["", f"pass@{k}: one of {k}", f"pass^{k}: all {k}"], rows, range(1, 3)))
     if summary.model_kind != "scripted" and any(
         f.cached_tokens or f.reasoning_tokens or len(f.usage_by_model) > 1 for f in figures.values()
@@ -105,15 +105,12 @@ def _results(summary: Summary) -> Section:
         headers = ["", "answered by", "tokens in", "tokens out"]
         headers += ["cached, of in", "reasoning, of out"]
         blocks += limited(Table(headers, rows, range(2, 6), keys=2), 50)
+    unpriced = any(f.cost is None and f.usage_by_model for f in figures.values())
     if unmetered := sum(f.unmetered_trials for f in figures.values()):
         text = f"The provider reported no usage for {counted(unmetered, 'trial')}."
         blocks.append(Text(f"{text} The tokens leave them out, and the cost is unknown.", "note"))
-    elif summary.model_kind != "scripted" and any(
-        f.cost is None and f.usage_by_model for f in figures.values()
-    ):
-        blocks.append(
-            Text("No price is known for this model here. Give one with --prices.", "note")
-        )
+    elif unpriced and summary.model_kind != "scripted":
+        blocks.append(Text("No price is known for this model. Give one with --prices.", "note"))
     return Section("Results, in total", blocks)
 
 
@@ -150,7 +147,7 @@ def _problems(summary: Summary, most: int, roomy: bool) -> Section:
     for problem in summary.problems:
         verdicts = summary.quirks.get(problem.task, {}).get(problem.contestant, {})
         kind = next((verdict for verdict in verdicts if verdict != "right"), problem.kind)
-        grouped[problem.task, kind, clip(problem.reason, 120 if verdicts else 200)].append(
+        grouped[problem.task, kind, shortened(problem.reason, 120 if verdicts else 200)].append(
             problem.contestant
         )
     alike = defaultdict(list)  # One cause often fells many tasks, and once is enough to read.
@@ -178,41 +175,24 @@ def _differences(summary: Summary, advice: Advice) -> Section:
     if len(summary.backends) > 3 and advice.use:
         shown = [c for c in shown if advice.use[0] in (c.a, c.b)]
         note += " The JSON report has every pair."
-    blocks: list[Block] = []
-    for a, b in dict.fromkeys((c.a, c.b) for c in shown):
-        rows = [
-            [
-                c.figure.label,
-                c.figure.show_gap(c.difference),
-                c.figure.show_interval(c.estimate, gap=True),
-                verdict_words(c),
-            ]
-            for c in shown
-            if (c.a, c.b) == (a, b) and c.verdict != "identical"
-        ]
-        if rows:
-            blocks.append(
-                Table([f"{a} minus {b}", "gap", "interval", "verdict"], rows, range(1, 3))
-            )
+    by_pair = defaultdict(list)
+    for c in shown:
+        if c.verdict != "identical":
+            gap = c.figure.show_gap(c.difference), c.figure.show_interval(c.estimate, gap=True)
+            by_pair[f"{c.a} minus {c.b}"].append([c.figure.label, *gap, verdict_words(c)])
+    headers = ["gap", "interval", "verdict"]
+    blocks = [Table([pair, *headers], rows, range(1, 3)) for pair, rows in by_pair.items()]
     if blocks and any(c.verdict == "identical" for c in shown):
         note += " A figure that is left out was the same on every task."
     return Section("Differences for one trial", [*blocks, Text(note, "note")] if blocks else [])
 
 
-def _spreads(summary: Summary, roomy: bool) -> Section:
-    shown = [metrics.LATENCY, metrics.OVERHEAD]
-    shown += [metrics.FIRST_TOKEN, metrics.CPU, metrics.TOKENS, metrics.COST] * roomy
+def _spreads(summary: Summary) -> Section:
     rows = [
-        [metric.label, name, metric.with_interval(spread.mean)]
-        + [
-            metric.with_interval(found if roomy else Estimate(found.value))
-            for found in (spread.p50, spread.p95)
-        ]
-        for metric in shown
+        [metric.label, name, *map(metric.with_interval, (spread.mean, spread.p50, spread.p95))]
+        for metric in (*metrics.COMPARED, metrics.FIRST_TOKEN)
         for name, figures in summary.backends.items()
         if (spread := figures.per_trial.get(metric.key)) and spread.trials > 1
     ]
-    table = Table(
-        ["", "contestant", "mean (95% interval)", "p50", "p95"], rows, range(2, 5), keys=2
-    )
-    return Section("Spread", [table] if rows else [])
+    headers = ["", "contestant", "mean (95% interval)", "p50", "p95"]
+    return Section("Spread", [Table(headers, rows, range(2, 5), keys=2)] if rows else [])

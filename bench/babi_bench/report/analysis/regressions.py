@@ -6,11 +6,12 @@ from statistics import fmean, median
 
 from msgspec import Struct
 
-from babi_bench.report import metrics, stats
-from babi_bench.report.comparisons import gaps
-from babi_bench.report.metrics import Metric
-from babi_bench.report.stats import Split
-from babi_bench.report.tally import Run, crowding, paired
+from babi_bench.report.analysis import metrics, stats
+from babi_bench.report.analysis.comparisons import gaps
+from babi_bench.report.analysis.metrics import Metric
+from babi_bench.report.analysis.run import Run, crowding
+from babi_bench.report.analysis.stats import Split
+from babi_bench.report.analysis.tally import paired
 
 FEWEST_TIMED_TASKS = 3
 LEAST_MS_A_CALL = 1.0

@@ -2,16 +2,16 @@
 
 import msgspec
 
-from babi_bench.report import exports
-from babi_bench.report.advice import model_words
-from babi_bench.report.comparisons import Comparison
-from babi_bench.report.document import Block, Document, Section, Table, Text, limited
-from babi_bench.report.edits import clip
-from babi_bench.report.exports import Case
-from babi_bench.report.gate import Gate
-from babi_bench.report.metrics import counted
-from babi_bench.report.regressions import Finding
-from babi_bench.report.tally import Run
+from babi_bench.report.analysis.comparisons import Comparison
+from babi_bench.report.analysis.gate import Gate
+from babi_bench.report.analysis.metrics import counted
+from babi_bench.report.analysis.regressions import Finding
+from babi_bench.report.analysis.run import Run
+from babi_bench.report.content.advice import model_words
+from babi_bench.report.formats import exports
+from babi_bench.report.formats.document import Block, Document, Section, Table, Text, limited
+from babi_bench.report.formats.exports import Case
+from babi_common.text import shortened
 
 MAX_ROWS = 40
 
@@ -49,7 +49,7 @@ def gate_document(gate: Gate, old: Run, new: Run) -> Document:
 
 
 def _findings(findings: list[Finding]) -> list[Block]:
-    rows = [[found.contestant, found.subject, clip(found.text, 300)] for found in findings]
+    rows = [[found.contestant, found.subject, shortened(found.text, 300)] for found in findings]
     return limited(Table(["contestant", "what", "change"], rows, keys=2), MAX_ROWS)
 
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from babi_bench.report import metrics
-from babi_bench.report.comparisons import Comparison
-from babi_bench.report.figures import Figures
-from babi_bench.report.metrics import Metric, counted, listed
-from babi_bench.report.stats import Estimate
-from babi_bench.report.summary import Advice, Summary
-from babi_bench.report.why import MAX_RIVALS, overhead_a_call, why
+from babi_bench.report.analysis import metrics
+from babi_bench.report.analysis.comparisons import Comparison
+from babi_bench.report.analysis.figures import Figures
+from babi_bench.report.analysis.metrics import Metric, counted, listed
+from babi_bench.report.analysis.stats import Estimate
+from babi_bench.report.analysis.summary import Advice, Summary
+from babi_bench.report.content.why import MAX_RIVALS, overhead_a_call, why
 from babi_bench.runs.records import Manifest
 
 FEWEST_TELLING_TASKS = 10

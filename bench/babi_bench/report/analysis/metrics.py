@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from babi_bench.report.stats import Estimate
+from babi_bench.report.analysis.stats import Estimate
 
 Unit = Literal["share", "count", "ms", "usd", "mb"]
 UNKNOWN = "unknown"

@@ -1,0 +1,107 @@
+"""A run folder, read once and tallied by contestant."""
+
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+
+from babi_bench.report.analysis import metrics
+from babi_bench.report.analysis.tally import Tally
+from babi_bench.report.pricing import Prices
+from babi_bench.runs.folder import TRIALS, RunFolder
+from babi_bench.runs.records import Manifest, Trial
+from babi_common.errors import InputError
+
+BUSY = 1.5
+"""The `crowding` from which a report says so."""
+
+
+class Run:
+    """Runs that share `tasks` can be paired with each other."""
+
+    def __init__(
+        self, folder: RunFolder, prices: Prices | None = None, tasks: dict[str, int] | None = None
+    ) -> None:
+        self.folder, self.manifest = folder, folder.manifest
+        self.tasks = {} if tasks is None else tasks
+        self.tallies = {entry.name: Tally(self.tasks) for entry in self.manifest.contestants}
+        when = None
+        with suppress(ValueError):
+            when = datetime.fromisoformat(self.manifest.created).astimezone()
+        self._price = partial((prices or Prices()).cost, when=when)
+        for trial in self.trials():
+            try:
+                self.tallies[trial.contestant].add(trial, self.cost_of(trial))
+            except OverflowError:
+                raise self._damaged(trial, "has a figure too large to be real") from None
+        self.finished = sum(tally.outcomes.total() for tally in self.tallies.values())
+        self.planned = self.manifest.task_count * self.manifest.repeats * len(self.tallies)
+        self.unfinished = ""
+        if self.manifest.stopped or self.finished < self.planned:
+            done = f"{self.finished:,} of {metrics.counted(self.planned, 'trial')}"
+            self.unfinished = f"unfinished, with {done}"
+
+    @property
+    def deterministic(self) -> bool:
+        """Whether the model's replies were fixed, so that a result is no matter of chance."""
+        return self.manifest.model_kind != "live"
+
+    def trials(self) -> Iterator[Trial]:
+        for trial in self.folder.trials():
+            if trial.contestant not in self.tallies:
+                raise self._damaged(trial, f"names {trial.contestant!r}, which the manifest lacks")
+            yield trial
+
+    def cost_of(self, trial: Trial) -> float | None:
+        if not trial.usage:
+            return None
+        total, calls = 0.0, trial.model_calls // max(len(trial.usage), 1)
+        for model, usage in trial.usage.items():
+            if (cost := self._price(model, usage, self.manifest.provider, calls=calls)) is None:
+                return None
+            total += cost
+        return total
+
+    def own_tasks(self) -> set[str]:
+        """Those of `tasks` that this run has a trial of."""
+        counts = [tally.sums(metrics.ERROR_RATE)[1] for tally in self.tallies.values()]
+        return {task for task, place in self.tasks.items() if any(c[place] for c in counts)}
+
+    def telling_tasks(self, most: int) -> list[str]:
+        """Tasks on which results differ, then those that went wrong for all, then the rest."""
+
+        def rank(task: str) -> tuple[int, str]:
+            scores = [tally.score(task) for tally in self.tallies.values()]
+            rates = {
+                passed / (scored + errors) for passed, scored, errors in scores if scored + errors
+            }
+            return (0 if len(rates) > 1 else 2 if rates == {1} else 1), task
+
+        return sorted(self.tasks, key=rank)[:most]
+
+    def samples(self, tasks: Collection[str]) -> dict[str, dict[str, Trial]]:
+        """For each task, one trial of each contestant: its first failure, or else its first."""
+
+        def rank(trial: Trial) -> tuple[int, int]:
+            return ("failed", "passed", "error").index(trial.outcome), trial.repeat
+
+        chosen: dict[str, dict[str, Trial]] = {task: {} for task in tasks}
+        for trial in self.trials():
+            if (found := chosen.get(trial.task)) is not None:
+                found[trial.contestant] = min(found.get(trial.contestant, trial), trial, key=rank)
+        return {
+            task: {name: found[name] for name in self.tallies if name in found}
+            for task, found in chosen.items()
+        }
+
+    def _damaged(self, trial: Trial, cause: str) -> InputError:
+        path = self.folder.path / TRIALS
+        return InputError(f"{path} is damaged: a trial of the task {trial.task} {cause}.")
+
+
+def crowding(manifest: Manifest) -> float:
+    """How many programs wanted each core as the run began, the run included. 0 if at most one."""
+    match manifest.machine:
+        case {"load": int(load) | float(load), "cores": int(cores)} if load + 1 > cores > 0:
+            return (load + 1) / cores
+    return 0.0

@@ -1,0 +1,1 @@
+"""What a report says, as documents that any format can write."""
