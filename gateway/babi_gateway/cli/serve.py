@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -12,26 +12,14 @@ from babi_gateway.cli.options import agent_options
 if TYPE_CHECKING:
     from babi_common.settings import Settings
 
+PORTS, COUNTS = click.IntRange(0, 65535), click.IntRange(1)
 
-@click.command()
-@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option(
-    "--port",
-    type=click.IntRange(0, 65535),
-    default=8900,
-    show_default=True,
-    metavar="PORT",
-    help="0 picks a free one.",
-)
+
+@click.command(context_settings={"show_default": True})
+@click.option("--host", default="127.0.0.1", help="The address to listen on.")
+@click.option("--port", type=PORTS, default=8900, metavar="PORT", help="0 picks a free one.")
 @click.option("--demo", is_flag=True, help="The scripted model in a scratch workspace: no key.")
-@click.option(
-    "--max-turns",
-    type=click.IntRange(1),
-    default=512,
-    show_default=True,
-    metavar="N",
-    help="Turns at a time. More get 429.",
-)
+@click.option("--max-turns", type=COUNTS, default=512, metavar="N", help="Turns at a time.")
 @click.option(
     "--public-name",
     "public_names",
@@ -40,14 +28,7 @@ if TYPE_CHECKING:
     help="Another name that clients reach this server by. Repeat for more.",
 )
 @agent_options()
-def serve(
-    settings: "Settings",
-    host: str,
-    port: int,
-    demo: bool,
-    max_turns: int,
-    public_names: tuple[str, ...],
-) -> None:
+def serve(settings: "Settings", **flags: Any) -> None:
     """Serve the HTTP API and the web page.
 
     Clients need the token: BABI_TOKEN, or else the one in the link that is printed.
@@ -61,12 +42,5 @@ def serve(
     given = os.environ.pop("BABI_TOKEN", "").strip()
     if not (given.isascii() and given.isprintable()):
         raise InputError("BABI_TOKEN holds a character that an HTTP header cannot carry.")
-    options = Options(
-        token=given or secrets.token_urlsafe(24),
-        host=host,
-        port=port,
-        public_names=public_names,
-        max_turns=max_turns,
-        demo=demo,
-    )
+    options = Options(token=given or secrets.token_urlsafe(24), **flags)
     asyncio.run(serve_until_stopped(settings, options, show_token=not given))

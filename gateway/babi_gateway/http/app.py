@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 
 from babi_common.errors import BabiError
 from babi_gateway.http.guard import Guard
-from babi_gateway.http.refusals import refuse
+from babi_gateway.http.refusals import MAX_BODY_BYTES, refuse
 from babi_gateway.http.routes import (
     chat,
     compare,
@@ -39,6 +39,7 @@ def create_app(service: Service) -> Guard:
         description=INTRODUCTION,
         responses={"default": {"description": "A refusal, or a failed turn."}},
         exception_handlers=dict.fromkeys(FAILURES, refuse),
+        max_body_size=MAX_BODY_BYTES,
         # FastAPI's own pages load scripts from a CDN.
         openapi_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},

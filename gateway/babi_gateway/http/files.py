@@ -21,10 +21,12 @@ IMAGE_TYPES = {
     ".svg": "image/svg+xml",
 }
 
+Kind = Literal["text", "image", "binary"]
+
 
 class File(BaseModel):
     path: str
-    kind: Literal["text", "image", "binary"]
+    kind: Kind
     size: int
     modified: float
     content: str | None = Field(default=None, description="Of a text file, with `\\n` line ends.")
@@ -43,15 +45,10 @@ def locate(settings: Settings, path: str) -> Path:
 
 
 def describe_file(settings: Settings, path: str, *, highlight: bool) -> File:
-    is_image = Path(path).suffix.lower() in IMAGE_TYPES
-    data, status = _read(settings, path, 0 if is_image else MAX_TEXT_BYTES)
-    file = File(
-        path=path,
-        kind="image" if is_image else "binary",
-        size=status.st_size,
-        modified=status.st_mtime,
-    )
-    if is_image or b"\0" in data:
+    kind: Kind = "image" if Path(path).suffix.lower() in IMAGE_TYPES else "binary"
+    data, status = _read(settings, path, 0 if kind == "image" else MAX_TEXT_BYTES)
+    file = File(path=path, kind=kind, size=status.st_size, modified=status.st_mtime)
+    if kind == "image" or b"\0" in data:
         return file
     truncated = status.st_size > len(data)
     try:
@@ -78,7 +75,5 @@ def _read(settings: Settings, path: str, limit: int) -> tuple[bytes, os.stat_res
         with paths.open_file(locate(settings, path)) as file:
             status = os.fstat(file.fileno())
             return file.read(limit), status
-    except IsADirectoryError:
-        raise InputError(f"{path!r} is a folder, not a file.") from None
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}.") from None
+        raise InputError(f"{path!r}: {error.strerror}.") from None

@@ -3,17 +3,15 @@
 import hmac
 from urllib.parse import urlsplit
 
-from fastapi import HTTPException, Request
+from fastapi import Request
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from babi_common.errors import BabiError
 from babi_gateway.http.policy import HEADERS
-from babi_gateway.http.refusals import refusal
+from babi_gateway.http.refusals import MAX_BODY_BYTES, TOO_LARGE, refusal
 from babi_gateway.http.service import Options
 
-MAX_BODY_BYTES = 8 * 2**20
-TOO_LARGE = f"The request's body is over the limit of {MAX_BODY_BYTES:,} bytes."
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 OPEN_PATHS = ("/", "/healthz", "/docs", "/openapi.json")
 
@@ -39,16 +37,6 @@ class Guard:
         self._names = {n.lower() for n in (*LOOPBACK_NAMES, options.host, *options.public_names)}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        received = 0
-
-        async def receive_within_limit() -> Message:
-            nonlocal received
-            message = await receive()
-            received += len(message.get("body", b""))
-            if received > MAX_BODY_BYTES:
-                raise HTTPException(413, TOO_LARGE)
-            return message
-
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
@@ -58,7 +46,7 @@ class Guard:
 
         objection = self._objection(Request(scope))
         app = refusal(scope["path"], objection) if objection else self._app
-        await app(scope, receive_within_limit, send_with_headers)
+        await app(scope, receive, send_with_headers)
 
     def _objection(self, request: Request) -> BabiError | None:
         headers, path = request.headers, request.scope["path"]
@@ -72,6 +60,7 @@ class Guard:
         if not (path in OPEN_PATHS or path.startswith("/static/") or self._knows(request)):
             problem = "The token is missing or wrong. Send `Authorization: Bearer TOKEN`."
             return BabiError(problem, code="unauthorized")
+        # FastAPI holds any body to the limit, but would answer this one in plain text.
         if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
             return BabiError(TOO_LARGE, code="too_large")
         return None

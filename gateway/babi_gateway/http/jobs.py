@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from typing import Any, Unpack
 
 from babi_common.agent.runner import Runner, TurnOptions
-from babi_common.errors import BabiError, NotFoundError, SessionBusyError
+from babi_common.errors import BabiError, SessionBusyError
 from babi_common.events import Answer, ApprovalRequest, Error, Event, Outcome
 from babi_gateway.http.feed import Feed
 from babi_gateway.http.refusals import explained
@@ -47,12 +47,6 @@ class Job:
             return await answer
         finally:
             del self.approvals[request.id]
-
-    def answer(self, approval_id: str, answer: Answer) -> None:
-        _, waiting = self.approvals.get(approval_id, (None, None))
-        if waiting is None or waiting.done():
-            raise NotFoundError(f"No approval {approval_id!r} is waiting for an answer.")
-        waiting.set_result(answer)
 
     async def wait(self) -> Outcome:
         await self.finished.wait()

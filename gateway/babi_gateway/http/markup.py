@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from html import escape
 from typing import Any
 from urllib.parse import unquote
@@ -40,15 +40,14 @@ def render_markdown(text: str) -> Rendered:
     text = re.sub(r"\r\n?", "\n", text)
     if len(text) > MAX_MARKDOWN:
         return Rendered("", f"<pre><code>{escape(text)}</code></pre>", text)
-    parser, lines = _parser(), text.split("\n")
-    tokens = parser.parse(text)
+    lines, tokens = text.split("\n"), _PARSER.parse(text)
     # A block that begins on the unfinished last line may yet turn out to go on the one before.
     cut = line = 0
     for index, token in enumerate(tokens):
         if token.level == 0 and token.map and token.map[0] < len(lines) - 1:
             cut, line = index, token.map[0]
     settled, open_ = (
-        parser.renderer.render(part, parser.options, {}) for part in (tokens[:cut], tokens[cut:])
+        _PARSER.renderer.render(part, _PARSER.options, {}) for part in (tokens[:cut], tokens[cut:])
     )
     return Rendered(settled, open_, "\n".join(lines[line:]))
 
@@ -73,18 +72,8 @@ def _lexer(language: str) -> Lexer | None:
         return None
 
 
-@cache
-def _parser() -> MarkdownIt:
-    def highlight(code: str, language: str, _attributes: str) -> str:
-        return _highlight(code, _lexer(language[:40]) if language else None)
-
-    parser = MarkdownIt("js-default", {"highlight": highlight, "tasklists": True})
-    parser.inline.ruler.at("emphasis", _emphasis)
-    parser.add_render_rule("image", _image)
-    parser.add_render_rule("link_open", _link)
-    parser.add_render_rule("th_open", _cell)
-    parser.add_render_rule("td_open", _cell)
-    return parser
+def _fence(code: str, language: str, _attributes: str) -> str:
+    return _highlight(code, _lexer(language[:40]) if language else None)
 
 
 def _emphasis(state: StateInline, silent: bool) -> bool:
@@ -124,3 +113,9 @@ def _cell(_renderer: Any, tokens: Sequence[Token], index: int, *_: Any) -> str:
     cell = tokens[index]
     side = str(cell.attrs.get("style", "")).removeprefix("text-align:")
     return f'<{cell.tag} class="{side}">' if side else f"<{cell.tag}>"
+
+
+_PARSER = MarkdownIt("js-default", {"highlight": _fence, "tasklists": True})
+_PARSER.inline.ruler.at("emphasis", _emphasis)
+for name, rule in {"image": _image, "link_open": _link, "th_open": _cell, "td_open": _cell}.items():
+    _PARSER.add_render_rule(name, rule)

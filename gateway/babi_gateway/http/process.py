@@ -23,9 +23,9 @@ async def serve_until_stopped(settings: Settings, options: Options, *, show_toke
     _log_without_secrets(settings, options)
     async with AsyncExitStack() as stack:
         if options.demo:
-            from babi_gateway.http.demo import demo_settings
+            from babi_gateway.http.demo import DEMO, demo_settings
 
-            options = replace(options, runs=settings.home / "runs")
+            options = replace(options, runs=settings.home / "runs", suggestions=(*DEMO.scenes,))
             settings = await stack.enter_async_context(demo_settings(settings))
         runner = await stack.enter_async_context(Runner(settings))
         address = await stack.enter_async_context(serving(runner, options))

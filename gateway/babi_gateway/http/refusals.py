@@ -13,6 +13,9 @@ from babi_common.provider.calls import well_formed
 from babi_common.settings import Settings
 from babi_gateway.http.policy import INERT
 
+MAX_BODY_BYTES = 8 * 2**20
+TOO_LARGE = f"The request's body is over the limit of {MAX_BODY_BYTES:,} bytes."
+
 _STATUS = {
     "bad_input": 400,
     "no_provider": 400,
@@ -48,7 +51,8 @@ def explained(error: BaseException, settings: Settings) -> BabiError:
     if isinstance(error, RequestValidationError):
         error = InputError(_mistakes(error))
     elif isinstance(error, HTTPException):
-        error = InputError(error.detail, code=_CODES.get(error.status_code))
+        code = _CODES.get(error.status_code)
+        error = InputError(TOO_LARGE if code == "too_large" else error.detail, code=code)
     elif not isinstance(error, BabiError):
         error = BabiError(f"{type(error).__name__}: {error}", code="internal")
     error.message = well_formed(settings.keys.redact(error.message))

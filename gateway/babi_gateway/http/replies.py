@@ -1,6 +1,7 @@
 """What routes take and give: text, msgspec's values, and streams of events."""
 
 import re
+from collections.abc import Iterable
 from typing import Annotated, Any
 from urllib.parse import quote
 
@@ -13,13 +14,15 @@ from babi_common.errors import BabiError, InputError
 from babi_common.provider.calls import well_formed
 from babi_gateway.http.jobs import Job, Jobs
 
+JSON, SSE = "application/json", "text/event-stream"
+
 Text = Annotated[str, AfterValidator(well_formed)]
 """JSON can spell half of a character, which could be neither stored nor sent on."""
 LastEventId = Annotated[str, Header(description="The `id:` of the last event that was read.")]
 
 
 def json_reply(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    return Response(msgspec.json.encode(value), status, headers, "application/json")
+    return Response(msgspec.json.encode(value), status, headers, JSON)
 
 
 def stream_reply(job: Job, after: int = 0) -> Response:
@@ -30,7 +33,7 @@ def stream_reply(job: Job, after: int = 0) -> Response:
         "X-Feed-Id": job.feed.id,
         "X-Accel-Buffering": "no",
     }
-    return StreamingResponse(job.feed.read(after), 200, headers, "text/event-stream")
+    return StreamingResponse(job.feed.read(after), 200, headers, SSE)
 
 
 def resume(jobs: Jobs, last_event_id: str, session_id: str | None = None) -> Response:
@@ -44,10 +47,12 @@ def resume(jobs: Jobs, last_event_id: str, session_id: str | None = None) -> Res
     return stream_reply(job, after)
 
 
-def documented(description: str, shape: str = "", media: str = "application/json") -> Any:
+def documented(description: str, shape: str = "", media: Iterable[str] = (JSON,)) -> Any:
     """For a route's `responses`, since FastAPI cannot describe msgspec's types or a stream."""
-    schema = {"$ref": f"#/components/schemas/{shape}"} if shape else {}
-    return {200: {"description": description, "content": {media: {"schema": schema}}}}
+    schema: dict[str, Any] = {"$ref": f"#/components/schemas/{shape}"} if shape else {}
+    frame = {"properties": {"data": {"contentMediaType": JSON, "contentSchema": schema}}}
+    content = {kind: {"schema": frame if shape and kind == SSE else schema} for kind in media}
+    return {200: {"description": description, "content": content}}
 
 
-EVENTS = documented("Server-sent events. Each `data:` is one event.", "Event", "text/event-stream")
+EVENTS = documented("Each `data:` is one `Event`.", "Event", [SSE])

@@ -22,6 +22,7 @@ class Options:
     public_names: tuple[str, ...] = ()
     max_turns: int = 512
     demo: bool = False
+    suggestions: tuple[str, ...] = ()
     runs: Path | None = None
     """Where run folders are, if not under BABI_HOME."""
 

@@ -6,7 +6,7 @@ import aiohttp
 import pytest
 
 from babi_common.settings import Keys
-from babi_gateway.http.guard import MAX_BODY_BYTES
+from babi_gateway.http.refusals import MAX_BODY_BYTES
 from tests.support.gateway import TOKEN, gateway_for
 from tests.support.provider import Failure, Stream
 
@@ -73,6 +73,7 @@ async def test_a_large_body_is_refused_with_or_without_its_length(gateway):
         sent = {"data": pieces(), "headers": headers | more}
         status, body = await gateway.call("POST", "/api/chat/send", **sent)
         assert (status, body["code"]) == (413, "too_large")
+        assert f"{MAX_BODY_BYTES:,}" in body["message"]
 
 
 async def test_turns_past_the_limit_are_refused_until_one_ends(native_agent, provider):

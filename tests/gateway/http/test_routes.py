@@ -268,3 +268,6 @@ async def test_the_openapi_document_resolves_its_references(gateway):
     named = set(re.findall(r"#/components/schemas/(\w+)", str(document)))
     assert {"Chat", "Token", "Comparison", "SessionView"} <= named
     assert named <= document["components"]["schemas"].keys()
+    formats = document["paths"]["/api/runs/{name}/report"]["get"]["responses"]["200"]["content"]
+    assert "text/csv" in formats
+    assert "of <code>Event</code>" in await (await gateway.http.get("/docs")).text()

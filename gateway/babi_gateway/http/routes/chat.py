@@ -1,7 +1,5 @@
 """One turn, streamed or awaited."""
 
-from contextlib import suppress
-
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
@@ -50,18 +48,19 @@ async def run_a_turn(chat: Chat, service: Served) -> Response:
 
 async def _start(chat: Chat, service: Service, *, can_ask: bool) -> Job:
     settings = await service.settings_for(chat.backend)
-    job = Job(chat.session_id or new_id(), _length(service, chat.session_id))
+    stored = _stored(service, chat.session_id) if chat.session_id else 0
+    job = Job(chat.session_id or new_id(), stored)
     approver = job.ask if can_ask else None
     service.jobs.start_turn(job, chat.message, settings=settings, plan=chat.plan, approver=approver)
     return job
 
 
-def _length(service: Service, session_id: str | None) -> int:
-    """Of a session that may go on here. Another workspace's would bring its approvals along."""
-    if session_id:
-        with suppress(NotFoundError):
-            info = service.runner.store.info(session_id)
-            if info.workspace != str(service.settings.workspace):
-                raise InputError(f"Session {session_id} belongs to the workspace {info.workspace}.")
-            return info.message_count
-    return 0
+def _stored(service: Service, session_id: str) -> int:
+    """The messages so far. Another workspace's session would bring its approvals along."""
+    try:
+        info = service.runner.store.info(session_id)
+    except NotFoundError:
+        return 0
+    if info.workspace != str(service.settings.workspace):
+        raise InputError(f"Session {session_id} belongs to the workspace {info.workspace}.")
+    return info.message_count

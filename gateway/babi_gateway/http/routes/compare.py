@@ -31,11 +31,10 @@ class Race(Job):
     def __init__(self, backends: list[str]) -> None:
         super().__init__(new_id())
         self.turns = len(backends)
-        self._backends = backends
-        self._unfinished = list(backends)
+        self._unfinished = backends
 
     async def run(self, runner: Runner, prompt: str) -> Outcome:
-        events = compare(runner, prompt, backends=self._backends, settings=runner.settings)
+        events = compare(runner, prompt, backends=[*self._unfinished], settings=runner.settings)
         async with aclosing(events):
             async for backend, event in events:
                 self._tell(backend, event)

@@ -2,23 +2,21 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import StreamingResponse
 
 from babi_common.agent.context import Role
 from babi_common.errors import BabiError, NotFoundError
-from babi_common.events import Done, Error, Event, Reasoning, ToolCall
+from babi_common.events import Done, Error, Event, Outcome, Reasoning, ToolCall
 from babi_common.provider.usage import openai_usage
 from babi_common.session.store import new_id
 from babi_gateway.http.jobs import Job
 from babi_gateway.http.openai_request import CompletionRequest
 from babi_gateway.http.refusals import failed_turn_status, openai_error
-from babi_gateway.http.replies import documented, json_reply
+from babi_gateway.http.replies import JSON, SSE, documented, json_reply, stream_reply
 from babi_gateway.http.service import Served, Service
 
 router = APIRouter(prefix="/v1", tags=["OpenAI's protocol"])
@@ -32,6 +30,7 @@ class Completion(Job):
     """
 
     kept = False
+    hung_up: asyncio.Future[Any]
 
     def __init__(self, service: Service, request: CompletionRequest) -> None:
         super().__init__(new_id())
@@ -55,11 +54,11 @@ class Completion(Job):
                 self._delta({}, "stop")
                 if self._request.stream_options and self._request.stream_options.include_usage:
                     self._chunk(choices=[], usage=openai_usage(event.usage))
-                self._send(b"[DONE]")
-                self.discard_session()
+                self.feed.append(b"data: [DONE]\n\n")
             case Error():
-                self._send(msgspec.json.encode(openai_error(event)))
-                self.discard_session()
+                self._send(openai_error(event))
+        if isinstance(event, Outcome):
+            self.discard_session()
 
     def whole(self, done: Done) -> dict[str, Any]:
         message = {"role": "assistant", "content": self._request.cut_at_stop(done.text)}
@@ -76,38 +75,34 @@ class Completion(Job):
         self._chunk(choices=[{"index": 0, "delta": delta, "finish_reason": finish_reason}])
 
     def _chunk(self, **fields: Any) -> None:
-        chunk = {**self._head, "object": "chat.completion.chunk", **fields}
-        self._send(msgspec.json.encode(chunk))
+        self._send({**self._head, "object": "chat.completion.chunk", **fields})
 
-    def _send(self, data: bytes) -> None:
-        self.feed.append(b"data: %b\n\n" % data)
+    def _send(self, value: object) -> None:
+        self.feed.append(b"data: %b\n\n" % msgspec.json.encode(value))
 
 
 @router.get("/models")
 async def list_models(service: Served) -> dict[str, Any]:
     """The backends."""
-    return {"object": "list", "data": [_model(name) for name in service.backends]}
+    return {"object": "list", "data": [_model(service, name) for name in service.backends]}
 
 
 @router.get("/models/{name}")
 async def read_a_model(name: str, service: Served) -> dict[str, Any]:
     """One backend."""
-    _require_model(service, name)
-    return _model(name)
+    return _model(service, name)
 
 
-@router.post("/chat/completions", responses=documented("A completion, or a stream of chunks."))
+@router.post("/chat/completions", responses=documented("A completion.", "", [JSON, SSE]))
 async def complete_a_chat(body: CompletionRequest, service: Served, request: Request) -> Response:
     """Run a turn on the client's history. Closing the connection stops it."""
     job = await _start(body, service)
+    # With the body read, all that is left to receive is the end of the exchange.
+    job.hung_up = asyncio.ensure_future(request.receive())
+    job.hung_up.add_done_callback(lambda _: job.interrupt())
     if body.stream:
-        return StreamingResponse(_until_closed(job), media_type="text/event-stream")
-    hung_up = asyncio.ensure_future(request.receive())
-    hung_up.add_done_callback(lambda _: job.interrupt())
-    try:
-        outcome = await job.wait()
-    finally:
-        hung_up.cancel()
+        return stream_reply(job)
+    outcome = await job.wait()
     if isinstance(outcome, Done):
         return json_reply(job.whole(outcome))
     # The openai client would otherwise run the turn again, with its edits and commands.
@@ -116,7 +111,7 @@ async def complete_a_chat(body: CompletionRequest, service: Served, request: Req
 
 
 async def _start(request: CompletionRequest, service: Service) -> Completion:
-    _require_model(service, request.model)
+    _model(service, request.model)
     system_prompt, history, prompt = request.conversation()
     role = Role(prompt=system_prompt, output_schema=request.output_schema())
     settings = (await service.settings_for(request.model)).replace(
@@ -138,22 +133,11 @@ async def _start(request: CompletionRequest, service: Service) -> Completion:
     return job
 
 
-async def _until_closed(job: Job) -> AsyncIterator[bytes]:
-    try:
-        async for frames in job.feed.read():
-            yield frames
-    finally:
-        job.interrupt()
-
-
-def _require_model(service: Service, name: str) -> None:
+def _model(service: Service, name: str) -> dict[str, Any]:
     if name not in service.backends:
         raise NotFoundError(
             f"There is no model {name[:100]!r}. Here a model's name is a backend: "
             f"{', '.join(service.backends)}.",
             code="model_not_found",
         )
-
-
-def _model(name: str) -> dict[str, Any]:
     return {"id": name, "object": "model", "created": 0, "owned_by": "babi"}

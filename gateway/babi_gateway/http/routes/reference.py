@@ -1,10 +1,11 @@
 """The OpenAPI document, and a page made from it that needs no script and no network."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import msgspec
-from fastapi import APIRouter, FastAPI, Request
+from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse
 
 from babi_common.events import Event
@@ -25,20 +26,16 @@ _PAGE = """<!doctype html>
 <a href="/openapi.json">openapi.json</a></nav>{}</main></html>"""
 
 
-@router.get("/openapi.json")
-def describe_the_api(request: Request) -> Json:
-    return _document(request.app)
-
-
 @router.get("/docs")
 def show_the_reference(request: Request) -> HTMLResponse:
-    rendered = render_markdown("\n".join(_markdown(_document(request.app))))
+    rendered = render_markdown("\n".join(_markdown(describe_the_api(request))))
     return HTMLResponse(_PAGE.format(rendered.settled + rendered.open))
 
 
-def _document(app: FastAPI) -> Json:
+@router.get("/openapi.json")
+def describe_the_api(request: Request) -> Json:
     """FastAPI's own, with what it cannot see: msgspec's types, and the guard."""
-    document = app.openapi()
+    document: Json = request.app.openapi()
     events = Event.__subclasses__()
     references, schemas = msgspec.json.schema_components(
         [SessionList, SessionView, *events], ref_template="#/components/schemas/{name}"
@@ -65,9 +62,9 @@ def _markdown(document: Json) -> Iterator[str]:
             for body in operation.get("requestBody", {}).get("content", {}).values():
                 rows += _fields(schemas[_type(body["schema"])], "body")
             yield from _table(rows)
-            for media, body in operation["responses"]["200"].get("content", {}).items():
-                shape = f" of `{_type(body['schema'])}`" if "$ref" in body["schema"] else ""
-                yield f"Answers with `{media}`{shape}.\n"
+            for media, body in operation["responses"]["200"]["content"].items():
+                named = re.search(r"schemas/(\w+)", str(body))
+                yield f"Answers with `{media}`{f' of `{named[1]}`' if named else ''}.\n"
     yield "## Shapes\n"
     for name, schema in sorted(schemas.items()):
         yield f"### {name}\n\n{schema.get('description', '')}\n"

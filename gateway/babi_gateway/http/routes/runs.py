@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 from fastapi import APIRouter, Response
+from msgspec.structs import asdict
 from pydantic import BaseModel, Field
 
 from babi_bench.runs.folder import MANIFEST, RunFolder
@@ -18,6 +19,7 @@ _MEDIA_TYPES = {
     "md": "text/markdown",
     "csv": "text/csv",
 }
+_REPORT = documented("The report.", media=_MEDIA_TYPES.values())
 
 router = APIRouter(prefix="/api/runs", tags=["Reports"])
 
@@ -46,21 +48,12 @@ def list_runs(service: Served) -> Runs:
         except InputError as error:
             problems.append(error.message)
             continue
-        run = Run(
-            name=name,
-            created=manifest.created,
-            model_kind=manifest.model_kind,
-            suites=manifest.suites,
-            task_count=manifest.task_count,
-            contestants=[contestant.name for contestant in manifest.contestants],
-        )
-        runs.append(run)
+        names = {"name": name, "contestants": [each.name for each in manifest.contestants]}
+        runs.append(Run.model_validate(asdict(manifest) | names))
     return Runs(runs=sorted(runs, key=lambda run: run.created, reverse=True), problems=problems)
 
 
-@router.get(
-    "/{name}/report", response_class=Response, responses=documented("The report.", "", "text/html")
-)
+@router.get("/{name}/report", response_class=Response, responses=_REPORT)
 def read_a_report(
     name: str, service: Served, format: Literal["html", "json", "md", "csv"] = "html"
 ) -> Response:

@@ -60,10 +60,8 @@ async def list_sessions(
 ) -> Response:
     """The sessions of the server's workspace."""
     found = service.runner.store.sessions(service.settings.workspace, limit)
-    running = service.jobs.running
-    return json_reply(
-        SessionList([ListedSession(**asdict(info), running=info.id in running) for info in found])
-    )
+    listed = [ListedSession(**asdict(s), running=s.id in service.jobs.running) for s in found]
+    return json_reply(SessionList(listed))
 
 
 @router.get("/{session_id}", responses=documented("The session.", "SessionView"))
@@ -125,7 +123,9 @@ async def answer_an_approval(
     session_id: str, approval_id: str, decision: Decision, service: Served
 ) -> dict[str, bool]:
     """Answer an `approval_request` event."""
-    if (job := service.jobs.running.get(session_id)) is None:
-        raise NotFoundError(f"Session {session_id!r} has no turn in progress.")
-    job.answer(approval_id, Answer(decision.decision, decision.reason, decision.edited))
+    job = service.jobs.running.get(session_id)
+    _, answer = (job.approvals if job else {}).get(approval_id, (None, None))
+    if answer is None or answer.done():
+        raise NotFoundError(f"No approval {approval_id!r} is waiting in session {session_id!r}.")
+    answer.set_result(Answer(**dict(decision)))
     return {"answered": True}

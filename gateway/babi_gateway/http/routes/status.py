@@ -18,7 +18,7 @@ class About(BaseModel):
     model: str | None
     problem: str | None = Field(description="Why no turn can start.")
     demo: bool
-    suggestions: list[str] = Field(description="In the demo, the prompts that have a script.")
+    suggestions: tuple[str, ...] = Field(description="In the demo, the prompts that have a script.")
 
 
 @router.get("/healthz", openapi_extra={"security": []})
@@ -27,7 +27,7 @@ async def check_health() -> dict[str, str]:
     return {"status": "ok"}
 
 
-@router.get("/metrics", response_class=Response, responses=documented("Metrics.", "", "text/plain"))
+@router.get("/metrics", response_class=Response, responses=documented("Text.", "", ["text/plain"]))
 async def read_metrics(service: Served) -> Response:
     """In Prometheus's text format."""
     body, content_type = service.metrics()
@@ -42,11 +42,6 @@ async def describe_the_server(service: Served) -> About:
         model = resolve_endpoint(settings).model
     except InputError as error:
         problem = error.message
-    suggestions = []
-    if service.options.demo:
-        from babi_gateway.http.demo import DEMO
-
-        suggestions = list(DEMO.scenes)
     return About(
         workspace=str(settings.workspace),
         backends=service.backends,
@@ -54,5 +49,5 @@ async def describe_the_server(service: Served) -> About:
         model=model,
         problem=problem,
         demo=service.options.demo,
-        suggestions=suggestions,
+        suggestions=service.options.suggestions,
     )

@@ -15,6 +15,7 @@ from babi_gateway.http.replies import documented
 from babi_gateway.http.service import Served
 
 MAX_LISTED = 100_000
+_IMAGE = documented("The image.", media=["image/*"])
 
 router = APIRouter(prefix="/api", tags=["Workspace"])
 
@@ -54,9 +55,7 @@ def read_a_file(path: str, service: Served, highlight: bool = False) -> files.Fi
     return files.describe_file(service.settings, path, highlight=highlight)
 
 
-@router.get(
-    "/workspace/image", response_class=Response, responses=documented("The image.", "", "image/*")
-)
+@router.get("/workspace/image", response_class=Response, responses=_IMAGE)
 def read_an_image(path: str, service: Served) -> Response:
     """An image's bytes, under a policy that lets no script in an SVG run."""
     data, media_type = files.read_image(service.settings, path)
