@@ -42,7 +42,10 @@ class Metric(NamedTuple):
         if estimate.low == estimate.high:
             return ""
         show = self.show_gap if gap else self.show
-        low, high = (UNKNOWN if end is None else show(end) for end in (estimate.low, estimate.high))
+        if estimate.low is None or estimate.high is None:
+            known = estimate.high if estimate.low is None else estimate.low
+            return f"{show(known or 0)} or {'less' if estimate.low is None else 'more'}"
+        low, high = show(estimate.low), show(estimate.high)
         if self.unit == "share" and not gap:
             return f"{low.removesuffix('%')}–{high}"
         low_number, _, unit = low.partition(" ")
