@@ -1,6 +1,7 @@
 """A job's server-sent events, kept so that any reader can start from any point."""
 
 import asyncio
+import re
 from array import array
 from collections.abc import AsyncIterator
 
@@ -10,6 +11,7 @@ KEEP_ALIVE_SECONDS = 15.0
 KEEP_ALIVE = b": keep-alive\n\n"
 WRITE_BYTES = 2**16
 """In one write, or each stalled reader's socket would hold a copy of all that it has not read."""
+_LINE_ENDS = re.compile(rb"\xc2\x85|\xe2\x80[\xa8\xa9]")
 
 
 class Feed:
@@ -31,6 +33,8 @@ class Feed:
         self.append(b"%b%d\ndata: %b\n\n" % (self._prefix, self.count + 1, data))
 
     def append(self, frame: bytes) -> None:
+        if not frame.isascii():  # JSON may hold these bare, but httpx ends a line at each.
+            frame = _LINE_ENDS.sub(lambda end: b"\\u%04x" % ord(end[0].decode()), frame)
         self.data += frame
         self.count += 1
         self._ends.append(len(self.data))

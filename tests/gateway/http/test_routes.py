@@ -1,6 +1,7 @@
 """The routes in which no backend has a part of its own."""
 
 import gc
+import json
 import os
 import re
 
@@ -153,6 +154,13 @@ async def test_half_a_character_in_a_request_loses_no_event(gateway, provider):
 async def test_a_wrong_method_is_told_the_right_one(gateway):
     response = await gateway.http.get("/api/chat/send")
     assert (response.status, response.headers["Allow"]) == (405, "POST")
+
+
+async def test_an_event_is_one_line_however_a_client_splits_lines(gateway, provider):
+    provider.play("茶\u2028\u2029\x85.")
+    lines = (await (await gateway.stream(message="Hi.")).response.text()).splitlines()
+    events = [json.loads(line[6:]) for line in lines if line.startswith("data: ")]
+    assert text_of(events) == "茶\u2028\u2029\x85."
 
 
 async def test_keep_alives_hold_a_quiet_stream_open(gateway, provider, monkeypatch):
