@@ -4,35 +4,20 @@ import re
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated
 
-from msgspec import Meta, Struct
-
+from babi_bench.runs.records import Price
 from babi_common.events import Usage
-
-PerMillion = Annotated[float, Meta(ge=0, le=1e6)]
-
-
-class Price(Struct, forbid_unknown_fields=True):
-    """US dollars for a million tokens."""
-
-    input: PerMillion
-    output: PerMillion
-    cached: PerMillion | None = None
-    reasoning: PerMillion | None = None
-
-    def of(self, usage: Usage) -> float:
-        total = usage.input_tokens * self.input + usage.output_tokens * self.output
-        if self.cached is not None:
-            total += usage.cached_tokens * (self.cached - self.input)
-        if self.reasoning is not None:
-            total += usage.reasoning_tokens * (self.reasoning - self.output)
-        return total / 1e6
 
 
 class Prices:
     def __init__(self, path: Path | None = None) -> None:
-        self._own = _read_table(path) if path else {}
+        self.own = _read_table(path) if path else {}
+
+    def over(self, saved: dict[str, Price]) -> "Prices":
+        """These prices, on top of those that a run was made with."""
+        both = Prices()
+        both.own = saved | self.own
+        return both
 
     def cost(
         self,
@@ -45,7 +30,7 @@ class Prices:
     ) -> float | None:
         """US dollars, or None if the price is unknown. `usage` is the sum of `calls` requests."""
         usage = _consistent(usage)
-        if price := self._own.get(model.casefold()):
+        if price := self.own.get(model.casefold()):
             return price.of(usage)
         if not provider_host:
             return None

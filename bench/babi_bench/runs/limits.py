@@ -1,8 +1,8 @@
 """What ends a run early: its budget, or a provider that no longer answers."""
 
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 
+from babi_bench.report.pricing import Prices
 from babi_bench.runs.records import Trial
 from babi_common.errors import InputError
 from babi_common.events import Usage
@@ -14,19 +14,14 @@ MAX_ERRORS_IN_A_ROW = 30
 class Limits:
     max_tokens: int | None = None
     max_cost: float | None = None
-    prices: Path | None = None
+    prices: Prices = field(default_factory=Prices)
 
     def begin(self, models: set[str], provider: str) -> None:
         """Refuses a cost limit that could not be kept."""
         self._provider, self._tokens, self._cost, self._unmetered = provider, 0, 0.0, False
         self._errors, self._last_error = 0, ""
-        if self.max_cost is None and self.prices is None:
-            return
-        from babi_bench.report.pricing import Prices
-
-        self._prices = Prices(self.prices)
         for model in sorted(models) if self.max_cost is not None else ():
-            if self._prices.cost(model, Usage(1, 1), provider) is None:
+            if self.prices.cost(model, Usage(1, 1), provider) is None:
                 raise InputError(
                     f"--max-cost needs the price of {model}, which is unknown. Give it with "
                     "--prices FILE, or use --max-tokens."
@@ -37,7 +32,7 @@ class Limits:
         for model, usage in (trial.usage or {}).items():
             self._tokens += usage.input_tokens + usage.output_tokens
             if self.max_cost is not None:
-                cost = self._prices.cost(model, usage, self._provider, calls=trial.model_calls)
+                cost = self.prices.cost(model, usage, self._provider, calls=trial.model_calls)
                 self._unmetered = self._unmetered or cost is None
                 self._cost += cost or 0
 

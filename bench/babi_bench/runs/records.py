@@ -36,6 +36,26 @@ class Selection(Struct, frozen=True):
     limit: int | None = None
 
 
+PerMillion = Annotated[float, Meta(ge=0, le=1e6)]
+
+
+class Price(Struct, forbid_unknown_fields=True):
+    """US dollars for a million tokens."""
+
+    input: PerMillion
+    output: PerMillion
+    cached: PerMillion | None = None
+    reasoning: PerMillion | None = None
+
+    def of(self, usage: Usage) -> float:
+        total = usage.input_tokens * self.input + usage.output_tokens * self.output
+        if self.cached is not None:
+            total += usage.cached_tokens * (self.cached - self.input)
+        if self.reasoning is not None:
+            total += usage.reasoning_tokens * (self.reasoning - self.output)
+        return total / 1e6
+
+
 class Manifest(Struct, kw_only=True):
     format: int = FORMAT
     created: str
@@ -55,6 +75,8 @@ class Manifest(Struct, kw_only=True):
     contestants: Annotated[list[Contestant], Meta(min_length=1)]
     settings: dict[str, Any] = {}
     machine: dict[str, Any] = {}
+    prices: dict[str, Price] = {}
+    """The user's own, by model."""
     layers: dict[str, Any] = {}
     """What serves each layer in each backend, counted when the run began."""
     stopped: str = ""

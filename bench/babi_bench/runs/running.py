@@ -74,7 +74,7 @@ async def execute(
                 limits.note_outcome(trial)
                 on_trial(trial)
 
-            manifest.stopped = UNFINISHED
+            manifest.stopped, manifest.prices = UNFINISHED, limits.prices.own
             writer.save_manifest(manifest)
             try:
                 todo = map(recording.fill, todo) if recording else todo

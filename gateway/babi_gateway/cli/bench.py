@@ -102,13 +102,15 @@ def bench(
     gc.disable()  # Imports and suites make much that lasts, and little garbage.
     import asyncio
 
+    from babi_bench.report.pricing import Prices
     from babi_bench.runs import running
     from babi_bench.runs.folder import MANIFEST, RunFolder
     from babi_bench.runs.limits import Limits
     from babi_bench.runs.preparing import Request, prepare
 
     run = prepare(Request(settings, selection=Selection(only, tags, limit), **asked))
-    manifest, limits = run.manifest, Limits(max_tokens, max_cost, prices)
+    manifest = run.manifest
+    limits = Limits(max_tokens, max_cost, Prices(prices).over(manifest.prices))
     hosts: running.Executor = running.this_machine
     if executor == "ray":
         from babi_bench.runs.cluster import ray_cluster
@@ -133,10 +135,9 @@ def bench(
             _say(f"To go on, repeat the command with: --resume --out {folder}")
 
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Or numpy's idle threads spin on each core.
-    from babi_bench.report.pricing import Prices
     from babi_bench.report.render import render_report
 
-    click.echo(render_report(RunFolder(run.path), form, Prices(prices)), nl=False)
+    click.echo(render_report(RunFolder(run.path), form), nl=False)
     _say(f"Saved. To see it again: babi report {folder}")
     if manifest.stopped and limits.broken:
         raise BabiError("The provider is not answering.")

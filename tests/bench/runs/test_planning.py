@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from babi_bench.model.meter import Call, Meter
+from babi_bench.report.pricing import Prices
 from babi_bench.runs import measure
 from babi_bench.runs.contestants import parse_contestants
 from babi_bench.runs.crowd import Crowd, take_core
@@ -161,7 +162,7 @@ def test_a_cost_limit_needs_a_price_and_usage(tmp_path):
     with pytest.raises(InputError, match="price of mine"):
         Limits(max_cost=1).begin({"mine"}, "127.0.0.1:1")
     (tmp_path / "prices.yaml").write_text("mine: {input: 1, output: 2}")
-    limits = Limits(max_cost=4, prices=tmp_path / "prices.yaml")
+    limits = Limits(max_cost=4, prices=Prices(tmp_path / "prices.yaml"))
     limits.begin({"mine"}, "127.0.0.1:1")
     limits.spend(costly := trial(usage={"mine": Usage(10**6, 10**6)}))
     assert limits.reached() == ""

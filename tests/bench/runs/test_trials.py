@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from babi_bench.report.pricing import Prices
+from babi_bench.report.render import render_report
 from babi_bench.runs import pool
 from babi_bench.runs.limits import Limits
 from babi_bench.runs.records import Selection
@@ -139,11 +141,12 @@ async def test_a_provider_that_breaks_off_does_not_fail_a_task(tmp_path, provide
 async def test_a_cost_limit_stops_a_live_run(tmp_path, provider):
     provider.play(lambda _: "Done.")
     (tmp_path / "prices.yaml").write_text("m: {input: 10000, output: 20000}")  # $0.20 a call.
-    limits = Limits(max_cost=0.5, prices=tmp_path / "prices.yaml")
+    limits = Limits(max_cost=0.5, prices=Prices(tmp_path / "prices.yaml"))
     settings = load_settings(base_url=provider.url, sandbox="off")
     folder = await run_bench(tmp_path, workload(5), settings=settings, limits=limits, models=("m",))
     assert len(list(folder.trials())) == len(provider.requests) == 3
     assert folder.manifest.stopped == "It cost $0.6, and --max-cost is $0.5."
+    assert "$0.2" in render_report(folder)  # The folder keeps the prices.
 
 
 async def test_start_up_is_measured_again_once_bytecode_is_written(tmp_path, monkeypatch):

@@ -28,7 +28,7 @@ class Run:
         when = None
         with suppress(ValueError):
             when = datetime.fromisoformat(self.manifest.created).astimezone()
-        self._price = partial((prices or Prices()).cost, when=when)
+        self._price = partial((prices or Prices()).over(folder.manifest.prices).cost, when=when)
         for trial in self.trials():
             try:
                 self.tallies[trial.contestant].add(trial, self.cost_of(trial))
