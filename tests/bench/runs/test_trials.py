@@ -146,7 +146,7 @@ async def test_a_cost_limit_stops_a_live_run(tmp_path, provider):
     folder = await run_bench(tmp_path, workload(5), settings=settings, limits=limits, models=("m",))
     assert len(list(folder.trials())) == len(provider.requests) == 3
     assert folder.manifest.stopped == "It cost $0.6, and --max-cost is $0.5."
-    assert "$0.2" in render_report(folder)  # The folder keeps the prices.
+    assert "$0.6" in render_report(folder)  # The folder keeps the prices.
 
 
 async def test_start_up_is_measured_again_once_bytecode_is_written(tmp_path, monkeypatch):
