@@ -44,7 +44,7 @@ class Commands:
         return output.decode(), {"cpu": cpu, "wall": time.perf_counter() - started}
 
     def babi(self, tasks, *backends):
-        suite = bench.write_suite(self.folder, bench.workload(tasks))
+        suite = bench.write_suite(self.folder, workload.babi_tasks(tasks))
         options = ["--jobs=10", "--format=json", *(f"--backend={name}" for name in backends)]
         output, seconds = self.timed("-m", "babi_gateway", "bench", suite, *options, settings={})
         assert [found["passed"] for found in json.loads(output)["backends"].values()] == [
@@ -54,7 +54,7 @@ class Commands:
 
     def peer(self, *arguments):
         output, seconds = self.timed(*arguments, settings=self.peer_settings)
-        assert re.search(r"accuracy\s+1\.000", output)
+        assert re.search(r"accuracy\s+1\.000", output), output[-3000:]
         return seconds
 
     def inspect(self, tasks, kind):

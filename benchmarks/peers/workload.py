@@ -23,7 +23,25 @@ async def read_file(path: str) -> str:
     Args:
         path: File to read.
     """
+    return content(path)
+
+
+def content(path):
     return f"{path}: the quick brown fox jumps over a lazy dog\n" * 40
+
+
+def babi_tasks(count):
+    """The same as a suite. Babi's tool reads real files, which each trial must lay out."""
+    files = {name: content(name) for name in ("f0.txt", "f1.txt", "f2.txt", "f3.txt")}
+    reads = [
+        {"tool_calls": [{"name": "read_file", "arguments": {"file_path": name}}]} for name in files
+    ]
+    shared = {
+        "files": files,
+        "script": [*reads, {"text": ANSWER}],
+        "checks": [{"answer_contains": TARGET}],
+    }
+    return [{"name": f"task-{n}", "prompt": prompt(n), **shared} for n in range(count)]
 
 
 def langgraph(model):
@@ -55,7 +73,8 @@ def sdk(model):
 
     client = AsyncOpenAI()
     parameters = {"type": "object", "properties": {"path": {"type": "string"}}}
-    tools = [{"type": "function", "function": {"name": "read_file", "parameters": parameters}}]
+    about = {"description": "Read a text file.", "parameters": parameters}
+    tools = [{"type": "function", "function": {"name": "read_file", **about}}]
 
     async def run(text):
         messages = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": text}]

@@ -12,9 +12,9 @@ from aiohttp import web
 from babi_bench.model import wire
 from babi_bench.model.meter import Call, Meter, read_chunks
 from babi_common.agent.failover import MAX_RETRY_AFTER_SECONDS, backoff
+from babi_common.provider.connecting import CONNECT_SECONDS, MAX_ERROR_BYTES, proxy_for
 from babi_common.provider.endpoint import Endpoint, request_parameters
 from babi_common.provider.failures import classify, from_response, retry_after
-from babi_common.provider.transport import CONNECT_SECONDS, MAX_ERROR_BYTES, proxy_for
 from babi_common.settings import Settings
 
 PATIENCE_SECONDS = 600.0

@@ -57,7 +57,8 @@ class ChunkReader:
         """What an unclosed last event holds. If it is cut, the reply will not count as whole."""
         chunks: list[Chunk] = []
         self._read_line(b"".join(self._line), chunks)
-        self._add(_parse(b"\n".join(self._data)), chunks)
+        if self._data:
+            self._add(_parse(b"\n".join(self._data)), chunks)
         return chunks
 
     def _read_line(self, line: bytes, chunks: list[Chunk]) -> None:

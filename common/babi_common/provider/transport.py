@@ -3,10 +3,8 @@
 import asyncio
 import re
 import time
-import urllib.request
 from collections.abc import AsyncIterator
-from functools import lru_cache, partial
-from urllib.parse import urlsplit
+from functools import partial
 
 import aiohttp
 import httpx2
@@ -14,28 +12,17 @@ from aiohttp.http import HttpProcessingError
 
 from babi_common.provider import failures
 from babi_common.provider.body import TimedBody
+from babi_common.provider.connecting import CONNECT_SECONDS, MAX_ERROR_BYTES, proxy_for
 from babi_common.provider.exchange import Exchange, current_exchange
 from babi_common.provider.failures import PassingError, ProviderError
 from babi_common.provider.repair import ReplyRepair
 
-CONNECT_SECONDS = 15
-MAX_ERROR_BYTES = 2**16
 KEEP_ALIVE_PATIENCE = 5
 """Keep-alives alone hold a stream open for this many idle timeouts."""
 USAGE_WAIT_SECONDS = 5.0
 """After the finish reason, little but the usage can still come."""
 REUSE_WAIT_SECONDS = 0.05
 """After `[DONE]`, the end of the body only lets the connection be used again."""
-
-
-@lru_cache(maxsize=256)
-def proxy_for(url: str) -> str | None:
-    """The proxy that the environment names. aiohttp would look it up in a thread, each call."""
-    parts = urlsplit(url)
-    host = parts.hostname or ""
-    if host in ("localhost", "::1") or host.startswith("127.") or urllib.request.proxy_bypass(host):
-        return None
-    return urllib.request.getproxies().get(parts.scheme)
 
 
 class RepairTransport(httpx2.AsyncBaseTransport):

@@ -3,6 +3,8 @@
 Those modules import the heavy parts inside their functions, so that `--help` stays quick.
 """
 
+import atexit
+import gc
 import importlib
 import os
 import sys
@@ -83,3 +85,6 @@ def _end_events(ctx: click.Context, error: BabiError) -> None:
 @click.version_option(package_name="babi-harness", prog_name="babi")
 def main() -> None:
     """One coding agent on three backends, and a harness that tells how they differ."""
+    # Imports make many objects that last. Collecting among them, and again at exit, only costs.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)

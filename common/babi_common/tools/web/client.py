@@ -13,7 +13,7 @@ from yarl import URL
 
 from babi_common.agent.context import Context
 from babi_common.errors import DeniedError, ToolError
-from babi_common.provider.transport import proxy_for
+from babi_common.provider.connecting import proxy_for
 from babi_common.tools.web.addresses import barred_kind, is_listed, is_web_url, same_origin
 from babi_common.tools.web.response import Response
 from babi_common.tools.web.retries import PassingToolError

@@ -11,7 +11,7 @@ import httpx2
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
-from babi_common.provider.transport import proxy_for
+from babi_common.provider.connecting import proxy_for
 from babi_common.settings import McpServer
 
 # The SDK gives the server a process group of its own, and lets us pass it one descriptor: stderr.
