@@ -47,6 +47,13 @@ def test_a_gap_that_a_real_model_would_hide_is_not_oversold(run):
     assert "quick is the fastest, but slow will do as well" in words(run(race(4)))
 
 
+def test_a_stock_agent_is_not_said_to_do_as_well(run):
+    trials = list(race(4))
+    for slow in trials[1::2]:
+        slow.contestant = "slow:stock"
+    assert "Use quick." in words(run(trials))
+
+
 def test_an_erratic_contestant_is_not_advised_over_a_steadier_and_faster_one(run):
     times = {"a": [10, 11, 12], "b": [50, 51.1, 52], "erratic": [20, 90, 400]}
     trials = [trial(t, name, overhead=ms) for name in times for t, ms in enumerate(times[name])]

@@ -81,6 +81,7 @@ def _headline(summary: Summary, use: list[str], lost_on: dict[str, Metric]) -> s
         name
         for name, metric in lost_on.items()
         if metric.unit == "ms"
+        and ":stock" not in name  # It can lose data, which only the fault suite would show.
         and own is not None
         and (other := overhead_a_call(summary.backends[name])) is not None
         and other - own < UNFELT_MS_A_CALL
