@@ -26,8 +26,7 @@ def stock_names() -> list[str]:
     return sorted(plugins.registered(ENTRY_POINT_GROUP))
 
 
-def load_stock(name: str) -> Any:
-    """A stock agent's class. Importing it takes seconds, so a worker does so before any trial."""
+def _stock_class(name: str) -> Any:
     if name not in stock_names():
         raise InputError(f"{name} has no stock agent. These have: {', '.join(stock_names())}.")
     return plugins.load(plugins.registered(ENTRY_POINT_GROUP)[name])
@@ -43,7 +42,7 @@ class StockSession:
         database = runner.store.database
         session = Session(session_id, settings.workspace, [], SessionState(), None, database)
         self._context: Context = Context(runner, settings, session)
-        self._build = load_stock(name)
+        self._build = _stock_class(name)
         self._agent: StockAgent | None = None
         self._call_numbers = count(1)
 

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from babi_bench.report.analysis.stats import Estimate
 
-Unit = Literal["share", "count", "ms", "usd", "mb"]
+Unit = Literal["share", "count", "ms", "usd"]
 UNKNOWN = "unknown"
 
 
@@ -33,7 +33,7 @@ class Metric(NamedTuple):
             return f"{'-' * (value < 0)}${number(abs(value), most_decimals=8)}"
         if self.unit == "ms" and abs(value) >= 10_000:
             return f"{number(value / 1000)} s"
-        return number(value) + {"ms": " ms", "mb": " MB", "count": ""}[self.unit]
+        return number(value) + {"ms": " ms", "count": ""}[self.unit]
 
     def show_gap(self, value: float) -> str:
         return f"{number(value * 100, 1)} points" if self.unit == "share" else self.show(value)
@@ -87,7 +87,6 @@ MODEL_TIME = Metric("model_ms", "model time", "ms")
 TOOL_TIME = Metric("tool_ms", "tool time", "ms")
 OVERHEAD = Metric("overhead_ms", "overhead", "ms")
 CPU = Metric("cpu_ms", "CPU time", "ms")
-MEMORY = Metric("peak_memory_mb", "peak memory", "mb")
 
 TIMES = (FIRST_TOKEN, LATENCY, MODEL_TIME, TOOL_TIME, OVERHEAD, CPU)
 PER_TRIAL = (MODEL_CALLS, TOOL_CALLS, TOKENS, COST, *TIMES)
