@@ -11,6 +11,7 @@ from babi_common.agent.runner import Runner
 from babi_common.settings import load_settings
 from tests.support.agent import Agent
 from tests.support.provider import Provider
+from tests.support.web import Site
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -77,6 +78,12 @@ def workspace(tmp_path):
 @pytest.fixture
 async def provider():
     async with Provider() as server:
+        yield server
+
+
+@pytest.fixture
+async def site():
+    async with Site() as server:
         yield server
 
 

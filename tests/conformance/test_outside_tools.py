@@ -7,13 +7,7 @@ import pytest
 from babi_common.events import Answer, ApprovalRequest
 from babi_common.settings import Keys, McpServer
 from tests.support import mcp_stdio
-from tests.support.web import MULTIMODAL, PNG, Caller, Site, answer, image_at, pins, search_stream
-
-
-@pytest.fixture
-async def site():
-    async with Site() as server:
-        yield server
+from tests.support.web import MULTIMODAL, PNG, Caller, answer, image_at, pins, search_stream
 
 
 @pytest.fixture

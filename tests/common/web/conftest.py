@@ -4,12 +4,6 @@ from tests.support.web import Caller, Site
 
 
 @pytest.fixture
-async def site():
-    async with Site() as server:
-        yield server
-
-
-@pytest.fixture
 async def other_site():
     async with Site() as server:
         yield server
