@@ -45,6 +45,13 @@ class DeniedError(ToolError):
     code = "denied"
 
 
+def first_cause(error: BaseException) -> BaseException:
+    """The first failure inside whatever task groups have wrapped it."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence to add to an error about a misspelt name, or nothing."""
     close = difflib.get_close_matches(word.lower(), list(choices), n=1)

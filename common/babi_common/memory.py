@@ -14,8 +14,8 @@ from filelock import FileLock
 from babi_common.agent.context import Context
 from babi_common.errors import InputError, ToolError
 from babi_common.events import Notice
-from babi_common.provider.calls import well_formed
 from babi_common.settings import Settings
+from babi_common.text import well_formed
 from babi_common.tools.definition import tool
 from babi_common.tools.workspace.atomic import write_atomically
 from babi_common.userfiles import read_text

@@ -1,4 +1,4 @@
-"""Makes text from models, tools and files fit to show."""
+"""Makes text from models, tools and files fit to store and to show."""
 
 import re
 
@@ -13,3 +13,8 @@ def printable(text: str) -> str:
 
 def shortened(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[: length - 1]}…"
+
+
+def well_formed(text: str) -> str:
+    """Joins surrogate pairs that arrived in two pieces, and replaces lone halves."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

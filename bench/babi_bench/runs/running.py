@@ -16,7 +16,7 @@ from babi_bench.runs.recording import Recording
 from babi_bench.runs.records import Trial
 from babi_bench.runs.trial import Finished
 from babi_bench.runs.writer import open_run
-from babi_common.errors import BabiError, InputError
+from babi_common.errors import BabiError, InputError, first_cause
 
 MAX_RUN_ALONE = 20
 UNFINISHED = "It is still running, or was killed."
@@ -168,6 +168,6 @@ async def _drain(
                 for lane in list(alive):
                     group.create_task(work(lane))
         except ExceptionGroup as errors:
-            raise errors.exceptions[0] from None
+            raise first_cause(errors) from None
         if stopped or not orphans:
             return stopped

@@ -25,8 +25,8 @@ from babi_bench.suites.task import Task
 from babi_bench.suites.workspace import prepare_workspace
 from babi_common.errors import BabiError
 from babi_common.events import Done
-from babi_common.provider.calls import well_formed
 from babi_common.settings import Keys, Settings
+from babi_common.text import well_formed
 
 Finished = tuple[Trial, TrialDetail]
 

@@ -17,10 +17,10 @@ from babi_common.agent.turn import Turn
 from babi_common.errors import BabiError
 from babi_common.events import Error, Outcome, TurnStart
 from babi_common.messages import Message
-from babi_common.provider.calls import well_formed
 from babi_common.provider.endpoint import Endpoint
 from babi_common.provider.exchange import Exchange, current_exchange
 from babi_common.session.history import MIN_BUDGET, History, estimate_tokens
+from babi_common.text import well_formed
 
 log = logging.getLogger(__name__)
 

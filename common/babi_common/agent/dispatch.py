@@ -12,7 +12,7 @@ from babi_common.agent.permissions import authorize
 from babi_common.errors import DeniedError, StorageError, ToolError, did_you_mean
 from babi_common.events import ToolCall, ToolResult, ToolState
 from babi_common.messages import INVALID_ARGUMENTS, Call, Message
-from babi_common.provider.calls import well_formed
+from babi_common.text import well_formed
 from babi_common.tools.definition import Arguments, Tool, ToolOutput
 
 MAX_OUTPUT = 60_000

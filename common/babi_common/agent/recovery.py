@@ -7,7 +7,7 @@ import msgspec
 from babi_common.agent import structured
 from babi_common.agent.backend import Backend
 from babi_common.agent.turn import Turn, current_turn
-from babi_common.errors import BabiError
+from babi_common.errors import BabiError, first_cause
 from babi_common.events import Done, Retry
 from babi_common.messages import Message
 from babi_common.provider.failures import (
@@ -84,10 +84,7 @@ async def _run(backend: Backend, turn: Turn) -> None:
     try:
         await backend.run(turn)
     except ExceptionGroup as group:  # From a task group in the backend or its framework.
-        cause: Exception = group
-        while isinstance(cause, ExceptionGroup):
-            cause = cause.exceptions[0]
-        raise cause from None
+        raise first_cause(group) from None
 
 
 def _overflow_advice(turn: Turn) -> str:

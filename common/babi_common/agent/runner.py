@@ -14,11 +14,11 @@ from babi_common.agent.failover import Breaker
 from babi_common.bus import Bus
 from babi_common.errors import InputError
 from babi_common.events import Event, Outcome
-from babi_common.provider.calls import well_formed
 from babi_common.provider.client import SharedClient
 from babi_common.provider.endpoint import resolve_endpoint
 from babi_common.session.store import Store, new_id
 from babi_common.settings import Settings
+from babi_common.text import well_formed
 from babi_common.tools.definition import Tool
 
 MAX_PROMPT = 4_000_000

@@ -11,10 +11,10 @@ from babi_common.flows.events import FlowStart
 from babi_common.flows.graph import Flow
 from babi_common.flows.journal import Journal
 from babi_common.flows.scheduler import Scheduler, as_text
-from babi_common.provider.calls import well_formed
 from babi_common.provider.endpoint import resolve_endpoint
 from babi_common.session.store import new_id
 from babi_common.settings import Settings
+from babi_common.text import well_formed
 
 
 async def run_flow(

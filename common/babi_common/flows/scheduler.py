@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from babi_common.agent.failover import backoff
-from babi_common.errors import BabiError, StorageError
+from babi_common.errors import BabiError, StorageError, first_cause
 from babi_common.events import ApprovalAnswer, ApprovalRequest, Event
 from babi_common.flows.agents import Agents, Spent
 from babi_common.flows.events import FlowStep, StepState
@@ -59,7 +59,7 @@ class Scheduler:
             async with asyncio.TaskGroup() as tasks:
                 start_ready()
         except ExceptionGroup as failures:
-            raise failures.exceptions[0] from None
+            raise first_cause(failures) from None
         return self._results[self.flow.output]
 
     async def _settle(self, step: Step) -> Result:

@@ -10,14 +10,10 @@ from typing import Any
 import msgspec
 
 from babi_common.messages import INVALID_ARGUMENTS, Call
+from babi_common.text import well_formed
 
 MAX_INVALID_KEPT = 2000
 _STANDARD_FIELDS = {"index", "id", "type", "function", "name", "arguments"}
-
-
-def well_formed(text: str) -> str:
-    """Joins surrogate pairs that arrived in two pieces, and replaces lone halves."""
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 @dataclass

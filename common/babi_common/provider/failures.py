@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 
 from babi_common.errors import BabiError
-from babi_common.provider.calls import well_formed
 from babi_common.provider.endpoint import Endpoint
+from babi_common.text import well_formed
 
 MAX_QUOTED = 500
 

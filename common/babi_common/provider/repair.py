@@ -13,7 +13,7 @@ import msgspec
 
 from babi_common.events import Usage
 from babi_common.messages import Echo
-from babi_common.provider.calls import CallAssembler, well_formed
+from babi_common.provider.calls import CallAssembler
 from babi_common.provider.failures import (
     AnswerCutError,
     PassingError,
@@ -24,6 +24,7 @@ from babi_common.provider.failures import (
 from babi_common.provider.framing import DONE, Chunk, ChunkReader
 from babi_common.provider.usage import openai_usage, parse_usage
 from babi_common.provider.vendor import keep_field
+from babi_common.text import well_formed
 
 MAX_REPLY_BYTES = 256 * 2**20
 

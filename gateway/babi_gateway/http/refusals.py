@@ -9,8 +9,8 @@ from starlette.exceptions import HTTPException
 
 from babi_common.errors import BabiError, InputError
 from babi_common.events import Error
-from babi_common.provider.calls import well_formed
 from babi_common.settings import Settings
+from babi_common.text import well_formed
 from babi_gateway.http.policy import INERT
 
 MAX_BODY_BYTES = 8 * 2**20

@@ -11,7 +11,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import AfterValidator
 
 from babi_common.errors import BabiError, InputError
-from babi_common.provider.calls import well_formed
+from babi_common.text import well_formed
 from babi_gateway.http.jobs import Job, Jobs
 
 JSON, SSE = "application/json", "text/event-stream"

@@ -6,8 +6,8 @@ from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
 from babi_common import memory
-from babi_common.provider.calls import well_formed
 from babi_common.skills import load_skills
+from babi_common.text import well_formed
 from babi_common.tools.workspace.listing import list_files
 from babi_gateway.http import files
 from babi_gateway.http.policy import INERT

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from babi_common.errors import first_cause
 from babi_common.settings import McpServer
 
 if TYPE_CHECKING:
@@ -62,8 +63,8 @@ class Connection:
 
     def explain(self, error: BaseException | str) -> str:
         """What went wrong, with the server's last words or HTTP status."""
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
+        if isinstance(error, BaseException):
+            error = first_cause(error)
         text = f"{(str(error) or type(error).__name__).rstrip('.')}."
         if self._http_status >= 400:
             advice = " Check its `headers`." if self._http_status in (401, 403) else ""
