@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from babi_bench.runs.records import FORMAT, Manifest, Trial, TrialDetail, WireCall
+from babi_bench.runs.records import FORMAT, Manifest, Trial, TrialDetail, TrialKey, WireCall
 from babi_common.errors import InputError
 from babi_common.userfiles import read_text
 
@@ -16,6 +16,20 @@ MANIFEST, TRIALS, DETAILS = "manifest.json", "trials.jsonl", "details.jsonl"
 
 class _Versioned(msgspec.Struct):
     format: int
+
+
+class TrialSet:
+    """A set of trials in a bit each."""
+
+    def __init__(self) -> None:
+        self._repeats: dict[tuple[str, str], int] = {}
+
+    def add(self, key: TrialKey) -> None:
+        self._repeats[key[:2]] = self._repeats.get(key[:2], 0) | 1 << key[2]
+
+    def __contains__(self, key: object) -> bool:
+        assert isinstance(key, tuple)
+        return bool(self._repeats.get(key[:2], 0) >> key[2] & 1)
 
 
 class RunFolder:
@@ -32,7 +46,24 @@ class RunFolder:
             raise InputError(f"{path / MANIFEST} is damaged or not Babi's: {error}") from None
 
     def trials(self) -> Iterator[Trial]:
-        """Finished trials, one at a time. A last line that a kill cut short is not one."""
+        """Each task, contestant and repeat once: its first result, or else its latest error.
+
+        Errors come last, since a later line, from a resume, may replace one.
+        """
+        results, errors = TrialSet(), dict[TrialKey, Trial]()
+        for trial in self.saved_trials():
+            if (key := trial.key) in results:
+                continue
+            if trial.outcome == "error":
+                errors[key] = trial
+            else:
+                errors.pop(key, None)
+                results.add(key)
+                yield trial
+        yield from errors.values()
+
+    def saved_trials(self) -> Iterator[Trial]:
+        """Every line, replaced or not. A last line that a kill cut short is left out."""
         path, decode = self.path / TRIALS, msgspec.json.Decoder(Trial).decode
         if not path.is_file():
             raise InputError(f"{self.path} is damaged: it has no {TRIALS}.")

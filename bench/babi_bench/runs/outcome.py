@@ -52,4 +52,12 @@ async def decide(
         detail.checks = await run_checks(task, evidence, Path(meter.workspace), confined=confined)
         unmet = [f"{check.check}: {check.detail}" for check in detail.checks if not check.passed]
         trial.outcome, reason = ("failed", unmet[0]) if unmet else ("passed", "")
-    trial.reason = reason[:MAX_REASON]
+    trial.reason = reason
+
+
+def shorten_reason(trial: Trial, detail: TrialDetail) -> None:
+    """Keep the start, which names what failed, and the end, where an output gives the cause."""
+    if len(reason := trial.reason) > MAX_REASON:
+        start = reason.partition("\n")[0][: MAX_REASON // 4]
+        trial.reason = f"{start} … {reason[len(start) + 3 - MAX_REASON :]}"
+        detail.error = "" if detail.checks else reason

@@ -6,7 +6,7 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
-from babi_bench.runs.records import Contestant, FlowStep, ToolUse
+from babi_bench.runs.records import Contestant, FlowStep, StepDetail, ToolUse
 from babi_common.events import Done, Error
 from babi_common.settings import Settings
 
@@ -46,6 +46,8 @@ class Attempt(Struct, kw_only=True):
     outcome: Done | Error
     span: Span = (0.0, 0.0)
     first_token: float | None = None
+    answers: list[str] = []
+    steps: list[StepDetail] = []
     tools: list[ToolUse] = []
     tool_spans: list[Span] = []
     retry_spans: list[Span] = []

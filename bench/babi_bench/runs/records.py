@@ -12,6 +12,7 @@ MAX_REPEATS = 1_000_000
 MAX_JOBS = 128
 
 ModelKind = Literal["scripted", "live", "replay"]
+TrialKey = tuple[str, str, int]
 
 
 class Contestant(Struct, kw_only=True):
@@ -104,6 +105,15 @@ class FlowStep(Struct, kw_only=True):
     usage: Usage
 
 
+class StepDetail(Struct, kw_only=True):
+    """How a workflow step ended."""
+
+    name: str
+    state: str
+    output: str = ""
+    reason: str = ""
+
+
 class Trial(Struct, kw_only=True):
     """One task on one contestant, once. Small, so that a report can stream 100,000 of them."""
 
@@ -134,6 +144,10 @@ class Trial(Struct, kw_only=True):
     detail_offset: int = 0
     """Where its `TrialDetail` begins in the details file."""
 
+    @property
+    def key(self) -> TrialKey:
+        return self.task, self.contestant, self.repeat
+
 
 class WireCall(Struct, kw_only=True):
     """One request as the model server saw it, and what it answered."""
@@ -150,6 +164,12 @@ class WireCall(Struct, kw_only=True):
 class TrialDetail(Struct, kw_only=True):
     prompts: list[str]
     answer: str
+    """The last turn's, which the checks see. Empty if the trial did not reach it."""
+    answers: list[str] = []
+    """One for each turn that ended with an answer, in the order of `prompts`."""
+    steps: list[StepDetail] = []
+    error: str = ""
+    """The complete text, when the trial's `reason` is a shortened error."""
     checks: list[CheckResult] = []
     tools: list[ToolUse] = []
     calls: list[WireCall] = []

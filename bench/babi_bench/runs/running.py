@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequenc
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 
-from babi_bench.runs.folder import RunFolder
+from babi_bench.runs.folder import RunFolder, TrialSet
 from babi_bench.runs.host import Host
 from babi_bench.runs.limits import Limits
 from babi_bench.runs.plan import Pairing, Plan, pairings
@@ -58,10 +58,10 @@ async def execute(
     async with executor(_plan(run)) as hosts:
         _note_versions(run, hosts.ready)
         with open_run(run.path, run.settings.keys) as writer:
-            finished = _Finished()
+            finished = TrialSet()
             for trial in RunFolder(run.path).trials() if run.resumed else ():
                 writer.require_detail(trial)
-                finished.add(trial)
+                finished.add(trial.key)
                 limits.spend(trial)
                 on_trial(trial)
             names = [contestant.name for contestant in manifest.contestants]
@@ -124,21 +124,6 @@ def _note_versions(run: Run, ready: dict[str, Ready]) -> None:
         contestant.versions, contestant.startup_ms = found.versions, found.startup_ms
     backends = [c.backend for c in manifest.contestants if c.kind == "backend"]
     manifest.layers = describe_layers(list(dict.fromkeys(backends)))
-
-
-class _Finished:
-    """A set of trials in a bit each."""
-
-    def __init__(self) -> None:
-        self._repeats: dict[tuple[str, str], int] = {}
-
-    def add(self, trial: Trial) -> None:
-        key = trial.task, trial.contestant
-        self._repeats[key] = self._repeats.get(key, 0) | 1 << trial.repeat
-
-    def __contains__(self, trial: object) -> bool:
-        assert isinstance(trial, tuple)
-        return bool(self._repeats.get(trial[:2], 0) >> trial[2] & 1)
 
 
 async def _drain(

@@ -15,7 +15,7 @@ from babi_bench.model.replay import Replay
 from babi_bench.model.sources import from_quirk, from_script
 from babi_bench.runs import measure
 from babi_bench.runs.crowd import Crowd
-from babi_bench.runs.outcome import decide
+from babi_bench.runs.outcome import decide, shorten_reason
 from babi_bench.runs.plan import Pairing, Plan
 from babi_bench.runs.pool import Pool, Worker
 from babi_bench.runs.protocol import Attempt, Order
@@ -57,6 +57,7 @@ class Stage:
         folder = self.scratch / f"{next(self._numbers):08}"  # Of one length, as tools print it.
         models = tuple(filter(None, [contestant.model, self.plan.settings.fallback_model]))
         meter = Meter(self._source(pairing, contestant), str(folder / "workspace"), models)
+        is_command, attempt = contestant.kind == "command", None
         with self.crowd.seat() as seat:
             if self.relay:
                 meter.while_waiting = partial(self.crowd.away, seat)
@@ -66,14 +67,17 @@ class Stage:
                 finally:
                     trial.crowded = seat.crowded
                     measure.count_tokens(trial, meter)
+                    if attempt is None or is_command:
+                        detail.tools = measure.tools_on_the_wire(meter)
+                    else:
+                        detail.tools = attempt.tools
+                    trial.tool_calls = len(detail.tools)
                 if attempt:
-                    is_command, is_live = contestant.kind == "command", self.relay is not None
-                    detail.tools = measure.tools_on_the_wire(meter) if is_command else attempt.tools
+                    detail.answers, detail.steps = attempt.answers, attempt.steps
                     detail.answer = (
                         attempt.outcome.text if isinstance(attempt.outcome, Done) else ""
                     )
-                    trial.tool_calls = len(detail.tools)
-                    measure.note_figures(trial, meter, attempt, is_command, is_live)
+                    measure.note_figures(trial, meter, attempt, is_command, bool(self.relay))
                 await decide(trial, detail, task, attempt, meter, self.plan)
             except Exception as error:
                 kind = "" if isinstance(error, BabiError) else f"{type(error).__name__}: "
@@ -86,6 +90,7 @@ class Stage:
         if isinstance(meter.source, Replay):
             trial.strayed = meter.source.finish()
         detail.calls = [call.record() for call in meter.calls]
+        shorten_reason(trial, detail)
         return trial, detail
 
     def worker_settings(self, contestant: Contestant, folder: Path, url: str) -> Settings:

@@ -57,7 +57,9 @@ async def test_a_scripted_run_measures_and_judges_each_trial(tmp_path, monkeypat
     assert min(sleeps.overhead_ms, sleeps.first_token_ms, sleeps.cpu_ms, sleeps.peak_memory_mb) > 0
     assert [(s.name, s.model_calls) for s in trials["flow"].flow_steps] == [("a", 1), ("b", 1)]
     detail = folder.detail(trials["two-turns"])
-    assert detail.answer == "Done."
+    assert (detail.answer, detail.answers) == ("Done.", ["First.", "Done."])
+    steps = folder.detail(trials["flow"]).steps
+    assert [(s.name, s.state, s.output) for s in steps] == [(n, "done", "Done.") for n in "ab"]
     assert [len(call.request["messages"]) for call in detail.calls] == [2, 4]
     assert detail.calls[1].request["tools"] == detail.calls[0].request["tools"]
 

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from babi_bench.runs.protocol import Attempt, Order
-from babi_bench.runs.records import Contestant, FlowStep, ToolUse
+from babi_bench.runs.records import Contestant, FlowStep, StepDetail, ToolUse
 from babi_common.agent.runner import Runner
 from babi_common.errors import BabiError
 from babi_common.events import (
@@ -62,6 +62,11 @@ class Watcher:
                 usage=event.usage,
             )
             seen.flow_steps.append(step)
+            seen.steps.append(
+                StepDetail(
+                    name=step.name, state=step.state, output=event.output, reason=event.reason
+                )
+            )
 
 
 async def play_agent(runner: Runner, contestant: Contestant, order: Order) -> Attempt:
@@ -75,6 +80,7 @@ async def play_agent(runner: Runner, contestant: Contestant, order: Order) -> At
                 attempt.outcome = await ask(prompt)
                 if isinstance(attempt.outcome, Error):
                     break
+                attempt.answers.append(attempt.outcome.text)
     except asyncio.CancelledError:
         attempt.outcome = Error("interrupted", "The trial was stopped.")
     except BabiError as error:

@@ -16,16 +16,18 @@ from babi_common.events import Done, Error, Outcome, Usage
 from babi_common.settings import Settings
 
 MAX_ANSWER_BYTES = 2**20
-MAX_COMPLAINT_BYTES = 500
+MAX_COMPLAINT_BYTES = 8000
 
 
 async def play_command(command: str, order: Order) -> Attempt:
     before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic()
     outcome: Outcome = Done("", 0, Usage())
+    answers = []
     try:
         for prompt in order.prompts:
             if isinstance(outcome := await _run(command, prompt, order.settings), Error):
                 break
+            answers.append(outcome.text)
     except asyncio.CancelledError:
         outcome = Error("interrupted", "The trial was stopped.")
     except (OSError, ValueError) as error:
@@ -33,6 +35,7 @@ async def play_command(command: str, order: Order) -> Attempt:
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return Attempt(
         outcome=outcome,
+        answers=answers,
         span=(started, time.monotonic()),
         cpu_ms=(after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime) * 1000,
         peak_memory_mb=after.ru_maxrss * MAXRSS_BYTES / 2**20,
