@@ -65,7 +65,7 @@ def update_memory(
     old_text: Annotated[str, "A part of the memory to replace; with empty text, to forget"] = "",
 ) -> str:
     """Save a lasting fact about this project or user for later sessions. No secrets."""
-    text = context.settings.keys.redact(text).strip()
+    text = context.settings.redactor.redact(text).strip()
     try:
         with _locked(context.settings) as path:
             before = read_memory(context.settings).strip()

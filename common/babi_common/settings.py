@@ -5,7 +5,7 @@ Nothing is read from the workspace, since a cloned repository is not trusted.
 
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -13,6 +13,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from babi_common.errors import InputError, did_you_mean
+from babi_common.redaction import Redactor, shared_redactor
 from babi_common.userfiles import read_text
 
 Positive = Annotated[int, Meta(gt=0)]
@@ -29,11 +30,11 @@ class Keys(Struct, frozen=True):
     def __repr__(self) -> str:
         return "Keys(...)"
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(msgspec.structs.astuple(self))
+
     def redact(self, text: str) -> str:
-        for key in msgspec.structs.astuple(self):
-            if len(key) >= 8:  # Shorter ones are placeholders for local servers, such as "none".
-                text = text.replace(key, "[key]")
-        return text
+        return shared_redactor(None, self).redact(text)
 
 
 KEY_VARIABLES = {
@@ -104,6 +105,11 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     mcp_servers: dict[str, McpServer] = {}
     tools: tuple[str, ...] = ()
     hooks: tuple[str, ...] = ()
+
+    @property
+    def redactor(self) -> Redactor:
+        """Blanks the keys and the workspace's secrets."""
+        return shared_redactor(self.workspace, self.keys)
 
     def replace(self, **changes: Any) -> "Settings":
         """A copy with these changes. `None` leaves a setting as it is."""

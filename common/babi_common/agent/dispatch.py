@@ -12,6 +12,7 @@ from babi_common.agent.permissions import authorize
 from babi_common.errors import DeniedError, StorageError, ToolError, did_you_mean
 from babi_common.events import ToolCall, ToolResult, ToolState
 from babi_common.messages import INVALID_ARGUMENTS, Call, Message
+from babi_common.redaction import MARK, Redactor
 from babi_common.text import well_formed
 from babi_common.tools.definition import Arguments, Tool, ToolOutput
 
@@ -90,14 +91,18 @@ class Dispatcher:
 
     async def _run(self, call: Call) -> None:
         context, tool = self._context, self._tools[call.name]
-        arguments = msgspec.json.decode(call.arguments)
+        arguments, redactor = msgspec.json.decode(call.arguments), context.settings.redactor
         try:
             arguments = await self._hooks.apply("before_tool", call, value=arguments)
             self._announce(call, arguments)
+            if not tool.read_only:
+                await redactor.refresh()  # The call may move or delete a file of secrets.
+                _refuse_blanks(redactor, arguments)
             await authorize(context, tool, arguments)
             started = time.perf_counter()
             state, output = await _attempt(tool, context, arguments)
             seconds = time.perf_counter() - started
+            await redactor.refresh()
             text = await self._hooks.apply("after_tool", call, value=output.text)
         except (Stop, DeniedError) as refusal:
             self._record(call, "denied", ToolOutput(refusal.message))
@@ -111,7 +116,8 @@ class Dispatcher:
     def _record(self, call: Call, state: ToolState, output: ToolOutput, seconds: float = 0) -> None:
         if call.id not in self._announced:
             self._announce(call, msgspec.json.decode(call.arguments))
-        text = self._context.settings.keys.redact(output.text) or "(no output)"
+        redactor = self._context.settings.redactor
+        text, display = redactor.blank(output.text) or "(no output)", redactor.blank(output.display)
         if len(text) > MAX_OUTPUT:
             text = (
                 f"{text[:MAX_OUTPUT]}\n[Cut: {len(text) - MAX_OUTPUT:,} more characters. "
@@ -119,12 +125,25 @@ class Dispatcher:
             )
         text = text if text.isascii() else well_formed(text)
         result = Message("tool", text, call_id=call.id, tool_name=call.name, state=state)
-        result.display = output.display or None
+        result.display = display or None
         self._context.session.append(result)
         self._results[call.id] = result
-        self._context.emit(ToolResult(call.id, call.name, state, text, seconds, output.display))
+        self._context.emit(ToolResult(call.id, call.name, state, text, seconds, display))
         if finished := self._finished.get(call.id):
             finished.set()
+
+
+def _refuse_blanks(redactor: Redactor, value: object) -> None:
+    """A model that writes back what it read would put the blank in place of the secret."""
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            _refuse_blanks(redactor, item)
+    elif isinstance(value, str) and (blank := redactor.written_back(value)):
+        raise DeniedError(
+            f"Nothing was run: in `{blank}`, {MARK} only stands for a secret that you are not "
+            "shown, which a file would lose. Use edit_file on the text on either side of it, or "
+            "have a command copy the line."
+        )
 
 
 async def _attempt(

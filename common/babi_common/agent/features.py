@@ -11,4 +11,6 @@ FEATURES = (workspace, web, skills, memory, planning, plugins, delegation, struc
 
 async def equip(context: Context) -> str:
     """Fill in `context.tools` for a turn, and return its system prompt."""
-    return system_prompt(context, [await feature.equip(context) for feature in FEATURES])
+    prompt = system_prompt(context, [await feature.equip(context) for feature in FEATURES])
+    await context.settings.redactor.refresh()
+    return context.settings.redactor.blank(prompt)

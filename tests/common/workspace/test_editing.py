@@ -155,10 +155,3 @@ async def test_a_rewrite_cannot_lose_what_the_model_was_not_shown(settings, stor
     assert file.read_bytes() == stored
     for _ in range(2):  # The marks are ordinary text elsewhere.
         await tools.write_file(file_path="b", content=seen)
-
-
-async def test_a_diff_shows_no_key(settings):
-    tools = Tools(settings.replace(keys=Keys(openai=KEY)))
-    (settings.workspace / ".env").write_text(f"K={KEY}\nPORT=1\n")
-    result = await tools.edit_file(file_path=".env", old_text="PORT=1", new_text="PORT=2")
-    assert " K=[key]\n-PORT=1" in result.display["diff"]

@@ -84,6 +84,8 @@ async def _hop(context: Context, request: Request, seconds: float) -> Response:
     where = url.host_port_subcomponent
     exempt = is_listed(url, allowed) or bool(request.service and same_origin(url, request.service))
     proxy = proxy_for(str(url.origin()))
+    if proxy:
+        context.settings.redactor.add("", proxy)  # An error may quote its password.
     # Separate pools, so that a connection made without the rule is never reused under it.
     rule = None if exempt or proxy else tuple(allowed)
     pool = await context.runner.shared(("web", rule), partial(_pool, rule))

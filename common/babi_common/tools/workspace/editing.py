@@ -30,7 +30,7 @@ def write_file(context: Context, file_path: str, content: str) -> ToolOutput:
         _refuse_stand_ins(context, old or b"", content)
         _save(path, file_path, data)
     name = shown(context.settings, path)
-    return _with_diff(context, f"Wrote {len(data):,} bytes to {name}.", name, old, data)
+    return _with_diff(f"Wrote {len(data):,} bytes to {name}.", name, old, data)
 
 
 @tool(subject="file_path")
@@ -52,14 +52,14 @@ def edit_file(
         _save(path, file_path, new)
     name = shown(context.settings, path)
     text = f"Edited {name}: {count} replacement{'s' * (count > 1)}."
-    return _with_diff(context, text, name, old, new)
+    return _with_diff(text, name, old, new)
 
 
 def _refuse_stand_ins(context: Context, old: bytes, content: str) -> None:
     """The model never sees keys or bytes that are not UTF-8, so it cannot write them back."""
     for mark, meaning in STAND_INS.items():
         if mark in content:
-            seen = context.settings.keys.redact(old.decode(errors="replace"))
+            seen = context.settings.redactor.blank(old.decode(errors="replace"))
             if seen.count(mark) > old.count(mark.encode()):
                 raise ToolError(
                     f"Not written: {mark} stands for {meaning}, which the file would lose. "
@@ -67,13 +67,15 @@ def _refuse_stand_ins(context: Context, old: bytes, content: str) -> None:
                 )
 
 
-def _with_diff(context: Context, text: str, name: str, old: bytes | None, new: bytes) -> ToolOutput:
+def _with_diff(text: str, name: str, old: bytes | None, new: bytes) -> ToolOutput:
     diff = "" if old is None else unified_diff(name, old, new)
-    return ToolOutput(text, {"path": name, "diff": context.settings.keys.redact(diff)})
+    return ToolOutput(text, {"path": name, "diff": diff})
 
 
 def _target(context: Context, file_path: str) -> Path:
-    return resolve(context.settings, file_path, write=True, readable=context.readable)
+    path = resolve(context.settings, file_path, write=True, readable=context.readable)
+    context.settings.redactor.watch(path)
+    return path
 
 
 def _lock(path: Path) -> threading.Lock:

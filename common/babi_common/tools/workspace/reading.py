@@ -28,6 +28,7 @@ async def read_file(
     if first < 0 or limit < 0:
         raise ToolError("offset and limit cannot be negative.")
     path = resolve(context.settings, file_path, readable=context.readable)
+    context.settings.redactor.watch(path)
     with explained(file_path):
         if first == 1 or os.path.getsize(path) <= _BLOCK:  # Cheaper than a hop to a thread.
             return _page(path, file_path, first, limit)

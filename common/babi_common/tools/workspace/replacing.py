@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterator
 
 from babi_common.errors import ToolError
+from babi_common.redaction import MARK
 
 MAX_RESULT_BYTES = 128 * 2**20
-STAND_INS = {"\ufffd": "bytes that are not UTF-8", "[key]": "a secret key"}
+STAND_INS = {"\ufffd": "bytes that are not UTF-8", MARK: "a secret"}
 """What the model is shown in place of some of a file's contents."""
 
 _LINE_END = re.compile(rb"\r\n|\r|\n")

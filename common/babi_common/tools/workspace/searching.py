@@ -66,6 +66,8 @@ async def code_search(
                 require_text(path or "", file.read(8192))
             files = [target.name]
         matches = await search.lines(files, MAX_MATCHES + 1)
+    for name in {name for name, _, _ in matches}:
+        context.settings.redactor.watch(f"{folder}/{name}")
     prefix = shown(context.settings, f"{folder}/")
     lines = _fitting([f"{prefix}{file}:{number}:{text}" for file, number, text in matches])
     lines = lines[:MAX_MATCHES]

@@ -64,6 +64,7 @@ async def shell_command(
         readable=context.readable,
         hidden=_own_files(settings),
     )
+    await settings.redactor.refresh(search=True)  # It may have made a file of secrets anywhere.
     output = result.output.rstrip("\n")
     if confined and re.search(r"\bgit\s", command):
         output += _hidden_repository_note(context.workspace)

@@ -32,6 +32,9 @@ async def _ready(context: Context, name: str) -> Server | None:
     except InputError as error:
         problem: str | None = error.message
     else:
+        # A server may quote its own credentials in a result or an error.
+        for setting in (*config.env.items(), *config.headers.items(), ("", config.url or "")):
+            context.settings.redactor.add(*setting)
         opening = partial(Server, name, config, context.settings.home)
         server = await context.runner.shared(("mcp", name, repr(config)), opening)
         if (problem := await server.prepare()) is None:
