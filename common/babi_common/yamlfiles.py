@@ -16,6 +16,29 @@ MAX_NESTING = 100
 MAX_VALUES = 5_000_000
 """Counted with aliases expanded, since a few lines of them can stand for billions."""
 
+_WHOLE = r"[-+]?(0|[1-9][0-9]*)"
+# YAML 1.2's core schema, except that digits with a leading zero stay text. PyYAML follows 1.1, in
+# which `no` is false, `010` is 8, `12:30` is 750 and `2024-01-01` is a date.
+_UNQUOTED = {
+    "null": ("~|null|Null|NULL|", ["", *"~nN"]),
+    "bool": ("true|True|TRUE|false|False|FALSE", "tTfF"),
+    "int": (rf"{_WHOLE}|0o[0-7]+|0x[0-9a-fA-F]+", "-+0123456789"),
+    "float": (
+        rf"({_WHOLE}(\.[0-9]*)?|[-+]?\.[0-9]+)([eE][-+]?[0-9]+)?"
+        r"|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)",
+        "-+.0123456789",
+    ),
+    "merge": ("<<", "<"),
+}
+
+
+class _Loader(yaml.CSafeLoader):
+    yaml_implicit_resolvers = {}  # noqa: RUF012
+
+
+for _tag, (_pattern, _first) in _UNQUOTED.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})$"), _first)
+
 
 class YamlFile:
     """A parsed file that can point at any of its own values."""
@@ -25,7 +48,7 @@ class YamlFile:
         self._text = read_text(path) if text is None else text
         try:
             self._refuse_excess()
-            loader = yaml.CSafeLoader(self._text)
+            loader = _Loader(self._text)
             self._root = loader.get_single_node()
             self._refuse_repeated_keys()
             self.data: Any = loader.construct_document(self._root) if self._root else None
@@ -56,6 +79,8 @@ class YamlFile:
                 cause = f"unknown key `{unknown[1]}`.{did_you_mean(unknown[1], _key_names(kind))}"
             elif re.fullmatch(r"Expected `str( \| null)?`, got `(?!null|array).*`", cause):
                 cause += ". Put it in quotes."
+            elif re.fullmatch(r"Expected `bool( \| null)?`, got `str`", cause):
+                cause += ". Write true or false."
             raise self.error(cause, *place, *keys) from None
 
     def error(self, cause: str, *place: str | int) -> InputError:

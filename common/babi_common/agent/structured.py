@@ -64,13 +64,13 @@ def check_schema(schema: Any) -> None:
 
 
 def _require_json(schema: dict[str, Any]) -> None:
-    """YAML reads a bare date as a date, and a bare key such as `on` or `1` as no text at all."""
+    """YAML reads a bare key such as `1` or `true` as no text at all."""
     try:
         if msgspec.json.decode(msgspec.json.encode(schema)) == schema:
             return
     except (TypeError, ValueError):
         pass
-    raise InputError("the schema is not plain JSON. Put dates, and keys such as `on`, in quotes.")
+    raise InputError("the schema is not plain JSON. Put keys such as `1` or `true` in quotes.")
 
 
 def _validator(schema: dict[str, Any]) -> "Validator":
