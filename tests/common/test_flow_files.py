@@ -1,12 +1,16 @@
 """What is refused before a workflow runs, its templates, and its picture."""
 
+import asyncio
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from babi_common.errors import BabiError, InputError
+from babi_common.flows import templates
 from babi_common.flows.graph import mermaid
 from babi_common.flows.loading import load_flow
+from babi_common.flows.running import run_flow
 from babi_common.flows.templates import prompt_template
 
 
@@ -48,8 +52,8 @@ TYPED = "a: {prompt: a, schema: {properties: {topic: {}}}}"
         (["a: {prompt: '{{ input | nofilter }}'}"], "nofilter"),
         (["a: {prompt: \"{% include 'x' %}\"}"], "cannot load other files"),
         (["a: {prompt: a, schema: {type: text}}"], "steps.a.schema: not a JSON Schema"),
-        (["a: {prompt: a, schema: {enum: [2024-01-01]}}"], "Put dates, .* in quotes"),
-        (["a: {prompt: a, schema: {properties: {on: {}}}}"], "Put dates, .* in quotes"),
+        (["a: {prompt: a, schema: {properties: {1: {}}}}"], "Put keys .* in quotes"),
+        (["a: {prompt: a, approval: yes}"], "steps.a.approval: .*Write true or false"),
         (['a: {flow: "\\0"}'], "steps.a.flow: "),
         (["a: {promt: a}"], "unknown key `promt`"),
         (["a: {role: a}"], "no `prompt`"),
@@ -72,12 +76,57 @@ def test_a_bad_workflow_is_refused_with_its_place_and_cause(tmp_path, steps, cau
         load(tmp_path, *steps, root=tmp_path.resolve())
 
 
+def test_unquoted_words_times_dates_and_codes_stay_text(tmp_path):
+    texts = ["yes", "No", "on", "OFF", "12:30", "2024-01-01", "010", "089", "1_000", "0b1", "="]
+    others = {"true": True, "null": None, "-7": -7, "0x1F": 31, "1e3": 1000.0, "-.5": -0.5}
+    enum = ", ".join([*texts, *others])
+    first = f"a: &a {{prompt: a, schema: {{enum: [{enum}], properties: {{on: {{}}}}}}}}"
+    schema = load(tmp_path, first, "b: {<<: *a}").steps["b"].schema
+    assert repr(schema) == repr({"enum": [*texts, *others.values()], "properties": {"on": {}}})
+
+
+LOOPS = "{% for a in 'x' * 1000000 %}{% for b in 'x' * 1000000 %}{% endfor %}{% endfor %}"
+
+
 @pytest.mark.parametrize(
-    "source", ["{{ input.__class__ }}", "{{ input * 10**9 }}", "{{ 9**(9**9) }}"]
+    ("source", "cause"),
+    [
+        ("{{ input.__class__ }}", "unsafe"),
+        ("{{ input }}" * 5, "over 4,000,000 characters"),
+        ("{{ 'x' | center(600000000) }}", "MiB of memory"),
+        ("{% if input.replace('x', input) %}{% endif %}", "MiB of memory"),
+        ("{{ 9 ** (9 * input | length * 99) }}", "took over 0.05 s"),
+    ],
 )
-def test_a_template_cannot_leave_its_sandbox(source):
-    with pytest.raises(BabiError, match="template failed"):
-        prompt_template(source).render({"input": "x"})
+def test_a_template_cannot_leave_its_sandbox_or_its_limits(source, cause):
+    with pytest.raises(BabiError, match=f"template failed: .*{cause}"):
+        prompt_template(source).render({"input": "x" * 10**6}, 0.05)
+
+
+def test_compiling_has_the_same_limits(monkeypatch):
+    monkeypatch.setattr(templates, "MAX_SECONDS", 0.05)
+    with pytest.raises(InputError, match="bad template: it took over"):
+        prompt_template("{% autoescape 9**(9**9) %}{% endautoescape %}")
+
+
+async def test_a_slow_template_ends_at_the_timeout_and_holds_up_nothing(tmp_path, native_agent):
+    flow = load(tmp_path, f'a: {{prompt: "{LOOPS}", timeout: 0.2}}')
+    running = asyncio.ensure_future(run_flow(native_agent.runner, flow, ""))
+    ticks = 0
+    while not (await asyncio.wait([running], timeout=0.01))[0]:
+        ticks += 1
+    assert "it took over 0.2 s" in running.result().message
+    assert ticks > 5
+
+
+def test_a_template_means_the_same_in_place_and_in_its_process():
+    values = {"a": {"items": [1, "中"]}, "b": templates.SKIPPED}
+    source = "{{ a.items }}{{ b.c }}{% if not b %}!{% endif %}"
+    plain, other = prompt_template(source), prompt_template(source + "{{ '' | upper }}")
+    assert plain.plain
+    assert not other.plain
+    assert plain.fields == other.fields == {("a", "items"), ("b", "c")}
+    assert plain.render(values) == other.render(values) == '[1, "中"]!'
 
 
 @given(st.text(alphabet="{}%#|. \n'ai1()*-", max_size=20))

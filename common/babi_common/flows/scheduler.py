@@ -83,11 +83,11 @@ class Scheduler:
             return result
 
         try:
-            if reason := self._reason_to_bypass(step):
+            if reason := await self._reason_to_bypass(step):
                 result = finish(Result("bypassed"))
                 report("skipped", reason=reason)
                 return result
-            prompt = await self._approved(step, name, self._render(step.prompt))
+            prompt = await self._approved(step, name, await self._render(step, step.prompt))
             result = finish(await self._attempts(step, name, prompt, spent))
             if result.state == "done":
                 report("done", output=as_text(result.value))
@@ -108,12 +108,13 @@ class Scheduler:
                 raise BabiError(cause, code="step_failed") from None
         return finish(await self._settle(step.fallback))
 
-    def _render(self, template: Template) -> str:
-        return template.render({name: self._values[name] for name in template.variables})
+    async def _render(self, step: Step, template: Template) -> str:
+        values = {name: self._values[name] for name in template.variables}
+        return await template.render_async(values, step.spec.timeout)
 
-    def _reason_to_bypass(self, step: Step) -> str | None:
+    async def _reason_to_bypass(self, step: Step) -> str | None:
         if step.when:
-            return None if self._render(step.when) else "its condition is false"
+            return None if await self._render(step, step.when) else "its condition is false"
         if step.needs and all(self._results[need].state == "bypassed" for need in step.needs):
             return "it is on a branch that was not taken"
         return None

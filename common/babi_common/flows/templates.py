@@ -1,86 +1,85 @@
-"""Prompts and conditions: sandboxed Jinja, into which inputs and outputs go only as values."""
+"""Prompts and conditions: sandboxed Jinja, into which inputs and outputs go only as values.
 
+A template that only reads, compares and prints values is rendered in place. Any other could take
+any time and memory, so a process with limits on both compiles and renders it.
+"""
+
+import asyncio
+import atexit
+import contextlib
 import json
-from collections.abc import Iterator, Mapping
+import pickle
+import signal
+import subprocess
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import jinja2
-from jinja2 import meta, nodes
-from jinja2.exceptions import SecurityError
-from jinja2.runtime import Context
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+import markupsafe
+from jinja2 import nodes
 
 from babi_common.errors import BabiError, InputError
+from babi_common.flows import rendering
+from babi_common.sandbox.process import PYTHON
 
-MAX_RENDERED = 4_000_000
-MAX_POWER_TERM = 1000
+MAX_SECONDS = 2.0
 
 SKIPPED = jinja2.ChainableUndefined(name="a skipped step")
 """A skipped step's output: empty in a prompt, false in a condition, and so are its fields."""
 
+# Each of these runs at most once, and takes at most one pass over a value.
+_PLAIN_NODES = (
+    *(nodes.Output, nodes.TemplateData, nodes.Const, nodes.Name, nodes.Getattr, nodes.Getitem),
+    *(nodes.If, nodes.CondExpr, nodes.Compare, nodes.Operand, nodes.And, nodes.Or, nodes.Not),
+)
+_MAX_PLAIN_NODES = 200
+_MAX_PLAIN_SOURCE = 20_000
 
-class _Sandbox(ImmutableSandboxedEnvironment):
-    intercepted_binops = frozenset({"*", "**"})
-
-    def getattr(self, obj: Any, attribute: str) -> Any:
-        # A field called `items` or `values` is the step's, not the method of that name.
-        if isinstance(obj, dict) and attribute in obj:
-            return obj[attribute]
-        return super().getattr(obj, attribute)
-
-    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        text, times = (right, left) if isinstance(left, int) else (left, right)
-        too_long = isinstance(text, str | list | tuple) and len(text) * times > MAX_RENDERED
-        if too_long or (operator == "**" and max(abs(left), right) > MAX_POWER_TERM):
-            raise SecurityError(f"the result of {operator} is too large")
-        return super().call_binop(context, operator, left, right)
-
-
-def _as_text(value: Any) -> Any:
-    if isinstance(value, dict | list | bool) or value is None:
-        return json.dumps(value, ensure_ascii=False, default=str)
-    return value
-
-
-_sandbox = _Sandbox(undefined=jinja2.StrictUndefined, finalize=_as_text)
-_sandbox.globals.clear()
-_sandbox.policies["json.dumps_kwargs"] = {"ensure_ascii": False}
+_START = "import runpy, sys; sys.path += sys.argv[2:]; runpy.run_path(sys.argv[1], {}, '__main__')"
+_idle: list[subprocess.Popen[bytes]] = []
+# Its own threads, so that slow templates cannot hold up other work that needs one.
+_threads = ThreadPoolExecutor(4, thread_name_prefix="template")
 
 
 @dataclass(frozen=True)
 class Template:
+    source: str
     variables: frozenset[str]
     fields: frozenset[tuple[str, ...]]
     """Each `variable.field.field` that it reads."""
-    compiled: jinja2.Template
+    plain: jinja2.Template | None
+    """Set if it can be rendered in place."""
 
-    def render(self, values: Mapping[str, Any]) -> str:
-        pieces, length = [], 0
+    def render(self, values: Mapping[str, Any], timeout: float | None = None) -> str:
         try:
-            for piece in self.compiled.generate(values):
-                pieces.append(piece)
-                length += len(piece)
-                if length > MAX_RENDERED:
-                    raise SecurityError(f"the result is over {MAX_RENDERED:,} characters")
+            if self.plain:
+                return rendering.render(self.plain, values)
+            used = {name: values[name] for name in self.variables if name in values}
+            return str(_ask(self.source, used, min(timeout or MAX_SECONDS, MAX_SECONDS)))
         except Exception as error:
-            cause = str(error) or type(error).__name__
+            cause = rendering.explain(error)
             raise BabiError(f"The template failed: {cause}", code="template") from None
-        return "".join(pieces)
+
+    async def render_async(self, values: Mapping[str, Any], timeout: float | None = None) -> str:
+        if self.plain:
+            return self.render(values)
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(_threads, self.render, values, timeout)
 
 
+@lru_cache(maxsize=256)
 def prompt_template(source: str) -> Template:
     try:
-        tree = _sandbox.parse(source)
-        if tree.find((nodes.Include, nodes.Import, nodes.FromImport, nodes.Extends)):  # type: ignore[arg-type]
-            raise InputError("a template cannot load other files")
-        variables = frozenset(meta.find_undeclared_variables(tree))
-        fields = frozenset(path for path in _field_paths(tree) if path[0] in variables)
-        return Template(variables, fields, _sandbox.from_string(tree))
-    except jinja2.TemplateSyntaxError as error:
-        raise InputError(f"bad template, in its line {error.lineno}: {error.message}") from None
-    except (RecursionError, SyntaxError):
-        raise InputError("bad template: nested too deeply") from None
+        is_plain = _is_plain(source)
+        variables, fields = rendering.reads(source) if is_plain else _ask(source, None, MAX_SECONDS)
+    except Exception as error:
+        raise InputError(f"bad template: {rendering.explain(error)}") from None
+    plain = rendering.compiled(source) if is_plain else None
+    return Template(source, frozenset(variables), frozenset(map(tuple, fields)), plain)
 
 
 def condition_template(expression: str | bool) -> Template:
@@ -91,20 +90,57 @@ def condition_template(expression: str | bool) -> Template:
     return prompt_template(f"{{% if {bare} %}}true{{% endif %}}")
 
 
-def _field_paths(tree: nodes.Node) -> Iterator[tuple[str, ...]]:
-    methods = {id(call.node) for call in tree.find_all(nodes.Call)}
-    for read in tree.find_all((nodes.Getattr, nodes.Getitem)):
-        if id(read) not in methods and (path := _path(read)):
-            yield path
+def _is_plain(source: str) -> bool:
+    if len(source) > _MAX_PLAIN_SOURCE:
+        return False
+    parts = list(rendering.sandbox.parse(source).find_all(nodes.Node))
+    return len(parts) <= _MAX_PLAIN_NODES and all(type(part) in _PLAIN_NODES for part in parts)
 
 
-def _path(node: nodes.Node) -> tuple[str, ...] | None:
-    match node:
-        case nodes.Name(name=name):
-            return (name,)
-        case (
-            nodes.Getattr(node=owner, attr=field)
-            | nodes.Getitem(node=owner, arg=nodes.Const(value=str(field)))
-        ):
-            return (*path, field) if (path := _path(owner)) else None
-    return None
+def _ask(source: str, values: dict[str, Any] | None, seconds: float) -> Any:
+    """What `rendering` makes of a template, in a process that is kept for the next one."""
+    request = pickle.dumps((source, values, seconds))
+    process = _take_process()
+    assert process.stdin
+    assert process.stdout
+    answer: dict[str, Any] = {}
+    try:
+        with contextlib.suppress(BrokenPipeError):  # It has ended, and may have said why.
+            process.stdin.write(request)
+            process.stdin.flush()
+        answer = json.loads(process.stdout.readline() or "{}")
+    finally:
+        if "result" not in answer:
+            _end(process)
+    if "result" in answer:
+        _idle.append(process)
+        return answer["result"]
+    if process.returncode == -signal.SIGPROF:
+        raise TimeoutError(f"it took over {seconds:g} s")
+    raise ValueError(answer.get("error") or f"its process ended with status {process.returncode}")
+
+
+def _take_process() -> subprocess.Popen[bytes]:
+    with contextlib.suppress(IndexError):
+        while (process := _idle.pop()).poll() is not None:
+            _end(process)
+        return process
+    libraries = [str(Path(module.__path__[0]).parent) for module in (jinja2, markupsafe)]
+    return subprocess.Popen(
+        [*PYTHON, "-c", _START, rendering.__file__, *libraries],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+    )
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    process.kill()
+    with contextlib.suppress(BrokenPipeError), process:
+        pass
+
+
+@atexit.register
+def _end_idle() -> None:
+    while _idle:
+        _end(_idle.pop())
