@@ -53,6 +53,8 @@ class StockSession:
 
     async def run(self, prompt: str) -> Outcome:
         session_id = self._context.session.id
+        provenance = self._context.provenance  # The session stores no prompt.
+        provenance.user_texts = [*(provenance.user_texts or ()), prompt]
         outcome: Outcome
         try:
             answer = await (await self.prepare()).ask(prompt)

@@ -58,7 +58,7 @@ async def equip(context: Context) -> str:
     return f"# Memory\n\nYour notes from earlier work here:\n\n{text}" if text else ""
 
 
-@tool()
+@tool(source="model")
 def update_memory(
     context: Context,
     text: str,

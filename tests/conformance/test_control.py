@@ -9,6 +9,7 @@ from babi_common import Role, Stop, run_turn, tool
 from babi_common.events import Answer, ApprovalRequest, Done
 from babi_common.settings import Rule
 from tests.support.provider import call
+from tests.support.workspace import needs_sandbox
 
 
 @pytest.fixture
@@ -61,6 +62,18 @@ async def test_rules_allow_ask_and_deny_by_pattern(agent, provider, ran):
     provider.play([call("deploy", command=command) for command in commands], "Done.")
     await agent.turn(settings={"permissions": rules})
     assert ran == ["ssh a", "ls"]
+
+
+@needs_sandbox
+async def test_an_ask_rule_does_not_hide_the_network(native_agent, provider):
+    offline, online = (call("shell_command", command=":", network=on) for on in (False, True))
+    provider.play(offline, online, offline, "Done.")
+    events = await native_agent.turn(
+        settings={"permissions": (Rule("ask", "shell_command"),)},
+        approver=answering(Answer("always"), Answer("no")),
+    )
+    assert ["network" in asked.reason for asked in events.of(ApprovalRequest)] == [False, True]
+    assert [result.state for result in events.results] == ["success", "denied", "success"]
 
 
 async def test_hooks_watch_change_and_stop(agent, provider, ran):

@@ -82,7 +82,7 @@ class Site:
 
 @dataclass
 class Caller:
-    """Has the model call one tool, and gives the result."""
+    """Has the model call one tool, and gives the result. The user's prompt names its URL."""
 
     agent: object
     provider: object
@@ -91,7 +91,8 @@ class Caller:
     async def __call__(self, name, /, *, settings=None, turn=None, **arguments):
         self.provider.play(call(name, **arguments), "Done.")
         changes = self.settings | (settings or {})
-        self.events = await self.agent.turn(settings=changes, **(turn or {}))
+        prompt = {"prompt": f"Go. {arguments.get('url', '')}"}
+        self.events = await self.agent.turn(settings=changes, **prompt | (turn or {}))
         assert self.events.outcome.text == "Done."
         (result,) = self.events.results
         return result

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from babi_common.events import Answer, ApprovalAnswer, ApprovalRequest, Event, Usage
+from babi_common.messages import Call, Message
 from babi_common.session.store import Session
 from babi_common.settings import Settings
 
@@ -17,6 +19,20 @@ if TYPE_CHECKING:
     from babi_common.tools.definition import Tool
 
 Approver = Callable[[ApprovalRequest], Awaitable[Answer]]
+
+
+@dataclass(eq=False)
+class Provenance:
+    """Who said what to a turn and its workers, or to a workflow's steps, who all share one."""
+
+    started: float = field(default_factory=time.time)
+    """When the session or the workflow began. A model may have written any newer file."""
+    user_texts: list[str] | None = None
+    """What the user wrote, where the prompts in the session are not that."""
+    earlier: list[Message] = field(default_factory=list)
+    """The messages of earlier turns."""
+    results: list[tuple[Call, Message]] = field(default_factory=list)
+    """The calls since, in the order that they ended."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +46,8 @@ class Role:
     output_schema: dict[str, Any] | None = None
     workers: tuple[NamedAgent, ...] | None = None
     """The workers that it may delegate to, in place of the user's named agents."""
+    provenance: Provenance | None = None
+    """That of the workflow that it is a step of."""
 
 
 @dataclass
@@ -48,6 +66,18 @@ class Context:
     """Folders outside the workspace that may be read and run, such as a skill's."""
     usage: Usage = field(default_factory=Usage)
     """This turn's tokens so far, with its workers'."""
+    provenance: Provenance = field(init=False)
+
+    def __post_init__(self) -> None:
+        state = self.session.state
+        state.started = state.started or time.time()
+        shared = self.parent.provenance if self.parent else self.role.provenance
+        self.provenance = shared or Provenance(state.started, earlier=self.session.messages[:])
+
+    @property
+    def root(self) -> Context:
+        """The turn that the user started."""
+        return self.parent.root if self.parent else self
 
     @property
     def workspace(self) -> Path:

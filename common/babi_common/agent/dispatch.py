@@ -127,6 +127,7 @@ class Dispatcher:
         result = Message("tool", text, call_id=call.id, tool_name=call.name, state=state)
         result.display = display or None
         self._context.session.append(result)
+        self._context.provenance.results.append((call, result))
         self._results[call.id] = result
         self._context.emit(ToolResult(call.id, call.name, state, text, seconds, display))
         if finished := self._finished.get(call.id):

@@ -1,33 +1,44 @@
 """The one policy for tool calls: allow, ask or deny, by tool and pattern."""
 
+import inspect
 import json
 import os
 import re
 from fnmatch import fnmatchcase
+
+from yarl import URL
 
 from babi_common.agent.context import Context
 from babi_common.errors import DeniedError
 from babi_common.events import ApprovalRequest
 from babi_common.session.store import new_id
 from babi_common.settings import Rule
-from babi_common.tools.definition import Arguments, Tool
+from babi_common.tools.definition import Arguments, Question, Reason, Tool
 
 _SHELL_OPERATORS = re.compile(r"[;&|<>`\n(){}]")
+_BY_RULE = "Your permission rules ask before this call."
 
 
 async def authorize(context: Context, tool: Tool, arguments: Arguments) -> None:
     """Returns if the call may go ahead. Otherwise raises `DeniedError`, for the model to read."""
-    if tool.asks is None and not context.settings.permissions:
-        return
+    if tool.asks or context.settings.permissions:
+        reason = tool.asks(context, arguments) if tool.asks else None
+        await decide(
+            context, tool, arguments, await reason if inspect.isawaitable(reason) else reason
+        )
+
+
+async def decide(context: Context, tool: Tool, arguments: Arguments, reason: Reason = None) -> None:
+    """The same, with `reason` in place of the tool's own: for a later step, such as a redirect."""
     rules = [rule for rule in context.settings.permissions if fnmatchcase(tool.name, rule.tool)]
     subject = str(arguments.get(tool.subject or "", ""))
     actions = {rule.action for rule in rules if _matches(rule, tool, subject, context)}
     if "deny" in actions:
         raise DeniedError("The user's permission rules deny this call.")
     if "ask" in actions:
-        await _ask(context, tool, arguments, "Your permission rules ask before this call.")
-    elif "allow" not in actions and tool.asks and (reason := tool.asks(context, arguments)):
-        await _ask(context, tool, arguments, reason)
+        await _ask(context, tool, arguments, [_BY_RULE, *([reason] if reason else [])])
+    elif reason and "allow" not in actions:
+        await _ask(context, tool, arguments, [reason])
 
 
 def _matches(rule: Rule, tool: Tool, subject: str, context: Context) -> bool:
@@ -41,28 +52,55 @@ def _matches(rule: Rule, tool: Tool, subject: str, context: Context) -> bool:
         real = os.path.realpath(context.workspace / subject)
         resolved = [real, os.path.relpath(real, context.workspace)]
         forms = resolved if rule.action == "allow" else forms + resolved
+    elif tool.subject == "url" and rule.action == "allow" and rule.pattern not in ("*", subject):
+        forms = forms if covers_host(rule.pattern, subject) else []
     return any(form == rule.pattern or fnmatchcase(form, rule.pattern) for form in forms)
 
 
-async def _ask(context: Context, tool: Tool, arguments: Arguments, reason: str) -> None:
-    root = context
-    while root.parent:
-        root = root.parent
-    # "Always" covers this tool on this command, path or URL, when it asks for the same reason.
-    grant = json.dumps([tool.name, arguments.get(tool.subject or ""), reason], ensure_ascii=False)
-    if grant in root.session.state.grants:
+def covers_host(pattern: str, address: str) -> bool:
+    """Whether the part of a URL pattern before its path matches this URL's host.
+
+    `https://*.example.com/*` must not allow `https://other.org/.example.com/`, nor
+    `https://example.com*` a host such as `example.com.other.org`.
+    """
+    wanted = pattern.split("://", 1)[-1].split("/")[0].lower()
+    wanted = re.sub(r"(\.[\w-]+|localhost)\*+$", r"\1", wanted)
+    try:
+        url = URL(address.strip() if "://" in address else f"https://{address.strip()}")
+        hosts = [url.host, url.host_subcomponent, f"{url.host_subcomponent}:{url.port}"]
+    except ValueError:
+        return False
+    return any(host and (host == wanted or fnmatchcase(host, wanted)) for host in hosts)
+
+
+async def _ask(
+    context: Context, tool: Tool, arguments: Arguments, reasons: list[str | Question]
+) -> None:
+    # "Always" covers this tool on this command, path or URL, and only for the reasons shown.
+    call = [tool.name, arguments.get(tool.subject or "")]
+    questions = [
+        Question(each, json.dumps([*call, each], ensure_ascii=False))
+        if isinstance(each, str)
+        else each
+        for each in reasons
+    ]
+    session = context.root.session
+    if all(question.grant in session.state.grants for question in questions):
         return
+    reason = " ".join(question.reason for question in questions)
     detail = json.dumps(arguments, ensure_ascii=False, indent=2)
     if tool.subject == "command" and isinstance(arguments.get("command"), str):
         detail = arguments["command"]
     answer = await context.ask(ApprovalRequest(new_id(), "tool", tool.name, reason, detail))
     if answer is None:
+        remedy = (
+            "" if _BY_RULE in reasons else f" The user can allow it with `--allow {tool.name}`."
+        )
         raise DeniedError(
-            f"Denied: this call needs approval, and there is nobody to ask. {reason} "
-            f"The user can allow it with `--allow {tool.name}`."
+            f"Denied: this call needs approval, and there is nobody to ask. {reason}{remedy}"
         )
     if answer.decision == "no":
         raise DeniedError(f"The user denied this call. {answer.reason}".strip())
     if answer.decision == "always":
-        root.session.state.grants.append(grant)
-        root.session.save_state()
+        session.state.grants += [q.grant for q in questions if q.grant not in session.state.grants]
+        session.save_state()

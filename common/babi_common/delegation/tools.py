@@ -53,7 +53,7 @@ async def equip(context: Context) -> str:
     return "\n\n".join(sections)
 
 
-@tool(in_plan_mode=True)
+@tool(in_plan_mode=True, source="model")
 async def delegate(
     context: Context, tasks: Annotated[list[Task], Meta(min_length=1, max_length=MAX_TASKS)]
 ) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
-from babi_common.agent.context import Approver, Role
+from babi_common.agent.context import Approver, Provenance, Role
 from babi_common.agent.runner import Runner
 from babi_common.delegation import NamedAgent
 from babi_common.errors import BabiError
@@ -42,6 +42,7 @@ class Agents:
     approver: Approver | None
     approve_steps: bool
     uniform: bool
+    provenance: Provenance
     total: Spent = field(default_factory=Spent)
 
     async def work(self, flow: Flow, step: Step, name: str, prompt: str, spent: Spent) -> Any:
@@ -100,7 +101,7 @@ class Agents:
                 prompt,
                 session_id=session_id,
                 settings=agent.settings(self.settings),
-                role=role,
+                role=replace(role, provenance=self.provenance),
                 approver=self.approver,
                 parent_id=self.run_id,
             )

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from babi_common.agent.context import Approver
+from babi_common.agent.context import Approver, Provenance
 from babi_common.agent.runner import MAX_PROMPT, Runner
 from babi_common.errors import BabiError, InputError
 from babi_common.events import Done, Error, Outcome
@@ -37,6 +37,7 @@ async def run_flow(
     settings, run_id = settings or runner.settings, run_id or new_id()
     if text is not None and len(text) > MAX_PROMPT:
         raise InputError(f"The input is over the limit of {MAX_PROMPT:,} characters.")
+    settings.check_workspace()
     steps = dict(flow.walk())
     for model in {None if uniform else step.spec.model for step in steps.values()}:
         resolve_endpoint(settings.replace(model=model))
@@ -47,7 +48,9 @@ async def run_flow(
     with runner.store.hold(run_id, settings.workspace):
         text = text and well_formed(text)
         journal = Journal(runner.store.database, run_id, flow, str(settings.workspace), text)
-        agents = Agents(runner, settings, run_id, journal, approver, approve_steps, uniform)
+        # A step's prompt holds other steps' outputs, so only its template is the user's.
+        told = Provenance(user_texts=[journal.input, *(s.spec.prompt for s in steps.values())])
+        agents = Agents(runner, settings, run_id, journal, approver, approve_steps, uniform, told)
         scheduler = Scheduler(flow, agents, asyncio.Semaphore(flow.max_parallel))
         runner.bus.publish(run_id, FlowStart(run_id, list(steps)))
         outcome = await _outcome(scheduler)

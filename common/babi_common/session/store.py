@@ -34,6 +34,7 @@ class SessionState(msgspec.Struct, omit_defaults=True):
     grants: list[str] = []
     """What the user approved for the rest of the session."""
     window: Window = msgspec.field(default_factory=Window)
+    started: float = 0.0
 
 
 class SessionInfo(msgspec.Struct, frozen=True):

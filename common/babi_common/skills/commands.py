@@ -106,7 +106,7 @@ def command_tool(command: Command, folder: Path) -> CommandTool:
         return await shell.run(context, arguments)
 
     about = command.name, command.description, parameters.schema
-    return CommandTool(*about, run, in_plan_mode=True, command=command)
+    return CommandTool(*about, run, in_plan_mode=True, source="model", command=command)
 
 
 def _spelt(value: object) -> str:

@@ -45,7 +45,7 @@ async def equip(context: Context) -> str:
     )
 
 
-@tool(read_only=True)
+@tool(read_only=True, source="files")
 async def list_skills(context: Context, query: Annotated[str, "Words to look for"] = "") -> str:
     """List or search the skills."""
     words = query.casefold().split()
@@ -60,7 +60,7 @@ async def list_skills(context: Context, query: Annotated[str, "Words to look for
     return _listing(skills, MAX_RESULT)
 
 
-@tool(read_only=True)
+@tool(read_only=True, source="files")
 async def use_skill(context: Context, skill_name: str) -> str:
     """Load a skill's instructions and tools."""
     try:

@@ -1,12 +1,11 @@
 """A tool is defined once, as a typed function. Its schema and validation derive from it."""
 
-import asyncio
 import inspect
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, get_type_hints
+from functools import cached_property, partial
+from typing import Any, Literal, get_type_hints
 
 import msgspec
 
@@ -14,6 +13,7 @@ from babi_common.agent.context import Context
 from babi_common.errors import InputError
 from babi_common.settings import Settings
 from babi_common.tools.parameters import REQUIRED, Parameters
+from babi_common.tools.threads import run_in_thread
 
 Arguments = dict[str, Any]
 
@@ -24,6 +24,18 @@ class ToolOutput:
 
     text: str
     display: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Question:
+    """A reason to ask whose "always" covers more than the same call again."""
+
+    reason: str
+    grant: str
+    """What "always" adds to the session's grants."""
+
+
+Reason = str | Question | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,10 +50,12 @@ class Tool:
     """Offered in plan mode although not read-only, since it holds itself to `context.read_only`."""
     subject: str | None = None
     """The argument that permission patterns match: a command, a path or a URL."""
-    asks: Callable[[Context, Arguments], str | None] | None = None
+    asks: Callable[[Context, Arguments], Reason | Awaitable[Reason]] | None = None
     """Why this call needs the user's approval by default, or None if it needs none."""
     unavailable: Callable[[Settings], str | None] | None = None
     """Why the tool cannot work with these settings, or None if it can."""
+    source: Literal["outside", "files", "model"] = "outside"
+    """Where its results come from. The web tools do not trust a URL that a model could write."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
@@ -70,17 +84,19 @@ def tool(**traits: Any) -> Callable[[Callable[..., Any]], Tool]:
             if name not in context_names
         )
         is_async = inspect.iscoroutinefunction(function)
+        name, read_only = function.__name__, traits.get("read_only", False)
 
         async def run(context: Context, arguments: Arguments) -> str | ToolOutput:
             values = parameters.validated(arguments) | dict.fromkeys(context_names, context)
+            call = partial(function, **values)
             result = await (
-                function(**values) if is_async else asyncio.to_thread(function, **values)
+                call() if is_async else run_in_thread(context, name, call, read_only=read_only)
             )
             if isinstance(result, str | ToolOutput):
                 return result
             return msgspec.json.encode(result, enc_hook=str).decode()
 
         about = inspect.getdoc(function) or ""
-        return Tool(function.__name__, about, parameters.schema, run, **traits)
+        return Tool(name, about, parameters.schema, run, **traits)
 
     return define

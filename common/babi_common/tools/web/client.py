@@ -61,13 +61,16 @@ async def send(
             return response
         target = _redirect_target(request.url, location)
         if not same_origin(target, request.url):
-            # Any other header may hold a secret.
-            kept = {k: v for k, v in request.headers.items() if k.lower() in ("accept", "range")}
-            request = replace(request, headers=kept)
+            request = replace(request, headers=forwarded_headers(request.headers))
         request = replace(request, url=target)
         if before_redirect:
             await before_redirect(target)
     raise ToolError(f"{request.url.host} redirects more than {MAX_REDIRECTS} times.")
+
+
+def forwarded_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    """Those that follow a redirect to another origin. Any other may hold a secret."""
+    return {name: value for name, value in headers.items() if name.lower() in ("accept", "range")}
 
 
 def _redirect_target(url: URL, location: str) -> URL:

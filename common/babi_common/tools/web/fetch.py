@@ -7,12 +7,13 @@ import msgspec
 from yarl import URL
 
 from babi_common.agent.context import Context
-from babi_common.agent.permissions import authorize
-from babi_common.tools.definition import Tool, tool
-from babi_common.tools.web import methods
+from babi_common.agent.permissions import decide
+from babi_common.errors import ToolError
+from babi_common.tools.definition import Arguments, Reason, Tool, tool
+from babi_common.tools.web import consent, methods
 from babi_common.tools.web.addresses import parse_url
 from babi_common.tools.web.client import Request, send
-from babi_common.tools.web.paging import PAGE_CHARACTERS, Offset, paged
+from babi_common.tools.web.paging import PAGE_CHARACTERS, Offset, is_kept, paged
 from babi_common.tools.web.response import Response
 from babi_common.tools.web.retries import retrying
 
@@ -20,13 +21,36 @@ MAX_ERROR_PAGE = 1000
 _HTML_TYPES = ("text/html", "application/xhtml+xml")
 
 
-@tool(read_only=True, subject="url")
+async def _asks_to_fetch(context: Context, arguments: Arguments) -> Reason:
+    return await _asks_to_read(context, arguments, "")
+
+
+async def _asks_to_send(context: Context, arguments: Arguments) -> Reason:
+    method = str(arguments.get("method") or "GET").upper()
+    if methods.only_reads(method, arguments.get("body"), arguments.get("headers")):
+        return await _asks_to_read(context, arguments, method)
+    return methods.asks_before_a_change(context, arguments)
+
+
+async def _asks_to_read(context: Context, arguments: Arguments, method: str) -> Reason:
+    try:
+        url = parse_url(str(arguments.get("url")))
+        headers = msgspec.convert(arguments.get("headers") or {}, dict[str, str], strict=False)
+    except (ToolError, msgspec.ValidationError):
+        return None  # The tool refuses the call, and says why.
+    offset = arguments.get("offset")
+    if isinstance(offset, int) and offset > 0 and await is_kept(context, (method, url)):
+        return None  # Nothing is sent for that.
+    return await consent.before_read(context, Request(url, headers=headers))
+
+
+@tool(read_only=True, subject="url", asks=_asks_to_fetch)
 async def fetch_url(context: Context, url: str, offset: Offset = 0) -> str:
     """Read a web page as Markdown."""
     accept = "text/markdown, text/html;q=0.9, */*;q=0.8"
     request = Request(parse_url(url), headers={"Accept": accept})
-    permit = partial(_permit, context, fetch_url, url)
-    await permit(request.url)
+    await _apply_rules(context, fetch_url, url, request.url)
+    permit = partial(_permit_redirect, context, fetch_url, request)
 
     async def attempt() -> str:
         response = await send(context, request, permit)
@@ -36,10 +60,10 @@ async def fetch_url(context: Context, url: str, offset: Offset = 0) -> str:
             raise response.failure(f"{response.status_line} from {response.url}\n{said}".strip())
         return _moved(request, response) + (text or "[The page has no text.]") + response.cut_note
 
-    return await paged(context, request.url, offset, partial(retrying, attempt))
+    return await paged(context, ("", request.url), offset, partial(retrying, attempt))
 
 
-@tool(in_plan_mode=True, subject="url", asks=methods.asks_before_a_change)
+@tool(in_plan_mode=True, subject="url", asks=_asks_to_send)
 async def http_request(
     context: Context,
     url: str,
@@ -56,8 +80,8 @@ async def http_request(
     if content and "content-type" not in map(str.lower, headers):
         headers = {**headers, "Content-Type": _content_type(content)}
     request = Request(parse_url(url), method, headers, content)
-    permit = partial(_permit, context, http_request, url)
-    await permit(request.url)
+    await _apply_rules(context, http_request, url, request.url)
+    permit = partial(_permit_redirect, context, http_request, request)
 
     async def attempt() -> str:
         response = await send(context, request, permit)
@@ -73,10 +97,15 @@ async def http_request(
     return await paged(context, (method, request.url), offset, load, safe=reads)
 
 
-async def _permit(context: Context, tool: Tool, written: str, url: URL) -> None:
-    """The user's rules hold however a URL is spelt, and wherever a redirect leads."""
+async def _apply_rules(context: Context, tool: Tool, written: str, url: URL) -> None:
+    """The user's rules hold however a URL is spelt."""
     if (meant := str(url.with_user(None))) != written:
-        await authorize(context, tool, {"url": meant})
+        await decide(context, tool, {"url": meant})
+
+
+async def _permit_redirect(context: Context, tool: Tool, first: Request, target: URL) -> None:
+    reason = await consent.before_redirect(context, first, target)
+    await decide(context, tool, {"url": str(target.with_user(None))}, reason)
 
 
 def _moved(request: Request, response: Response) -> str:

@@ -1,6 +1,5 @@
 """generate_image. The picture is saved at once, since DashScope's link lasts only a day."""
 
-import asyncio
 import re
 import secrets
 from functools import partial
@@ -12,6 +11,7 @@ from babi_common.agent.context import Context
 from babi_common.errors import ToolError
 from babi_common.settings import Settings
 from babi_common.tools.definition import ToolOutput, tool
+from babi_common.tools.threads import run_in_thread
 from babi_common.tools.web import dashscope
 from babi_common.tools.web.client import Request, send
 from babi_common.tools.web.retries import retrying
@@ -59,7 +59,7 @@ async def generate_image(
         image, suffix = await retrying(partial(_download, context, link))
         name = f"{FOLDER}/{words}-{secrets.token_hex(4)}{suffix}"
         path = resolve(settings, name, write=True)
-        await asyncio.to_thread(write_atomically, path, image)
+        await run_in_thread(context, "generate_image", partial(write_atomically, path, image))
     except (ToolError, OSError) as error:
         raise ToolError(
             f"The image was made but not saved. {error}\nFor 24 hours it is at {link}"

@@ -24,7 +24,7 @@ async def paged(
     safe: bool = True,
 ) -> str:
     """Offset 0 loads afresh. Later pages come from the same copy, so that they fit together."""
-    kept: dict[Hashable, str] = await context.runner.shared("web texts", lambda: nullcontext({}))
+    kept = await _kept(context)
     key = (context.session.id, key)
     if offset and key in kept:
         text = kept[key]
@@ -38,6 +38,14 @@ async def paged(
         if len(kept) > KEPT_TEXTS:
             del kept[next(iter(kept))]
     return page(text, offset)
+
+
+async def is_kept(context: Context, key: Hashable) -> bool:
+    return (context.session.id, key) in await _kept(context)
+
+
+async def _kept(context: Context) -> dict[Hashable, str]:
+    return await context.runner.shared("web texts", lambda: nullcontext({}))
 
 
 def page(text: str, offset: int) -> str:

@@ -19,7 +19,7 @@ MAX_EDIT_BYTES = 64 * 2**20
 _LOCKS = [threading.Lock() for _ in range(32)]
 
 
-@tool(subject="file_path")
+@tool(subject="file_path", source="model")
 def write_file(context: Context, file_path: str, content: str) -> ToolOutput:
     """Create or overwrite a file. Missing folders are made."""
     if file_path.endswith("/"):
@@ -33,7 +33,7 @@ def write_file(context: Context, file_path: str, content: str) -> ToolOutput:
     return _with_diff(f"Wrote {len(data):,} bytes to {name}.", name, old, data)
 
 
-@tool(subject="file_path")
+@tool(subject="file_path", source="model")
 def edit_file(
     context: Context,
     file_path: str,

@@ -16,7 +16,7 @@ PAGE_BYTES = 40_000
 _BLOCK = 2**20
 
 
-@tool(read_only=True, subject="file_path")
+@tool(read_only=True, subject="file_path", source="files")
 async def read_file(
     context: Context,
     file_path: str,

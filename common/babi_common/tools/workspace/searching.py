@@ -24,7 +24,7 @@ SEARCH_SECONDS = 60
 _FIXED_FOLDERS = re.compile(r"(?:[^*?\[{\\/]*/)*")
 
 
-@tool(read_only=True)
+@tool(read_only=True, source="files")
 async def glob_files(context: Context, pattern: Annotated[str, "Such as src/**/*.py"]) -> str:
     """List the files that match a glob, except those in .gitignore."""
     fixed = pattern[: pattern.rfind("/", 0, MAX_PATH) + 1]
@@ -48,7 +48,7 @@ async def glob_files(context: Context, pattern: Annotated[str, "Such as src/**/*
     return as_text("\n".join(lines))
 
 
-@tool(read_only=True)
+@tool(read_only=True, source="files")
 async def code_search(
     context: Context,
     pattern: Annotated[str, "Regular expression; (?i) ignores case"],

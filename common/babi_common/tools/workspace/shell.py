@@ -34,7 +34,7 @@ def _asks(context: Context, arguments: Arguments) -> str | None:
     return "The command asks for the network." if network else None
 
 
-@tool(subject="command", in_plan_mode=True, asks=_asks)
+@tool(subject="command", in_plan_mode=True, asks=_asks, source="model")
 async def shell_command(
     context: Context,
     command: str,
