@@ -94,5 +94,6 @@ def test_every_setting_is_documented():
     text = (ROOT / "docs" / "settings.md").read_text()
     assert [name for name in Settings.__struct_fields__ if f"`{name}`" not in text] == [
         "home",
+        "workspace_named",
         "keys",
     ]

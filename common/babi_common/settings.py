@@ -14,7 +14,7 @@ from msgspec import Meta, Struct, field
 
 from babi_common.errors import InputError, did_you_mean
 from babi_common.redaction import Redactor, shared_redactor
-from babi_common.userfiles import read_text
+from babi_common.userfiles import read_text, user_homes
 
 Positive = Annotated[int, Meta(gt=0)]
 
@@ -66,9 +66,14 @@ class McpServer(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError("an MCP server needs either `command` or `url`")
 
 
+_CURRENT_FOLDER = Path()
+
+
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     home: Path = field(default_factory=lambda: Path.home() / ".babi")
-    workspace: Path = field(default_factory=Path.cwd)
+    workspace: Path = _CURRENT_FOLDER
+    workspace_named: bool = True
+    """False if the workspace is only the current folder, or one that a session remembers."""
     keys: Keys = Keys()
 
     backend: str = "native"
@@ -106,6 +111,24 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     tools: tuple[str, ...] = ()
     hooks: tuple[str, ...] = ()
 
+    def __post_init__(self) -> None:
+        if self.workspace is _CURRENT_FOLDER:
+            msgspec.structs.force_setattr(self, "workspace", Path.cwd())
+            msgspec.structs.force_setattr(self, "workspace_named", False)
+
+    def check_workspace(self) -> None:
+        """Before an agent runs: refuse home, or a folder above it, unless the user named it."""
+        if self.workspace_named:
+            return
+        folder, homes = self.workspace.resolve(), user_homes()
+        if folder == folder.parent or any(home.is_relative_to(folder) for home in homes):
+            what = "is" if folder in homes else "holds"
+            raise InputError(
+                f"{folder} {what} your home folder, where the agent could read and change all "
+                f"your files. Start Babi in a project's folder, or pass `--workspace {folder}` "
+                "(`workspace=` in Python) if you mean it."
+            )
+
     @property
     def redactor(self) -> Redactor:
         """Blanks the keys and the workspace's secrets."""
@@ -114,10 +137,13 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def replace(self, **changes: Any) -> "Settings":
         """A copy with these changes. `None` leaves a setting as it is."""
         given = {name: value for name, value in changes.items() if value is not None}
+        if "workspace" in given:
+            given.setdefault("workspace_named", True)
         return msgspec.structs.replace(self, **given)
 
 
 _FIELDS = {info.name: info.type for info in msgspec.structs.fields(Settings)}
+del _FIELDS["workspace_named"]
 _LISTS = {"allowed_hosts", "tools", "hooks"}
 _NOT_IN_CONFIG = {"home", "keys"}
 _NOT_IN_ENVIRONMENT = {"keys", "extra_body", "permissions", "mcp_servers"}

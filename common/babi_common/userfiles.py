@@ -1,10 +1,21 @@
 """Reads the files that people type and save, with errors that name the file and the cause."""
 
+import contextlib
+import os
+import pwd
 from pathlib import Path
 
 from babi_common.errors import InputError
 
 MAX_FILE_BYTES = 64 * 2**20
+
+
+def user_homes() -> set[Path]:
+    """`HOME`, and the account's own home folder if that is another, as it can be under sudo."""
+    homes = {Path.home()}
+    with contextlib.suppress(KeyError):
+        homes.add(Path(pwd.getpwuid(os.getuid()).pw_dir))
+    return {home.resolve() for home in homes}
 
 
 def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> str:

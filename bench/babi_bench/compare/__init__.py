@@ -9,6 +9,8 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from msgspec.structs import replace
+
 from babi_bench.compare.changes import FileChange, file_changes, snapshot
 from babi_bench.runs.scratch import remove_folder
 from babi_common.errors import InputError
@@ -45,6 +47,7 @@ async def compare(
 
     if not backends or len(set(backends)) < len(backends):
         raise InputError("Name each backend to compare once.")
+    settings.check_workspace()
     resolve_endpoint(settings)
     scratch = Path(tempfile.mkdtemp(prefix="babi-compare-")).resolve()
     try:
@@ -122,7 +125,7 @@ async def _turn(
             usage=outcome.usage,
             steps=outcome.steps,
             tool_calls=calls,
-            changes=changes,
+            changes=[replace(c, diff=settings.redactor.blank(c.diff)) for c in changes],
         )
         put((name, comparison))
     except Exception as error:

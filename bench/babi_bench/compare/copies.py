@@ -9,6 +9,7 @@ from babi_common.agent.context import Context
 from babi_common.errors import InputError
 from babi_common.memory import read_memory, write_memory
 from babi_common.settings import Settings
+from babi_common.tools.workspace.paths import private_paths
 
 KEPT_FROM_HOME = ("skills", "agents")
 MAX_SCRIPT_BYTES = 2**18
@@ -20,7 +21,8 @@ def copy_for_turn(settings: Settings, folder: Path) -> Settings:
         raise InputError(f"The workspace {settings.workspace} holds the temporary folder.")
     home, workspace = folder / "home", folder / "work" / settings.workspace.name
     workspace.parent.mkdir(parents=True)
-    copy_workspace(settings.workspace, workspace, skip=settings.home)
+    credentials = map(Path, private_paths(settings))  # Nothing would hide them in the copy.
+    copy_workspace(settings.workspace, workspace, *credentials, skip=settings.home)
     for environment in _environments(settings.workspace):
         _mirror(environment, settings.workspace, workspace)
     for name in KEPT_FROM_HOME:

@@ -71,10 +71,10 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def copy_workspace(source: Path, target: Path, *, skip: Path | None = None) -> None:
-    """Copies a folder, less `skip` and anything through which the original could be changed."""
+def copy_workspace(source: Path, target: Path, *hidden: Path, skip: Path | None = None) -> None:
+    """Copies a folder, less `hidden`, `skip` and anything that could change the original."""
     root = os.path.realpath(source)
-    entries = list_entries(source, target, *([skip] if skip else []))
+    entries = list_entries(source, target, *hidden, *([skip] if skip else []))
     try:
         target.mkdir(parents=True, exist_ok=True)
         for name, entry in entries.items():

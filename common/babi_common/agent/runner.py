@@ -106,6 +106,7 @@ class Runner:
         if len(prompt) > MAX_PROMPT:
             raise InputError(f"The prompt is over the limit of {MAX_PROMPT:,} characters.")
         settings = options.get("settings") or self.settings
+        settings.check_workspace()
         endpoint = resolve_endpoint(settings)
         backend_reference(settings.backend)
         parent = options.get("parent")

@@ -1,8 +1,6 @@
 """What a confined command sees of the machine, as bubblewrap's arguments."""
 
-import contextlib
 import os
-import pwd
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,26 +9,44 @@ from babi_common.errors import ToolError
 from babi_common.sandbox.guard import Guard
 from babi_common.sandbox.paths import within
 from babi_common.sandbox.toolchains import SYSTEM, package_caches, toolchains
+from babi_common.userfiles import user_homes
 
 # Root keeps its capabilities unless they are dropped, and could then undo the mounts.
 ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
 
-_SYSTEM_SECRETS = (
+SYSTEM_SECRETS = (
     *("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/environment"),
     *("/etc/ssh", "/etc/ssl/private", "/etc/apt/auth.conf.d"),
 )
 _HOME_SECRETS = (
     *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".password-store", ".netrc"),
     *(".git-credentials", ".npmrc", ".pypirc", ".config/gh", ".config/gcloud"),
-    *(".cargo/credentials.toml", ".local/share/keyrings"),
+    *(".cargo/credentials.toml", ".cargo/credentials", ".local/share/keyrings", ".pki"),
+    # Databases, clouds and registries
+    *(".pgpass", ".pg_service.conf", ".postgresql", ".my.cnf", ".mylogin.cnf", ".odbc.ini"),
+    *(".dbt/profiles.yml", ".snowflake", ".snowsql", ".databrickscfg", ".vault-token", ".s3cfg"),
+    *(".boto", ".oci", ".aliyun", ".ossutilconfig", ".terraformrc", ".config/rclone"),
+    *(".terraform.d/credentials.tfrc.json", ".pulumi/credentials.json", ".config/doctl"),
+    *(".gem/credentials", ".bundle/config", ".m2/settings.xml", ".gradle/gradle.properties"),
+    *(".yarnrc", ".yarnrc.yml", ".config/composer/auth.json", ".config/pypoetry/auth.toml"),
+    *(".config/git/credentials", ".config/hub", ".config/glab-cli", ".config/containers/auth.json"),
+    *(".config/sops", ".config/op", ".authinfo", ".msmtprc", ".smbcredentials", ".kaggle"),
+    # Models and other agents
+    *(".cache/huggingface/token", ".cache/huggingface/stored_tokens", ".dashscope", ".claude.json"),
+    *(".claude/.credentials.json", ".codex/auth.json", ".gemini/oauth_creds.json"),
+    *(".qwen/oauth_creds.json", ".config/github-copilot"),
+    # Histories and browsers, which hold typed and saved passwords
+    *(".bash_history", ".zsh_history", ".local/share/fish/fish_history", ".python_history"),
+    *(".psql_history", ".mysql_history", ".rediscli_history", ".mozilla", ".thunderbird"),
+    *(".config/google-chrome", ".config/chromium", ".config/BraveSoftware", "Library/Keychains"),
+    *(".config/microsoft-edge", ".local/share/kwalletd"),
 )
 _SHARED_FOLDERS = ("/tmp", "/var/tmp", "/run", "/var/run", "/dev", "/proc")
 
 
 def home_secrets() -> list[Path]:
     """Credentials that stay hidden even when the workspace or a toolchain holds them."""
-    home = Path.home().resolve()
-    return [home / name for name in _HOME_SECRETS]
+    return [home / name for home in user_homes() for name in _HOME_SECRETS]
 
 
 def agent_writes(path: Path, workspace: Path, hidden: Collection[Path]) -> bool:
@@ -52,10 +68,7 @@ def system() -> list[str]:
 
 def _too_wide(workspace: Path) -> set[Path]:
     """Folders that hold far more than a toolchain, even if they are on PATH."""
-    homes = [Path.home()]
-    with contextlib.suppress(KeyError):
-        homes.append(Path(pwd.getpwuid(os.getuid()).pw_dir))
-    folders = [home.resolve() / name for home in homes for name in (".config", ".local/share")]
+    folders = [home / name for home in user_homes() for name in (".config", ".local/share")]
     folders += [workspace, *map(Path, _SHARED_FOLDERS)]
     return {above for folder in folders for above in (folder, *folder.parents)}
 
@@ -129,7 +142,7 @@ class View:
     def _masks(self, visible: list[Path]) -> Iterator[Path]:
         """Each place where something to hide would show."""
         sources = [(mount, mount.resolve()) for mount in visible]
-        for secret in (*self.hidden, *home_secrets(), *map(Path, _SYSTEM_SECRETS)):
+        for secret in (*self.hidden, *home_secrets(), *map(Path, SYSTEM_SECRETS)):
             if os.path.exists(secret):
                 real = secret.resolve()
                 for mount, source in sources:

@@ -37,6 +37,7 @@ def chat(
     raise_on_stop()
     resolve_endpoint(settings)
     settings, session_id = take_up(settings, session_id, latest)
+    settings.check_workspace()
     load_backend(settings.backend)
 
     from babi_gateway.terminal.chat import converse

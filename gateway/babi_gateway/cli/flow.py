@@ -58,7 +58,9 @@ def _load(file: Path | None, resume: str | None, settings: "Settings") -> tuple[
             raise NotFoundError(f"There is no workflow run {resume!r}.")
         file = file or Path(record.path)
         if click.get_current_context().get_parameter_source("workspace") is ParameterSource.DEFAULT:
-            settings = settings.replace(workspace=Path(record.workspace))
+            own = Path(record.workspace)
+            if own != settings.workspace:
+                settings = settings.replace(workspace=own, workspace_named=False)
     if file is None:
         raise InputError("Name a workflow file, or a run with --resume.")
     return load_flow(file, settings), settings

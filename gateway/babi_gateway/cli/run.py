@@ -54,6 +54,7 @@ def _turn(
 
     resolve_endpoint(settings)  # Before the slow imports, and before waiting for input.
     settings, session_id = take_up(settings, session_id, latest)
+    settings.check_workspace()
 
     from babi_common.agent.backend import load_backend
     from babi_common.agent.context import Role

@@ -27,6 +27,7 @@ async def serve_until_stopped(settings: Settings, options: Options, *, show_toke
 
             options = replace(options, runs=settings.home / "runs", suggestions=(*DEMO.scenes,))
             settings = await stack.enter_async_context(demo_settings(settings))
+        settings.check_workspace()
         runner = await stack.enter_async_context(Runner(settings))
         address = await stack.enter_async_context(serving(runner, options))
         # Full collections would otherwise walk every imported module, and pause all streams.

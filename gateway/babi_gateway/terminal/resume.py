@@ -74,4 +74,4 @@ def take_up(settings: "Settings", session_id: str | None, latest: bool) -> tuple
     if not own.is_dir():
         raise InputError(f"Session {session_id} worked in {own}, which is gone. Pass --workspace.")
     echo(warning(f"Working in {own}, this session's folder."), err=True)
-    return settings.replace(workspace=own), session_id
+    return settings.replace(workspace=own, workspace_named=False), session_id

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from babi_common.errors import ToolError
 from babi_common.sandbox import git
-from babi_common.sandbox.mounts import agent_writes, home_secrets
+from babi_common.sandbox.mounts import SYSTEM_SECRETS, agent_writes, home_secrets
 from babi_common.sandbox.paths import within
 from babi_common.settings import Settings
 
@@ -28,8 +28,7 @@ def resolve(
         raise ToolError("~ is not expanded. Use a path relative to the workspace.")
     real = os.path.realpath(os.path.join(settings.workspace, path))
     private = private_paths(settings)
-    # Some file systems ignore case.
-    if within(real, settings.workspace) and not within(real.lower(), *map(str.lower, private)):
+    if within(real, settings.workspace) and not f"{real.lower()}/".startswith(_prefixes(private)):
         if write and git.obeys(Path(real), settings.workspace):
             raise ToolError(
                 f"{path} is protected: Git runs its hooks and config outside the sandbox. "
@@ -61,9 +60,16 @@ def _private_paths(home: Path, workspace: Path, user_home: str | None) -> tuple[
     return tuple(path for path in paths if not str(workspace).startswith(f"{path.rstrip('/')}/"))
 
 
+@functools.lru_cache(maxsize=64)
+def _prefixes(paths: tuple[str, ...]) -> tuple[str, ...]:
+    """In lower case, since some file systems ignore case."""
+    return tuple(f"{path.lower().rstrip('/')}/" for path in paths)
+
+
 @functools.cache
 def _real_secrets(_user_home: str | None) -> tuple[str, ...]:
-    return tuple(map(os.path.realpath, home_secrets()))
+    # /proc has each process's environment.
+    return ("/proc", *SYSTEM_SECRETS, *map(os.path.realpath, home_secrets()))
 
 
 def shown(settings: Settings, path: str | Path) -> str:
