@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterable
 from typing import Any
 
-from pydantic_ai import Agent, RunContext, Tool
+from pydantic_ai import Agent, RunContext, Tool, UsageLimits
 from pydantic_ai.messages import AgentStreamEvent, ModelMessage
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
@@ -29,7 +29,11 @@ class StockPydanticAI:
     async def ask(self, prompt: str) -> StockAnswer:
         async with self._agent:
             result = await self._agent.run(
-                prompt, message_history=self._messages, event_stream_handler=self._show
+                prompt,
+                message_history=self._messages,
+                event_stream_handler=self._show,
+                # Its own limit of 50 would override a higher one at the model server.
+                usage_limits=UsageLimits(request_limit=None),
             )
         self._messages = result.all_messages()
         used = result.usage

@@ -9,6 +9,8 @@ from typing import Any
 
 from babi_common.errors import InputError
 
+_ignored: set[str] = set()
+
 
 @cache
 def _installed() -> list[metadata.EntryPoint]:
@@ -16,8 +18,15 @@ def _installed() -> list[metadata.EntryPoint]:
     return [point for package in metadata.distributions() for point in package.entry_points]
 
 
+def ignore(*groups: str) -> None:
+    """For the rest of this process, act as if no installed package had these entry points."""
+    _ignored.update(groups)
+
+
 def registered(group: str) -> dict[str, str]:
     """Name to `module:name`, for each entry point in a group. Nothing is imported."""
+    if group in _ignored:
+        return {}
     return {point.name: point.value for point in _installed() if point.group == group}
 
 

@@ -4,6 +4,7 @@ import re
 
 # C0 and C1 controls but tab and newline, and the marks that reorder what a reader sees.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_URL_PASSWORD = re.compile(r'(://[^\s/:@"\\]{0,200}:)[^\s/"\\]{1,500}@')
 
 
 def printable(text: str) -> str:
@@ -13,6 +14,10 @@ def printable(text: str) -> str:
 
 def shortened(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[: length - 1]}…"
+
+
+def without_passwords(text: str) -> str:
+    return _URL_PASSWORD.sub(r"\1[key]@", text)
 
 
 def well_formed(text: str) -> str:

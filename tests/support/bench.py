@@ -11,7 +11,8 @@ from babi_bench.runs.folder import RunFolder
 from babi_bench.runs.limits import Limits
 from babi_bench.runs.preparing import Request, prepare
 from babi_bench.runs.running import execute
-from babi_common.settings import load_settings
+from babi_bench.runs.writer import open_run
+from babi_common.settings import Keys, load_settings
 
 
 def step(name, /, **arguments):
@@ -39,9 +40,17 @@ async def run_bench(folder, tasks=None, *, settings=None, limits=None, out="run"
     """Run in this process, on the native backend unless told otherwise."""
     if tasks is not None:
         asked = {"suites": (write_suite(folder, tasks),), "backends": ("native",)} | asked
-    run = prepare(Request(settings or load_settings(), out=folder / out, **asked))
+    settings = settings or load_settings(sandbox="off")
+    run = prepare(Request(settings, out=folder / out, **asked))
     await execute(run, limits or Limits())
     return RunFolder(run.path)
+
+
+def save_manifest(folder, settings=None, **asked):
+    """A run that has no trials yet."""
+    manifest = prepare(Request(settings or load_settings(), **asked)).manifest
+    with open_run(folder, Keys()) as writer:
+        writer.save_manifest(manifest)
 
 
 def by_task(folder):
@@ -68,10 +77,11 @@ def unruly(client):
             match turn.context.session.messages[0].content:
                 case "die":
                     os.kill(os.getpid(), signal.SIGKILL)
-                case "block":
-                    time.sleep(600)
                 case "wait":
                     await asyncio.sleep(600)
+                case "spin":
+                    await super().run(turn)
+                    time.sleep(600)
                 case "crash":
                     raise KeyError("no such thing")
             await super().run(turn)

@@ -1,8 +1,10 @@
 """Passes requests on to a live provider, with the key that workers never hold."""
 
 import asyncio
+import re
 import time
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Self
 
 import aiohttp
@@ -10,12 +12,16 @@ import msgspec
 from aiohttp import web
 
 from babi_bench.model import wire
+from babi_bench.model.blame import ReplyReader
 from babi_bench.model.meter import Call, Meter, read_chunks
+from babi_bench.model.redaction import blanked
+from babi_bench.runs.records import Fault
 from babi_common.agent.failover import MAX_RETRY_AFTER_SECONDS, backoff
 from babi_common.provider.connecting import CONNECT_SECONDS, MAX_ERROR_BYTES, proxy_for
 from babi_common.provider.endpoint import Endpoint, request_parameters
-from babi_common.provider.failures import classify, from_response, retry_after
+from babi_common.provider.failures import classify, retry_after
 from babi_common.settings import Settings
+from babi_common.text import without_passwords
 
 PATIENCE_SECONDS = 600.0
 """A provider that has throttled every request for this long is out of quota, not busy."""
@@ -67,31 +73,42 @@ class Relay:
 
     async def __call__(self, request: web.Request, call: Call, meter: Meter) -> web.StreamResponse:
         throttle = self._throttles.setdefault(call.model, Throttle())
+        body, parameters = self._body(call, meter)
+        new_reader = partial(ReplyReader, call.model, self._endpoint, parameters)
+        reader = new_reader()
         try:
             while True:
                 await throttle.wait(call, meter)
-                async with await self._post(call) as upstream:
+                reader = new_reader()
+                async with await self._post(body) as upstream:
                     if upstream.status < 300:
                         first = await upstream.content.readany()
                         if not self._is_throttle(first, call):
                             throttle.answered()
                         elif throttle.refused(None):
                             continue
-                        return await self._forward(request, call, upstream, first)
-                    body = await _error_body(upstream)
-                body = self._settings.keys.redact(body.decode(errors="replace")).encode()
-                failure = from_response(
-                    upstream.status, upstream.headers, body, self._endpoint, call.model
-                )
-                asked = retry_after(upstream.headers)
-                if not (failure.code == "rate_limit" and throttle.refused(asked)):
+                        return await self._forward(request, call, upstream, first, reader)
+                    text = (await _error_body(upstream)).decode(errors="replace")
+                # A proxy's page may repeat the password that it refused.
+                text = "" if upstream.status == 407 else without_passwords(text)
+                said = meter.redactor.blank(text).encode()
+                is_throttle = reader.refused(upstream.status, said).code == "rate_limit"
+                if not (is_throttle and throttle.refused(retry_after(upstream.headers))):
                     break
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-            cause = self._settings.keys.redact(str(error)) or "it sent nothing"
-            call.failure = f"Cannot reach {self._endpoint.host}: {cause}"
-            return call.answer(502, wire.JSON, wire.error_body(call.failure))
-        call.failure = failure.message
-        response = call.answer(upstream.status, upstream.content_type, body)
+            # A URL may hold a key or a password.
+            cause = meter.redactor.blank(re.sub(r"\S*(://|@)\S+", "[URL]", str(error)[:2000]))
+            message = f"Cannot reach {self._endpoint.host}: {cause or 'it sent nothing'}"
+            reader.fault = Fault("provider", message)
+            return call.answer(502, wire.JSON, wire.error_body(message))
+        finally:
+            call.fault, call.silence = reader.fault, reader.longest_silence
+            if call.ending == "abandoned":
+                call.silence = time.monotonic() - reader.heard
+                if reader.is_complete:
+                    reader.finish()
+                    call.fault, call.has_reply = reader.fault, True
+        response = call.answer(upstream.status, upstream.content_type, said)
         response.headers.update({h: v for h in _RETRY_HEADERS if (v := upstream.headers.get(h))})
         return response
 
@@ -101,17 +118,21 @@ class Relay:
         failures = (classify(None, error, self._endpoint, call.model) for error in errors)
         return any(failure.code == "rate_limit" for failure in failures)
 
-    async def _post(self, call: Call) -> aiohttp.ClientResponse:
-        settings, url = self._settings, self._endpoint.chat_url
-        body = wire.parse_request(call.raw)
-        # A worker takes the relay for a plain compatible server, and words the settings so.
-        plain = Endpoint("compatible", "", call.model, "")
+    def _body(self, call: Call, meter: Meter) -> tuple[wire.Body, set[str]]:
+        """The request with the run's model settings, and the names of the fields that those set."""
+        settings, body = self._settings, blanked(meter.redactor, wire.parse_request(call.raw))
         with_tools = bool(body.get("tools"))
-        for name in request_parameters(settings, plain, call.model, with_tools=with_tools):
+        for name in plain_parameters(settings, call.model, body):
             body.pop(name, None)
-        body |= request_parameters(settings, self._endpoint, call.model, with_tools=with_tools)
+        if settings.max_tokens:
+            body.pop("max_completion_tokens", None)  # A program's own would compete with it.
+        ours = request_parameters(settings, self._endpoint, call.model, with_tools=with_tools)
         if body.get("stream"):
-            body["stream_options"] = {"include_usage": True}
+            ours["stream_options"] = {"include_usage": True}
+        return body | ours, ours.keys() - {"model"}
+
+    async def _post(self, body: wire.Body) -> aiohttp.ClientResponse:
+        settings, url = self._settings, self._endpoint.chat_url
         idle = settings.idle_timeout if body.get("stream") else None
         return await self._http.post(
             url,
@@ -123,11 +144,16 @@ class Relay:
         )
 
     async def _forward(
-        self, request: web.Request, call: Call, upstream: aiohttp.ClientResponse, first: bytes
+        self,
+        request: web.Request,
+        call: Call,
+        upstream: aiohttp.ClientResponse,
+        first: bytes,
+        reader: ReplyReader,
     ) -> web.StreamResponse:
         call.status = upstream.status
         response = web.StreamResponse(headers={"Content-Type": upstream.content_type})
-        pieces = _recorded(first, upstream, call)
+        pieces = _recorded(first, upstream, call, reader)
         if upstream.content_type == wire.EVENT_STREAM and not wire.wants_usage(call.request):
             pieces = _less_usage(pieces)
         try:
@@ -135,10 +161,23 @@ class Relay:
             async for piece in pieces:
                 await response.write(piece)
         except (aiohttp.ClientError, TimeoutError, ConnectionError) as error:
-            if request.transport and not request.transport.is_closing():
-                call.failure = f"The reply from {self._endpoint.host} was cut off: {error}"
-                request.transport.close()  # The contestant must see the cut too.
+            if request.transport is None or request.transport.is_closing():
+                return response
+            request.transport.close()  # The contestant must see the cut too.
+            call.ending = "cut"
+            problem = "stalled" if isinstance(error, TimeoutError) else "was cut off"
+            reader.finish(f"from {self._endpoint.host} {problem}")
+        else:
+            call.ending = "complete"
+            reader.finish()
+        call.has_reply = True
         return response
+
+
+def plain_parameters(settings: Settings, model: str, body: wire.Body) -> wire.Body:
+    """The model settings as a worker words them, since it takes the relay for a plain server."""
+    plain = Endpoint("compatible", "", model, "")
+    return request_parameters(settings, plain, model, with_tools=bool(body.get("tools")))
 
 
 async def _error_body(upstream: aiohttp.ClientResponse) -> bytes:
@@ -149,11 +188,12 @@ async def _error_body(upstream: aiohttp.ClientResponse) -> bytes:
 
 
 async def _recorded(
-    piece: bytes, upstream: aiohttp.ClientResponse, call: Call
+    piece: bytes, upstream: aiohttp.ClientResponse, call: Call, reader: ReplyReader
 ) -> AsyncIterator[bytes]:
     call.first_byte = time.monotonic()
     while piece:
         call.response.append(piece)
+        reader.feed(piece)
         yield piece
         piece = await upstream.content.readany()
 

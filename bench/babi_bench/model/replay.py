@@ -1,5 +1,6 @@
 """Answers from a recorded trial, and says where a contestant first asks something else."""
 
+import asyncio
 import json
 import re
 from itertools import takewhile
@@ -8,9 +9,11 @@ from typing import Any
 from aiohttp import web
 
 from babi_bench.model import wire
+from babi_bench.model.blame import fault_in
 from babi_bench.model.meter import Call, Meter
+from babi_bench.model.redaction import blanked
 from babi_bench.model.relay import without_usage_chunk
-from babi_bench.runs.records import WireCall
+from babi_bench.runs.records import Fault, WireCall
 
 Parts = list[tuple[str, str]]
 
@@ -25,37 +28,65 @@ _UNSTABLE = re.compile(
 class Replay:
     """Serves one trial. A request that matches none is noted, and gets the closest one's reply."""
 
-    def __init__(self, recording: list[WireCall]) -> None:
+    def __init__(self, recording: list[WireCall], timed_out: Fault | None = None) -> None:
+        """`timed_out` is the outcome of a recorded trial that ran out of time.
+
+        A replay is quicker, so it takes that outcome when it reaches the point where time ran out.
+        """
         self.strayed = ""
+        self._timed_out = timed_out
+        if timed_out:
+            recording = [call for call in recording if call.ending != "abandoned"]
         self._unplayed = [(normalized(call.request), call) for call in recording]
 
     async def __call__(self, request: web.Request, call: Call, meter: Meter) -> web.StreamResponse:
         place = f"model call {len(meter.calls)}"
         if not self._unplayed:
-            call.failure = f"The recording ends before {place}."
-            self.strayed = self.strayed or f"{place}: the recording has ended"
-            return call.answer(400, wire.JSON, wire.error_body(call.failure))
-        asked = normalized(call.request)
+            call.fault = self._timed_out or Fault("harness", f"The recording ends before {place}.")
+            if self._timed_out:
+                meter.stop(self._timed_out)
+            else:
+                self.strayed = self.strayed or f"{place}: the recording has ended"
+            return call.answer(400, wire.JSON, wire.error_body(call.fault.message))
+        asked = normalized(blanked(meter.redactor, call.request))
         # The closest, not simply the next: the calls of parallel agents come in any order.
         closest = max(self._unplayed, key=lambda entry: _likeness(entry[0], asked))
         self._unplayed.remove(closest)
         parts, recorded = closest
         if parts != asked:
             self.strayed = self.strayed or f"{place}: {_first_difference(parts, asked)}"
-        body = recorded.response.encode()
-        kind = wire.JSON if body.lstrip().startswith(b"{") else wire.EVENT_STREAM
-        unasked = kind == wire.EVENT_STREAM and not wire.wants_usage(call.request)
-        # A status of 0 is a request that was given up before any answer.
-        sent = without_usage_chunk(body) if unasked else body
-        response = call.answer(recorded.status or 504, kind, sent)
-        call.response = [body]
-        return response
+        return await _play(request, call, recorded)
 
     def finish(self) -> str:
         """Where the trial left the recording, if it did."""
         if self._unplayed and not self.strayed:
             return f"it stopped with {len(self._unplayed)} of the recorded model calls left"
         return self.strayed
+
+
+async def _play(request: web.Request, call: Call, recorded: WireCall) -> web.StreamResponse:
+    body = recorded.response.encode()
+    kind = wire.JSON if body.lstrip().startswith(b"{") else wire.EVENT_STREAM
+    unasked = kind == wire.EVENT_STREAM and not wire.wants_usage(call.request)
+    sent = without_usage_chunk(body) if unasked else body
+    # A status of 0 is a request that was given up before any answer.
+    status = recorded.status or 504
+    call.fault = recorded.fault if recorded.ending else fault_in(status, body, call.model)
+    if recorded.ending in (None, "complete"):
+        response: web.StreamResponse = call.answer(status, kind, sent)
+        call.response = [body]
+        return response
+    call.status, call.response = recorded.status, [body]
+    response = web.StreamResponse(status=status, headers={"Content-Type": kind})
+    if recorded.status:
+        await response.prepare(request)
+        await response.write(sent)
+    if recorded.ending == "abandoned":
+        await asyncio.Event().wait()  # Until the contestant gives up, as it did then.
+    call.ending = "cut"
+    if request.transport:
+        request.transport.close()
+    return response
 
 
 def normalized(request: wire.Body) -> Parts:

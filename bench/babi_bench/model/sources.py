@@ -6,9 +6,11 @@ from aiohttp import web
 
 from babi_bench.faults.player import QuirkPlayer
 from babi_bench.faults.quirk import Quirk
+from babi_bench.model.blame import fault_in
 from babi_bench.model.meter import Call, Meter, Source
 from babi_bench.model.script import ScriptedReply
 from babi_bench.model.scripted import play
+from babi_bench.runs.records import Fault
 
 
 def from_script(script: Sequence[ScriptedReply]) -> Source:
@@ -17,7 +19,10 @@ def from_script(script: Sequence[ScriptedReply]) -> Source:
         played = play(script, call.request)
         call.usage = played.usage
         if played.usage is None:
-            call.failure = f"The script has no reply for model call {len(meter.calls)}."
+            message = f"The script has no reply for model call {len(meter.calls)}."
+            call.fault = Fault("harness", message)
+        elif played.usage.output_tokens == played.usage.reasoning_tokens:
+            call.fault = Fault("contestant", "The model's reply was empty.")
         return call.answer(played.status, played.content_type, b"".join(played.pieces))
 
     return respond
@@ -33,5 +38,7 @@ def from_quirk(quirk: Quirk) -> Source:
         finally:
             for status, text in player.sent[position : position + 1]:
                 call.status, call.response = status, [text.encode()]
+                call.fault = fault_in(status, call.response[0], call.model)
+                call.ending, call.has_reply = "complete", call.was_answered
 
     return respond

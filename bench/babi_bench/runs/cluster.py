@@ -35,7 +35,7 @@ class Node:
                 raise InputError(f"Set {KEY_VARIABLES[key_name]} before `ray start` there.")
             require_sandbox(plan.settings)
             settings = plan.settings.replace(home=own.home, keys=keys)
-            self._host = await Host(replace(plan, settings=settings), name).__aenter__()
+            self._host = await Host(replace(plan, settings=settings), name, own.keys).__aenter__()
         except BabiError as error:
             return f"On the node {name}: {error.message}"
         return self._host.ready

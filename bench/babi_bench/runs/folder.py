@@ -27,8 +27,7 @@ class TrialSet:
     def add(self, key: TrialKey) -> None:
         self._repeats[key[:2]] = self._repeats.get(key[:2], 0) | 1 << key[2]
 
-    def __contains__(self, key: object) -> bool:
-        assert isinstance(key, tuple)
+    def __contains__(self, key: TrialKey) -> bool:
         return bool(self._repeats.get(key[:2], 0) >> key[2] & 1)
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Self
 
 from babi_bench.model.meter import Meter, ModelServer
+from babi_bench.model.redaction import Secrets
 from babi_bench.model.relay import Relay
 from babi_bench.model.script import ScriptedCall, ScriptedReply
 from babi_bench.model.sources import from_script
@@ -23,6 +24,7 @@ from babi_bench.runs.protocol import Order, Ready, Setup
 from babi_bench.runs.scratch import remove_folder
 from babi_bench.runs.trial import Finished, Stage
 from babi_bench.suites.workspace import lay_down
+from babi_common.settings import Keys
 
 WARM_UP = (
     ScriptedReply("Reading.", tool_calls=(ScriptedCall("read_file", {"file_path": "a.txt"}),)),
@@ -31,7 +33,10 @@ WARM_UP = (
 
 
 class Host:
-    def __init__(self, plan: Plan, name: str = "") -> None:
+    def __init__(self, plan: Plan, name: str = "", keys: Keys | None = None) -> None:
+        """`keys` are those to blank, if this machine has more than the plan holds."""
+        texts = [plan.settings.base_url or "", *(each.backend for each in plan.contestants)]
+        self._secrets = Secrets(keys or plan.settings.keys, texts)
         self.ready: dict[str, Ready] = {}
         self._plan = plan
         self._name = name or platform.node()
@@ -52,7 +57,7 @@ class Host:
                 relay = await resources.enter_async_context(Relay(plan.settings, plan.endpoint))
             # A model that answers at once keeps the one server busy too, so any overlap crowds.
             crowd = Crowd(max(_usable_cores() - 1, 1) if relay else 1)
-            self._stage = Stage(plan, self._name, scratch, server, relay, crowd)
+            self._stage = Stage(plan, self._name, scratch, server, relay, crowd, self._secrets)
             await self._start_pools()
             self._resources = resources.pop_all()
         return self
@@ -76,12 +81,12 @@ class Host:
         lay_down({"warm-up/workspace/a.txt": "a\n"}, stage.scratch)
         folder = stage.scratch / "warm-up"
         meter = Meter(from_script(WARM_UP), str(folder), ("warm-up",), calls=deque(maxlen=0))
-        url = self._resources.enter_context(stage.server.route(meter))
+        url = await self._resources.enter_async_context(stage.server.route(meter))
         self._resources.push_async_callback(self._close_pools)
         for contestant in self._plan.contestants:
             settings = stage.worker_settings(contestant, folder, url)
             order = Order(
-                prompts=("Warm up.",),
+                prompt="Warm up.",
                 settings=settings.replace(max_steps=len(WARM_UP), max_retries=0),
             )
             packages = await packages_for(contestant.requirements, self._plan.settings.home)

@@ -19,7 +19,7 @@ class Limits:
     def begin(self, models: set[str], provider: str) -> None:
         """Refuses a cost limit that could not be kept."""
         self._provider, self._tokens, self._cost, self._unmetered = provider, 0, 0.0, False
-        self._errors, self._last_error = 0, ""
+        self._errors, self.last_error = 0, ""
         for model in sorted(models) if self.max_cost is not None else ():
             if self.prices.cost(model, Usage(1, 1), provider) is None:
                 raise InputError(
@@ -38,7 +38,7 @@ class Limits:
 
     def note_outcome(self, trial: Trial) -> None:
         self._errors = self._errors + 1 if self._provider and trial.outcome == "error" else 0
-        self._last_error = trial.reason
+        self.last_error = trial.reason
 
     @property
     def broken(self) -> bool:
@@ -47,7 +47,7 @@ class Limits:
     def reached(self) -> str:
         """Why no more trials may start, or nothing."""
         if self.broken:
-            return f"{self._errors} trials in a row ended in an error. The last: {self._last_error}"
+            return f"{self._errors} trials in a row ended in an error. The last: {self.last_error}"
         if self.max_tokens is not None and self._tokens >= self.max_tokens:
             return f"It used {self._tokens:,} tokens, and --max-tokens is {self.max_tokens:,}."
         if self.max_cost is not None and self._cost >= self.max_cost:

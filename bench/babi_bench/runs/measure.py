@@ -39,12 +39,17 @@ def note_figures(
     trial: Trial, meter: Meter, attempt: Attempt, is_command: bool, is_live: bool
 ) -> None:
     """Only those that can be trusted: a crowd inflates all but the wait for a live model."""
-    trial.flow_steps, trial.peak_memory_mb = attempt.flow_steps, round(attempt.peak_memory_mb, 1)
+    trial.flow_steps = attempt.flow_steps
+    if attempt.lost:
+        return
+    trial.peak_memory_mb = round(attempt.peak_memory_mb, 1)
     if is_live or not trial.crowded:
         split_time(trial, meter, attempt, sees_tools=not is_command)
     if not trial.crowded:  # Even CPU time grows, as workers empty each other's caches.
         trial.cpu_ms = round(attempt.cpu_ms, 3)
-    if trial.crowded or attempt.timed_out:  # A tool that was stopped never told its time.
+    if (
+        trial.crowded or attempt.timed_out or meter.stopped
+    ):  # A tool that was stopped never told its time.
         trial.overhead_ms = None
 
 
@@ -53,13 +58,14 @@ def split_time(trial: Trial, meter: Meter, attempt: Attempt, *, sees_tools: bool
     span = started, ended = attempt.span
     model = [(call.started, call.ended or ended) for call in meter.calls] + attempt.retry_spans
     held, waiting = covered(meter.throttled, span), covered(model, span)
-    trial.latency_ms = _ms(ended - started - held)
+    seconds = ended - started - covered(attempt.between_turns, span)
+    trial.latency_ms = _ms(seconds - held)
     trial.model_ms = _ms(waiting - held)
     first_token = attempt.first_token
     if sees_tools:
         accounted = covered(model + attempt.tool_spans, span)
         trial.tool_ms = _ms(accounted - waiting)
-        trial.overhead_ms = _ms(ended - started - accounted)
+        trial.overhead_ms = _ms(seconds - accounted)
     else:
         first_token = next((call.first_byte for call in meter.calls if call.first_byte), None)
     if first_token is not None:
@@ -68,9 +74,10 @@ def split_time(trial: Trial, meter: Meter, attempt: Attempt, *, sees_tools: bool
 
 
 def tools_on_the_wire(meter: Meter) -> list[ToolUse]:
-    """An outside program's tool calls, from the histories that it sent back to the model."""
+    """Tool calls that no worker reported, from the histories that went back to the model."""
     uses: dict[str, ToolUse] = {}
-    for message in (message for call in meter.calls for message in call.request["messages"]):
+    calls = [*meter.calls, *filter(None, [meter.refused])]
+    for message in (message for call in calls for message in call.request["messages"]):
         with suppress(KeyError, TypeError, ValueError):
             for made in message.get("tool_calls") or ():
                 if made["id"] not in uses:

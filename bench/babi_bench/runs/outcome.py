@@ -1,58 +1,118 @@
-"""Decides whether a trial passed, failed, or was spoilt by the provider or the harness."""
+"""Decides a trial's outcome.
 
+What a contestant or its model caused is a failure. What the provider, the harness or a check
+caused is an error. The model server's view comes first, since it is the same for every contestant.
+"""
+
+from collections.abc import Sequence
 from pathlib import Path
 
 from babi_bench.faults.judging import judge
-from babi_bench.model.meter import Meter
-from babi_bench.runs.plan import Plan
+from babi_bench.model import wire
+from babi_bench.model.meter import Call, Meter
 from babi_bench.runs.protocol import Attempt
-from babi_bench.runs.records import Trial, TrialDetail
+from babi_bench.runs.records import Fault, Trial, TrialDetail
 from babi_bench.suites.checks import run_checks
 from babi_bench.suites.task import Evidence, Task
-from babi_common.events import Error, Usage
+from babi_common.events import Done, Error, Usage
 
 MAX_REASON = 500
-_NOT_THE_CONTESTANTS_FAULT = {"harness", "storage", "provider", "network", "rate_limit"}
-_NOT_THE_CONTESTANTS_FAULT |= {"auth", "billing", "model", "content_filter", "tools_unsupported"}
+MIN_STALL_SECONDS = 0.5
+MAX_LOST_SHARE = 0.1
+"""Of a trial's time. If the provider wasted more, the contestant might have finished."""
+
+_HARNESS_CODES = ("harness", "storage", "network")
+
+
+def out_of_time(timeout: float) -> str:
+    return f"Out of time after {timeout:g} s."
 
 
 async def decide(
-    trial: Trial, detail: TrialDetail, task: Task, attempt: Attempt | None, meter: Meter, plan: Plan
+    trial: Trial,
+    detail: TrialDetail,
+    task: Task,
+    attempt: Attempt,
+    meter: Meter,
+    *,
+    timeout: float,
+    confined: bool,
 ) -> None:
     """Fill in the outcome and its reason. Raises BabiError if a check cannot be made."""
     if task.quirk:
-        outcome = None if attempt is None or attempt.timed_out else attempt.outcome
-        trial.verdict, reason = judge(task.quirk, outcome, detail.tools)
+        outcome = None if attempt.timed_out else attempt.outcome
+        trial.verdict, trial.reason = judge(task.quirk, outcome, detail.tools)
+        if attempt.lost and outcome:
+            trial.verdict, trial.reason = "crash", attempt.lost
         trial.outcome = "passed" if trial.verdict == "right" else "failed"
-    elif attempt is None:
-        trial.outcome, reason = "error", "The worker hung, and was killed."
-    elif attempt.timed_out:
-        # A live model can dawdle, and that is a result. A script or a recording cannot.
-        # The last call may still be under way, as the retry of one that failed.
-        failure = max((call.failure for call in list(meter.calls)[-2:]), default="")
-        dawdled = plan.model_kind == "live" and trial.model_calls and not failure
-        trial.outcome = "failed" if dawdled else "error"
-        reason = f"Out of time after {task.timeout or plan.timeout:g} s. {failure}".strip()
-    elif isinstance(error := attempt.outcome, Error):
-        failure = meter.calls[-1].failure if meter.calls else ""
-        excused = error.code in _NOT_THE_CONTESTANTS_FAULT or (
-            failure and error.code != "context_overflow"
-        )
-        # The relay's words name the real provider, and the worker's only the relay.
-        trial.outcome, reason = "error" if excused else "failed", failure or error.message
-    else:
+        return
+    _note_stalls(meter.calls, attempt, timeout)
+    fault = meter.stopped or _why_unanswered(task, attempt, meter.calls, timeout)
+    if fault is None:
         evidence = Evidence(
             answer=detail.answer,
             tools=detail.tools,
-            # A reply that the provider cut off, and that was asked for again, is not a step.
-            model_calls=sum(call.was_answered and not call.failure for call in meter.calls),
+            model_calls=sum(call.is_step for call in meter.calls),
             usage=sum((trial.usage or {}).values(), Usage()),
         )
-        confined = plan.settings.sandbox != "off"
         detail.checks = await run_checks(task, evidence, Path(meter.workspace), confined=confined)
-        unmet = [f"{check.check}: {check.detail}" for check in detail.checks if not check.passed]
-        trial.outcome, reason = ("failed", unmet[0]) if unmet else ("passed", "")
-    trial.reason = reason
+        if not (unmet := [check for check in detail.checks if not check.passed]):
+            trial.outcome = "passed"
+            return
+        # A program or a workflow can answer although the provider failed it.
+        failed_check = Fault("contestant", f"{unmet[0].check}: {unmet[0].detail}")
+        fault = _outage(meter.calls) or failed_check
+    trial.outcome = "failed" if fault.blame == "contestant" else "error"
+    trial.reason = fault.message
+
+
+def _why_unanswered(
+    task: Task, attempt: Attempt, calls: Sequence[Call], timeout: float
+) -> Fault | None:
+    last = calls[-1].fault if calls else None
+    if isinstance(attempt.outcome, Done) and not attempt.timed_out:
+        # A program may exit with 0 after a refusal, and a framework may accept an empty reply.
+        return None if task.checks and any(call.is_step for call in calls) else last
+    outage = _outage(calls)
+    if attempt.timed_out:
+        wasted = [call for call in calls if call.fault and call.fault.blame != "contestant"]
+        if sum(call.ended - call.started for call in wasted) > timeout * MAX_LOST_SHARE:
+            outage = outage or wasted[-1].fault
+        cause = outage or last or Fault("contestant", attempt.lost)
+        return Fault(cause.blame, f"{out_of_time(timeout)} {cause.message}".strip())
+    error = attempt.outcome
+    assert isinstance(error, Error)
+    if attempt.lost:
+        return outage or Fault("contestant", attempt.lost)
+    own = Fault("harness" if error.code in _HARNESS_CODES else "contestant", error.message)
+    # The server's words name the real provider, and the worker's only the server.
+    return outage or (own if own.blame == "harness" else last or own)
+
+
+def _outage(calls: Sequence[Call]) -> Fault | None:
+    """A fault that was not the contestant's, and after which its conversation got no answer."""
+    unresolved: dict[str, Fault] = {}
+    for call in calls:
+        asked = (m for m in call.request["messages"] if m.get("role") == "user")
+        conversation = wire.text_of(next(asked, {}))
+        if call.fault and call.fault.blame != "contestant":
+            unresolved[conversation] = call.fault
+        elif call.fault or call.is_step:
+            unresolved.pop(conversation, None)
+    return next(reversed(unresolved.values()), None)
+
+
+def _note_stalls(calls: Sequence[Call], attempt: Attempt, timeout: float) -> None:
+    """Blame the provider for a call that was given up after an unusually long silence."""
+    usual = max((call.silence for call in calls if call.ending == "complete"), default=0)
+    limit = max(2 * usual, min(MIN_STALL_SECONDS, timeout * MAX_LOST_SHARE))
+    for call in calls:
+        # A client may leave as soon as it has the complete reply.
+        was_waiting = not call.is_step or (call is calls[-1] and attempt.timed_out)
+        if call.ending == "abandoned" and was_waiting and not call.fault and call.silence > limit:
+            call.fault = Fault("provider", f"The provider sent nothing for {call.silence:.1f} s.")
+    if calls and (last := calls[-1]).ending == "cut" and not isinstance(attempt.outcome, Done):
+        last.fault = last.fault or Fault("provider", "The provider cut the connection.")
 
 
 def shorten_reason(trial: Trial, detail: TrialDetail) -> None:

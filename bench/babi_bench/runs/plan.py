@@ -2,13 +2,13 @@
 
 import hashlib
 import random
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
 
-from babi_bench.runs.records import Contestant, ModelKind, WireCall
+from babi_bench.runs.records import Contestant, ModelKind, Trial, TrialKey, WireCall
 from babi_bench.suites.task import Task
 from babi_bench.suites.workspace import list_entries
 from babi_common.provider.endpoint import Endpoint, resolve_endpoint
@@ -34,13 +34,19 @@ class Plan:
 
 
 @dataclass
+class Recorded:
+    trial: Trial
+    calls: list[WireCall]
+
+
+@dataclass
 class Pairing:
     """One task for several contestants. They run one after another, on one host."""
 
     task: Task
     repeat: int
     contestants: list[str]
-    recordings: dict[str, list[WireCall]] = field(default_factory=dict)
+    recordings: dict[str, Recorded] = field(default_factory=dict)
 
 
 def pairings(
@@ -48,14 +54,14 @@ def pairings(
     contestants: Sequence[str],
     repeats: int,
     seed: int,
-    finished: Container[tuple[str, str, int]] = (),
+    is_wanted: Callable[[TrialKey], bool] = lambda _: True,
 ) -> Iterator[Pairing]:
-    """Every task once, in random order, before any is repeated. `finished` trials are left out."""
+    """Every task once, in random order, before any is repeated."""
     order = random.Random(seed)
     for repeat in range(repeats):
         for task in order.sample(tasks, len(tasks)):
             names = order.sample(contestants, len(contestants))
-            if names := [name for name in names if (task.name, name, repeat) not in finished]:
+            if names := [name for name in names if is_wanted((task.name, name, repeat))]:
                 yield Pairing(task, repeat, names)
 
 

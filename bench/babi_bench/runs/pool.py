@@ -12,7 +12,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from babi_bench.runs.protocol import MAX_LINE, Attempt, Order, Ready, Setup, decode, encode
+from babi_bench.runs.protocol import (
+    MAX_LINE,
+    Attempt,
+    Order,
+    Ready,
+    Setup,
+    decode,
+    encode,
+    lost_attempt,
+)
 from babi_bench.runs.scratch import tail
 from babi_common.errors import BabiError, InputError
 from babi_common.sandbox.environment import environment
@@ -37,7 +46,10 @@ class Worker:
     async def play(self, order: Order) -> Attempt:
         self.trials += 1
         self.writer.write(encode(order))
-        return decode(await self.read_line(), Attempt)
+        try:
+            return decode(await self.read_line(), Attempt)
+        except BabiError as death:
+            return lost_attempt(death.message)
 
     async def read_line(self) -> bytes:
         with suppress(ConnectionError):
@@ -48,15 +60,16 @@ class Worker:
             said = tail(log, 500).rpartition("\n")[2]
         raise BabiError("The worker died." + (said and f" It last printed: {said}"))
 
-    async def stop(self, playing: "asyncio.Future[Attempt]") -> Attempt | None:
+    async def stop(self, playing: "asyncio.Future[Attempt]") -> Attempt:
         """End the trial. A worker that does not answer is killed, and leaves no account."""
         self.usable = False
-        self.writer.write_eof()
+        with suppress(OSError):  # It may have just died.
+            self.writer.write_eof()
         if (await asyncio.wait([playing], timeout=GRACE_SECONDS))[0]:
-            return replace(playing.result(), timed_out=True)
+            return playing.result()
         playing.cancel()
         self.kill()
-        return None
+        return lost_attempt("The worker hung, and was killed.")
 
     def kill(self) -> None:
         import psutil

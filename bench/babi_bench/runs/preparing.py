@@ -3,6 +3,7 @@
 import os
 import platform
 import secrets
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,17 +11,20 @@ from typing import Any
 
 import msgspec
 
+from babi_bench.runs import trust
 from babi_bench.runs.contestants import parse_contestants
 from babi_bench.runs.folder import MANIFEST, RunFolder
 from babi_bench.runs.plan import suite_digest
 from babi_bench.runs.records import Contestant, Manifest, ModelKind, Selection
-from babi_bench.runs.refusals import refuse_changes, refuse_foreign_code, refuse_unfit
+from babi_bench.runs.refusals import refuse_changes, refuse_unfit
+from babi_bench.runs.writer import as_stored
 from babi_bench.suites.loading import DEFAULT_SUITE, FAULT_SUITE, load_suites
 from babi_bench.suites.task import Task
 from babi_common.errors import InputError
 from babi_common.provider.endpoint import resolve_endpoint
 from babi_common.settings import Settings
 
+BUILT_IN = (DEFAULT_SUITE, FAULT_SUITE)
 TIMEOUT_SECONDS = 600.0
 FAULT_JOBS = 4
 """A fault's trial mostly waits, for a retry or for a hang to show."""
@@ -36,6 +40,8 @@ class Request:
     """What the user asked for. What is empty comes from the run resumed or replayed, if any."""
 
     settings: Settings
+    given: Collection[str] = ()
+    """The settings that the user named, even if with their default values."""
     suites: tuple[str, ...] = ()
     selection: Selection = field(default_factory=Selection)
     backends: tuple[str, ...] = ()
@@ -74,10 +80,11 @@ def prepare(request: Request) -> Run:
     suites = suites or (base.suites if base else [DEFAULT_SUITE])
     tasks = load_suites(suites, only=selection.only, tags=selection.tags, limit=selection.limit)
     all_faults = all(task.quirk for task in tasks)
-    contestants = _contestants(request, base, all_faults)
+    contestants = _contestants(request, base, all_faults, path if earlier else replay)
     is_live = request.models or (earlier and earlier.model_kind == "live")
     kind: ModelKind = "replay" if replayed else "live" if is_live else "scripted"
-    settings = _settings(request.settings, base, kind, replayed)
+    is_built_in = all(suite in BUILT_IN for suite in suites)
+    settings = _settings(request, base, kind, is_built_in)
     refuse_unfit(tasks, contestants, kind, settings)
 
     provider = ""
@@ -101,9 +108,22 @@ def prepare(request: Request) -> Run:
         replay_of=str(replay.resolve()) if replay else "",
     )
     if earlier:
-        refuse_changes(path, earlier, manifest)
+        refuse_changes(path, earlier, as_stored(manifest, settings.keys))
+    if settings.sandbox == "off" and (replayed or not is_built_in):
+        is_named = (request.suites or is_built_in) and (request.replay or not replayed)
+        if earlier and not is_named:
+            trust.refuse_unconfined(path, manifest, settings.home)
+        trust.allow_unconfined(manifest, settings.home)
+    if earlier:
+        # The contestants are those just named, since the stored ones may have a password blanked.
+        for now, then in zip(contestants, earlier.contestants, strict=True):
+            now.versions, now.startup_ms = then.versions, then.startup_ms
         manifest = msgspec.structs.replace(
-            earlier, repeats=manifest.repeats, jobs=manifest.jobs, timeout=manifest.timeout
+            earlier,
+            contestants=contestants,
+            repeats=manifest.repeats,
+            jobs=manifest.jobs,
+            timeout=manifest.timeout,
         )
     return Run(path, manifest, tasks, settings, earlier is not None, replayed)
 
@@ -126,15 +146,15 @@ def _folder(request: Request) -> Path:
 
 
 def _place(suite: str) -> str:
-    built_in = suite in (DEFAULT_SUITE, FAULT_SUITE)
-    return suite if built_in else os.path.abspath(os.path.expanduser(suite))
+    return suite if suite in BUILT_IN else os.path.abspath(os.path.expanduser(suite))
 
 
-def _contestants(request: Request, base: Manifest | None, all_faults: bool) -> list[Contestant]:
+def _contestants(
+    request: Request, base: Manifest | None, all_faults: bool, folder: Path | None
+) -> list[Contestant]:
     named = request.backends or request.commands
-    if base and not (named or request.stock or request.models):
-        if not request.resume:
-            refuse_foreign_code(base.contestants)
+    if base and folder and not (named or request.stock or request.models):
+        trust.refuse_foreign_code(folder, base.contestants)
         return base.contestants
     models = request.models
     if base and not models:
@@ -150,11 +170,12 @@ def _recorded(settings: Settings) -> dict[str, Any]:
 
 
 def _settings(
-    settings: Settings, base: Manifest | None, kind: ModelKind, replayed: RunFolder | None
+    request: Request, base: Manifest | None, kind: ModelKind, is_built_in: bool
 ) -> Settings:
+    settings = request.settings
     if base:
-        # Never the permissions or hosts of a recording, which may be a stranger's.
-        guarded = ("permissions", "allowed_hosts") if replayed else ()
+        # Never the permissions or hosts of a run folder, which may be a stranger's.
+        guarded = ("permissions", "allowed_hosts", *request.given)
         names = [n for n in RECORDED_SETTINGS if n in base.settings and n not in guarded]
         try:
             saved = msgspec.convert({name: base.settings[name] for name in names}, Settings)
@@ -164,11 +185,12 @@ def _settings(
         settings = settings.replace(**{name: getattr(saved, name) for name in unset})
     if kind != "scripted":
         return settings
-    # A script's calls are the suite's own, and run the same for every user.
+    settings = msgspec.structs.replace(settings, fallback_model=None)
+    if not is_built_in or (settings.sandbox == "auto" and "sandbox" in request.given):
+        return settings
+    # These calls are Babi's own, and run the same for every user.
     allowed = tuple(rule for rule in settings.permissions if rule.action == "allow")
-    return msgspec.structs.replace(
-        settings, sandbox="off", permissions=allowed, fallback_model=None
-    )
+    return settings.replace(sandbox="off", permissions=allowed)
 
 
 def _machine() -> dict[str, Any]:

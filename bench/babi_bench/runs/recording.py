@@ -3,23 +3,25 @@
 from collections.abc import Sequence
 
 from babi_bench.runs.folder import RunFolder
-from babi_bench.runs.plan import Pairing
-from babi_bench.runs.records import Contestant, WireCall
+from babi_bench.runs.plan import Pairing, Recorded
+from babi_bench.runs.records import Contestant, Trial
 from babi_common.errors import InputError
 
 
 class Recording:
     def __init__(self, folder: RunFolder, contestants: Sequence[Contestant]) -> None:
         self._folder = folder
-        self._offsets: dict[tuple[str, str], dict[int, int]] = {}
+        self._trials: dict[tuple[str, str], dict[int, Trial]] = {}
         for trial in folder.trials():
-            repeats = self._offsets.setdefault((trial.task, trial.contestant), {})
-            repeats[trial.repeat] = trial.detail_offset
-        self.tasks = {task for task, _ in self._offsets}
+            repeats = self._trials.setdefault((trial.task, trial.contestant), {})
+            repeats[trial.repeat] = trial
+        self.tasks = {task for task, _ in self._trials}
         self._stand_ins = {each.name: self._likest(each) for each in contestants}
 
     def fill(self, pairing: Pairing) -> Pairing:
-        pairing.recordings = {name: self._calls(pairing, name) for name in pairing.contestants}
+        for name in pairing.contestants:
+            if trial := self._trial(pairing, name):
+                pairing.recordings[name] = Recorded(trial, self._folder.detail(trial).calls)
         return pairing
 
     def _likest(self, contestant: Contestant) -> list[str]:
@@ -30,9 +32,9 @@ class Recording:
         others.sort(key=lambda c: (c.name != contestant.name, c.backend != contestant.backend))
         return [other.name for other in others]
 
-    def _calls(self, pairing: Pairing, name: str) -> list[WireCall]:
+    def _trial(self, pairing: Pairing, name: str) -> Trial | None:
         for stand_in in self._stand_ins[name]:
-            if repeats := self._offsets.get((pairing.task.name, stand_in)):
-                offset = repeats[sorted(repeats)[pairing.repeat % len(repeats)]]
-                return self._folder.detail_at(offset, pairing.task.name).calls
-        return []
+            if repeats := self._trials.get((pairing.task.name, stand_in)):
+                own = repeats.get(pairing.repeat)
+                return own or repeats[sorted(repeats)[pairing.repeat % len(repeats)]]
+        return None

@@ -121,7 +121,7 @@ class Trial(Struct, kw_only=True):
     contestant: str
     repeat: Annotated[int, Meta(ge=0, lt=MAX_REPEATS)]
     outcome: Literal["passed", "failed", "error"]
-    """An error is the provider's or the harness's, and counts apart from a failed task."""
+    """An error is the provider's, the harness's or a check's, and counts apart from a failure."""
     reason: str = ""
     model_calls: int = 0
     tool_calls: int = 0
@@ -149,6 +149,17 @@ class Trial(Struct, kw_only=True):
         return self.task, self.contestant, self.repeat
 
 
+class Fault(Struct, frozen=True):
+    """Why a model call, or a trial, gave no result. A model's fault is its contestant's."""
+
+    blame: Literal["contestant", "provider", "harness"]
+    message: str
+
+
+Ending = Literal["complete", "cut", "abandoned"]
+"""How a response ended: normally, by the provider's break, or because the contestant left."""
+
+
 class WireCall(Struct, kw_only=True):
     """One request as the model server saw it, and what it answered."""
 
@@ -156,6 +167,9 @@ class WireCall(Struct, kw_only=True):
     status: int
     response: str
     """The raw body."""
+    ending: Ending | None = None
+    """None in folders that have no `fault` either."""
+    fault: Fault | None = None
     repeated: int = 0
     """In the file alone: the request starts with this many messages of the one before, and has
     its tools. Neither is stored again."""

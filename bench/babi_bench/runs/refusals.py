@@ -1,13 +1,21 @@
 """Runs that must not start, because they could not work, be trusted, or be safe."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from babi_bench.runs.records import Contestant, Manifest, ModelKind
 from babi_bench.suites.task import Task
 from babi_common import sandbox
-from babi_common.agent.backend import backend_names
 from babi_common.errors import InputError
 from babi_common.settings import Settings
+
+# These steer Babi's own recovery and tools, which the other kinds are meant to run without.
+_NOT_FOR = {
+    **dict.fromkeys(
+        ("fallback_model", "max_retries", "history", "context_tokens"), ("stock", "command")
+    ),
+    **dict.fromkeys(("permissions", "allowed_hosts", "max_delegation_depth"), ("command",)),
+}
 
 
 def refuse_unfit(
@@ -28,15 +36,24 @@ def refuse_unfit(
     commands = [c.name for c in contestants if c.kind == "command"]
     if commands and settings.sandbox != "off":
         raise InputError(
-            f"{commands[0]} would run a model's code outside the sandbox, since it needs the "
-            "network to reach the model. Use a container or a spare machine, with --sandbox off."
+            f"{commands[0]} would run a model's or a suite's code outside the sandbox, since it "
+            "needs the network to reach the model. Use a container or a spare machine, with "
+            "--sandbox off."
         )
-    require_sandbox(settings)
+    if kind != "scripted" or any(map(_runs_something, tasks)):
+        require_sandbox(settings)
+
+
+def _runs_something(task: Task) -> bool:
+    """A file of prompts does not, on the scripted model."""
+    return bool(task.quirk or task.checks or any(reply.tool_calls for reply in task.script))
 
 
 def require_sandbox(settings: Settings) -> None:
     if settings.sandbox != "off" and (problem := sandbox.sandbox_problem()):
-        raise InputError(f"This run would execute a model's code, so it needs a sandbox. {problem}")
+        raise InputError(
+            f"This run would execute a model's or a suite's code, so it needs a sandbox. {problem}"
+        )
 
 
 def refuse_changes(path: Path, earlier: Manifest, now: Manifest) -> None:
@@ -44,7 +61,10 @@ def refuse_changes(path: Path, earlier: Manifest, now: Manifest) -> None:
         return {
             "the kind of model": manifest.model_kind,
             "the provider": manifest.provider,
-            "the list of contestants": [(c.name, c.backend, c.model) for c in manifest.contestants],
+            "the list of contestants": [
+                (c.name, c.kind, c.backend, c.model, *c.requirements) for c in manifest.contestants
+            ],
+            "the recording": manifest.replay_of,
             "the seed": manifest.seed,
         } | {f"the setting {name}": value for name, value in manifest.settings.items()}
 
@@ -57,11 +77,10 @@ def refuse_changes(path: Path, earlier: Manifest, now: Manifest) -> None:
         raise InputError(f"Cannot resume {path} with fewer than its {earlier.repeats} --trials.")
 
 
-def refuse_foreign_code(contestants: list[Contestant]) -> None:
-    """A recording may be a stranger's, so it cannot choose what is imported, installed or run."""
-    for each in contestants:
-        if each.kind == "command" or each.requirements or each.backend not in backend_names():
-            raise InputError(
-                f"The recording's contestant {each.name} is not an installed backend. Name the "
-                "contestants to replay with --backend or --command."
-            )
+def unbound_settings(contestants: list[Contestant], settings: Settings) -> Iterator[str]:
+    """A warning for each of the user's settings that some contestant cannot follow."""
+    defaults = Settings()
+    for name, kinds in _NOT_FOR.items():
+        names = [each.name for each in contestants if each.kind in kinds]
+        if names and getattr(settings, name) != getattr(defaults, name):
+            yield f"The setting {name} does not apply to {', '.join(names)}."

@@ -5,17 +5,20 @@ import math
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 
-from babi_bench.runs.folder import RunFolder, TrialSet
+from babi_bench.runs.folder import MANIFEST, RunFolder, TrialSet
 from babi_bench.runs.host import Host
 from babi_bench.runs.limits import Limits
 from babi_bench.runs.plan import Pairing, Plan, pairings
 from babi_bench.runs.preparing import Run
 from babi_bench.runs.protocol import Ready
 from babi_bench.runs.recording import Recording
-from babi_bench.runs.records import Trial
+from babi_bench.runs.records import Trial, TrialKey
+from babi_bench.runs.refusals import refuse_changes
 from babi_bench.runs.trial import Finished
-from babi_bench.runs.writer import open_run
+from babi_bench.runs.writer import RunWriter, as_stored, open_run
 from babi_common.errors import BabiError, InputError, first_cause
 
 MAX_RUN_ALONE = 20
@@ -50,7 +53,7 @@ async def execute(
     on_trial: Callable[[Trial], None] = lambda _: None,
     executor: Executor = this_machine,
 ) -> None:
-    """`on_trial` sees each trial of the run once, beginning with those that it already has."""
+    """`on_trial` sees each trial once, beginning with the results that the run already has."""
     manifest = run.manifest
     models = {c.model for c in manifest.contestants} | {run.settings.fallback_model or ""}
     limits.begin(models - {""}, manifest.provider)
@@ -58,14 +61,13 @@ async def execute(
     async with executor(_plan(run)) as hosts:
         _note_versions(run, hosts.ready)
         with open_run(run.path, run.settings.keys) as writer:
-            finished = TrialSet()
-            for trial in RunFolder(run.path).trials() if run.resumed else ():
-                writer.require_detail(trial)
-                finished.add(trial.key)
-                limits.spend(trial)
-                on_trial(trial)
-            names = [contestant.name for contestant in manifest.contestants]
-            todo = pairings(run.tasks, names, manifest.repeats, manifest.seed, finished)
+            if run.resumed:  # Another resume may have changed it since it was read.
+                refuse_changes(
+                    run.path, RunFolder(run.path).manifest, as_stored(manifest, run.settings.keys)
+                )
+            elif (run.path / MANIFEST).exists():
+                raise InputError(f"Another `babi bench` has just saved a run in {run.path}.")
+            todo = _missing(run, writer, limits, on_trial)
 
             def save(result: Finished) -> None:
                 trial, detail = result
@@ -87,6 +89,28 @@ async def execute(
                 raise
             finally:
                 writer.save_manifest(manifest)
+
+
+def _missing(
+    run: Run, writer: RunWriter, limits: Limits, on_trial: Callable[[Trial], None]
+) -> Iterator[Pairing]:
+    """Trials that never ran, then those that ended in an error, which may well do so again."""
+    saved, errors = TrialSet(), set[TrialKey]()
+    if run.resumed:
+        folder = RunFolder(run.path)
+        for trial in folder.saved_trials():
+            writer.require_detail(trial)
+            limits.spend(trial)
+        for trial in folder.trials():
+            saved.add(trial.key)
+            if trial.outcome == "error":
+                errors.add(trial.key)
+            else:
+                on_trial(trial)
+    names = [contestant.name for contestant in run.manifest.contestants]
+    order = partial(pairings, run.tasks, names, run.manifest.repeats, run.manifest.seed)
+    again = order(errors.__contains__) if errors else ()
+    return chain(order(lambda key: key not in saved), again)
 
 
 def _plan(run: Run) -> Plan:

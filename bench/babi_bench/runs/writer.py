@@ -14,8 +14,15 @@ from babi_bench.runs.folder import DETAILS, MANIFEST, TRIALS, compact
 from babi_bench.runs.records import Manifest, Trial, TrialDetail
 from babi_common.errors import InputError
 from babi_common.settings import Keys
+from babi_common.text import without_passwords
 
 LOCK = ".lock"
+
+
+def as_stored(manifest: Manifest, keys: Keys) -> Manifest:
+    """Without the secrets that a command line or a setting may hold."""
+    text = without_passwords(keys.redact(msgspec.json.encode(manifest).decode()))
+    return msgspec.json.decode(text, type=Manifest)
 
 
 class RunWriter:
@@ -24,7 +31,9 @@ class RunWriter:
 
     def save_manifest(self, manifest: Manifest) -> None:
         draft = self._path / f".{MANIFEST}"
-        draft.write_bytes(msgspec.json.format(self._line(manifest)) + b"\n")
+        draft.write_bytes(
+            msgspec.json.format(msgspec.json.encode(as_stored(manifest, self._keys))) + b"\n"
+        )
         os.replace(draft, self._path / MANIFEST)
 
     def require_detail(self, trial: Trial) -> None:

@@ -10,7 +10,7 @@ import msgspec
 
 from babi_common.errors import BabiError
 from babi_common.provider.endpoint import Endpoint
-from babi_common.text import well_formed
+from babi_common.text import well_formed, without_passwords
 
 MAX_QUOTED = 500
 
@@ -128,12 +128,14 @@ def classify(status: int | None, error: Any, endpoint: Endpoint, model: str) -> 
         numbers = (str(fields.get(key)) for key in ("code", "status", "status_code"))
         status = next((int(n) for n in numbers if re.fullmatch(r"[45]\d\d", n)), None)
     signs = str(error)[:10_000]
-    message = well_formed(str(_message(fields) or error))
+    message = without_passwords(well_formed(str(_message(fields) or error)))
     if len(endpoint.key) >= 8:
         message = message.replace(endpoint.key, "[key]")
     quote = " ".join(message.split())[:MAX_QUOTED]
     said = f"{endpoint.host} said{f' (HTTP {status})' if status else ''}: {quote}"
 
+    if status == 407:  # Its page is not quoted, since some repeat the password.
+        return ProviderError("The proxy refused its user name or password (HTTP 407).", code="auth")
     # DashScope uses OpenAI's billing words for a throttle, and adds a link to "token-limit".
     is_dashscope = endpoint.provider == "dashscope" or re.search("aliyun|alibaba|Allocated", signs)
     out_of_quota = "insufficient_quota" in signs and not is_dashscope

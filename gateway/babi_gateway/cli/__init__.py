@@ -13,7 +13,8 @@ from typing import Any
 import click
 
 from babi_common.errors import BabiError, InputError
-from babi_common.text import printable
+from babi_common.text import printable, without_passwords
+from babi_gateway.cli.options import refuse_repeats
 
 COMMANDS = (
     "run",
@@ -50,7 +51,10 @@ class Commands(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         ctx.meta[EVENTS_OPEN] = args[0] in ("run", "flow") and "--json" in args
-        return super().resolve_command(ctx, args)
+        name, command, rest = super().resolve_command(ctx, args)
+        if not ctx.resilient_parsing:
+            refuse_repeats(command, ctx, rest)
+        return name, command, rest
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -59,6 +63,7 @@ class Commands(click.Group):
             _end_events(ctx, InputError(error.format_message()))
             raise
         except BabiError as error:
+            error.message = without_passwords(error.message)
             _end_events(ctx, error)
             click.echo(f"Error: {printable(error.message)}", err=True)
             ctx.exit(WRONG_CALL if isinstance(error, InputError) else FAILED)

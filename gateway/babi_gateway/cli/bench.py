@@ -16,7 +16,7 @@ import click
 from babi_bench.runs.records import MAX_JOBS, MAX_REPEATS, Selection, Trial
 from babi_common.errors import BabiError
 from babi_common.text import printable
-from babi_gateway.cli.options import agent_options
+from babi_gateway.cli.options import agent_options, given_settings
 
 if TYPE_CHECKING:
     from babi_common.settings import Settings
@@ -65,7 +65,9 @@ def _amount(_: click.Context, __: click.Parameter, value: float | None) -> float
     "--timeout", type=float, callback=_amount, metavar="SECONDS", help="For a trial. Default: 600."
 )
 @click.option("--out", type=FOLDER, help="The run folder. Default: a new one in $BABI_HOME/runs.")
-@click.option("--resume", is_flag=True, help="Finish the run in --out, or else the latest.")
+@click.option(
+    "--resume", is_flag=True, help="Finish the run in --out, or else the latest, errors too."
+)
 @click.option("--replay", type=FOLDER, metavar="RUN", help="Answer from this run's recording.")
 @click.option("--max-tokens", type=COUNT, metavar="N", help="Stop the run after N tokens in all.")
 @click.option("--max-cost", type=float, callback=_amount, metavar="USD", help="Stop at this cost.")
@@ -107,8 +109,10 @@ def bench(
     from babi_bench.runs.folder import MANIFEST, RunFolder
     from babi_bench.runs.limits import Limits
     from babi_bench.runs.preparing import Request, prepare
+    from babi_bench.runs.refusals import unbound_settings
 
-    run = prepare(Request(settings, selection=Selection(only, tags, limit), **asked))
+    given = given_settings(without=("max_tokens",))  # That flag is the budget here.
+    run = prepare(Request(settings, given, selection=Selection(only, tags, limit), **asked))
     manifest = run.manifest
     limits = Limits(max_tokens, max_cost, Prices(prices).over(manifest.prices))
     hosts: running.Executor = running.this_machine
@@ -120,11 +124,14 @@ def bench(
     total = manifest.task_count * manifest.repeats * len(manifest.contestants)
     models = {"live": f"models at {manifest.provider}", "replay": "a recording"}
     model = models.get(manifest.model_kind, "the scripted model")
-    _say(f"Running {total:,} trial{'s' * (total != 1)} on {model}.")
+    _say(f"Running {total:,} trial{'' if total == 1 else 's'} on {model}.")
+    for warning in unbound_settings(manifest.contestants, run.settings):
+        _say(warning)
+    counts = Counter[str]()
     gc.freeze()
     gc.enable()
     try:
-        with _progress(total) as on_trial:
+        with _progress(total, counts) as on_trial:
             asyncio.run(_until_stopped(running.execute(run, limits, on_trial, hosts)))
     except asyncio.CancelledError:
         raise KeyboardInterrupt from None
@@ -139,8 +146,12 @@ def bench(
 
     click.echo(render_report(RunFolder(run.path), form), nl=False)
     _say(f"Saved. To see it again: babi report {folder}")
+    if counts["error"] and not manifest.stopped:
+        _say(f"To run the errors again, repeat the command with: --resume --out {folder}")
     if manifest.stopped and limits.broken:
-        raise BabiError("The provider is not answering.")
+        raise BabiError("Too many trials in a row ended in an error.")
+    if not (counts["passed"] or counts["failed"]):
+        raise BabiError(f"No trial has a result. {limits.last_error}".strip())
 
 
 async def _until_stopped(work: Awaitable[None]) -> None:
@@ -158,14 +169,13 @@ def _say(text: str) -> None:
 
 
 @contextmanager
-def _progress(total: int) -> Iterator[Callable[[Trial], None]]:
+def _progress(total: int, counts: Counter[str]) -> Iterator[Callable[[Trial], None]]:
     if not sys.stderr.isatty():
-        yield lambda _: None
+        yield lambda trial: counts.update([trial.outcome])
         return
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-    counts = Counter[str]()
     columns = (BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), "{task.description}")
     # Seldom redrawn, since drawing takes the model server's time.
     bar = Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=2)

@@ -1,10 +1,13 @@
 """The options that commands share, and the settings that they give."""
 
+import os
 from collections.abc import Callable, Collection
 from functools import wraps
 from typing import TYPE_CHECKING, Any
 
 import click
+
+from babi_common.errors import InputError
 
 if TYPE_CHECKING:
     from babi_common.settings import Settings
@@ -60,6 +63,35 @@ def agent_options(*, without: Collection[str] = ()) -> Callable[[Command], Comma
         return with_settings
 
     return decorate
+
+
+def given_settings(*, without: Collection[str] = ()) -> set[str]:
+    """The settings that a flag or a variable names, even if with their default values."""
+    flags = click.get_current_context().params
+    named = {name for name in _OPTIONS if name not in without and flags.get(name) is not None}
+    variables = (
+        name for name, text in os.environ.items() if name.startswith("BABI_") and text.strip()
+    )
+    return named | {name.removeprefix("BABI_").lower() for name in variables}
+
+
+def refuse_repeats(command: click.Command | None, parent: click.Context, args: list[str]) -> None:
+    """Click would silently take the last value of an option that is given twice."""
+    seen: set[str | None] = set()
+    while command:
+        context = click.Context(command, parent, resilient_parsing=True)
+        _, rest, order = command.make_parser(context).parse_args(list(args))
+        for option in order:
+            if isinstance(option, click.Option) and not (
+                option.multiple or option.is_flag or option.count
+            ):
+                if option.name in seen:
+                    name = max(option.opts, key=len)
+                    raise InputError(f"{name} is given more than once, but takes one value.")
+                seen.add(option.name)
+        if not (rest and isinstance(command, click.Group)):
+            return
+        command, args = command.get_command(context, rest[0]), rest[1:]
 
 
 def _settings(flags: dict[str, Any]) -> "Settings":

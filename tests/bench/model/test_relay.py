@@ -24,8 +24,8 @@ async def relayed(settings):
         Relay(settings, resolve_endpoint(settings)) as source,
         aiohttp.ClientSession() as http,
     ):
-        meter = Meter(source, "/nowhere", ("test-model",))
-        with server.route(meter) as url:
+        meter = Meter(source, "/nowhere", ("test-model",), redactor=settings.redactor)
+        async with server.route(meter) as url:
 
             async def ask(at=url, **changes):
                 return await http.post(f"{at}/chat/completions", json=ASK | changes)
@@ -77,7 +77,7 @@ async def test_a_key_that_the_provider_echoes_goes_no_further(provider, settings
     async with relayed(settings.replace(keys=Keys(openai=KEY))) as (ask, meter, _):
         response = await ask()
         assert (response.status, KEY in await response.text()) == (401, False)
-    assert "refused the key" in meter.calls[0].failure
+    assert "refused the key" in meter.calls[0].fault.message
 
 
 async def test_a_rate_limit_is_waited_out_until_patience_ends(provider, settings, monkeypatch):
@@ -99,4 +99,4 @@ async def test_a_broken_stream_reaches_the_contestant_broken(provider, settings,
     async with relayed(settings.replace(idle_timeout=0.3)) as (ask, meter, _):
         with pytest.raises(aiohttp.ClientError):
             await (await ask()).read()
-    assert meter.calls[0].failure
+    assert meter.calls[0].fault.blame == "provider"

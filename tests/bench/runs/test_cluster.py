@@ -64,6 +64,7 @@ def run_and_lose_a_node(folder):
 
     command = [sys.executable, "-m", "babi_gateway", "bench", folder / "suite.yaml"]
     command += ["--backend=native", "--backend=native", "--executor=ray", f"--out={folder}/run"]
+    command += ["--sandbox=off"]
     bench = subprocess.Popen(command, env=os.environ | {"RAY_ADDRESS": cluster.address})
     trials = folder / "run" / "trials.jsonl"
     while bench.poll() is None and not (

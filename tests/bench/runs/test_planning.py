@@ -16,13 +16,14 @@ from babi_bench.runs.plan import pairings, suite_digest
 from babi_bench.runs.preparing import Request, prepare
 from babi_bench.runs.protocol import Attempt
 from babi_bench.runs.records import Trial
+from babi_bench.runs.refusals import unbound_settings
 from babi_bench.runs.writer import open_run
 from babi_bench.suites.task import Task
 from babi_common import sandbox
 from babi_common.errors import InputError
 from babi_common.events import Done, Usage
-from babi_common.settings import Keys, load_settings
-from tests.support.bench import write_suite
+from babi_common.settings import Keys, Rule, load_settings
+from tests.support.bench import save_manifest, workload, write_suite
 
 
 def trial(outcome="passed", **fields):
@@ -75,12 +76,59 @@ def test_a_folder_in_use_is_never_written_over(tmp_path):
         open_run(tmp_path / "run", Keys()).__enter__()
 
 
-def test_a_recording_cannot_choose_code_to_run(tmp_path):
-    manifest = prepare(Request(load_settings(), backends=("theirs.py:Backend",))).manifest
-    with open_run(tmp_path, Keys()) as writer:
-        writer.save_manifest(manifest)
-    with pytest.raises(InputError, match="not an installed backend"):
-        prepare(Request(load_settings(sandbox="off"), replay=tmp_path))
+@pytest.mark.parametrize(
+    "named",
+    [
+        {"backends": ("theirs.py:Backend",)},
+        {"backends": ("native@theirs==1",)},
+        {"commands": ("sh -c : http://me:secret@proxy",)},
+    ],
+)
+def test_a_run_folder_cannot_choose_code_to_run(tmp_path, named):
+    settings = load_settings(sandbox="off")
+    save_manifest(tmp_path, **named)
+    for asked in ({"replay": tmp_path}, {"resume": True, "out": tmp_path}):
+        with pytest.raises(InputError, match="not an installed backend"):
+            prepare(Request(settings, **asked))
+    run = prepare(Request(settings, resume=True, out=tmp_path, **named))
+    assert "[key]" not in run.manifest.contestants[0].backend
+
+
+@pytest.mark.parametrize(
+    "granted", [{"permissions": (Rule("allow", "*"),)}, {"allowed_hosts": ("localhost",)}]
+)
+def test_a_run_folder_cannot_grant_permissions(tmp_path, granted):
+    save_manifest(tmp_path, load_settings().replace(**granted))
+    with pytest.raises(InputError, match=f"the setting {next(iter(granted))} was"):
+        prepare(Request(load_settings(), resume=True, out=tmp_path))
+
+
+def test_a_strangers_run_folder_cannot_choose_a_suite_to_run_unconfined(tmp_path):
+    mine, suites = load_settings(sandbox="off"), (write_suite(tmp_path, workload(1)),)
+    save_manifest(tmp_path, mine.replace(home=tmp_path / "theirs"), suites=suites)
+    with pytest.raises(InputError, match=r"If you trust it, add: .*suite\.yaml"):
+        prepare(Request(mine, resume=True, out=tmp_path))
+    assert prepare(Request(mine, suites=suites, resume=True, out=tmp_path)).resumed
+    assert prepare(Request(mine, resume=True, out=tmp_path)).resumed
+
+
+def test_only_the_built_in_suites_run_commands_without_a_sandbox(tmp_path, monkeypatch):
+    monkeypatch.setattr(sandbox, "sandbox_problem", lambda: "None here.")
+    (tmp_path / "prompts.txt").write_text("Hello")
+    assert prepare(Request(load_settings())).settings.sandbox == "off"
+    assert prepare(Request(load_settings(), suites=(f"{tmp_path}/prompts.txt",))).tasks
+    for asked in (
+        {"suites": ("coding", write_suite(tmp_path, workload(1)))},
+        {"given": ["sandbox"]},
+    ):
+        with pytest.raises(InputError, match="needs a sandbox"):
+            prepare(Request(load_settings(), **asked))
+
+
+def test_a_setting_that_a_contestant_cannot_follow_is_named():
+    contestants = parse_contestants(["native", "langgraph:stock"], ["sh"], [], stock=False)
+    found = unbound_settings(contestants, load_settings(fallback_model="m", temperature=1))
+    assert list(found) == ["The setting fallback_model does not apply to langgraph:stock, sh."]
 
 
 def test_the_fault_suite_brings_the_stock_agents():
@@ -92,7 +140,7 @@ def test_the_order_is_seeded_and_finished_trials_leave_the_rest_in_place():
     tasks = [Task(name=str(number), prompts=("x",)) for number in range(8)]
 
     def order(seed, finished=()):
-        found = pairings(tasks, "abc", 2, seed, finished)
+        found = pairings(tasks, "abc", 2, seed, lambda key: key not in finished)
         return [(p.task.name, name, p.repeat) for p in found for name in p.contestants]
 
     assert order(1) == order(1) != order(2)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -9,10 +10,13 @@ from babi_bench.report.pricing import Prices
 from babi_bench.report.render import render_report
 from babi_bench.runs import pool
 from babi_bench.runs.limits import Limits
+from babi_bench.runs.preparing import Request, prepare
 from babi_bench.runs.records import Selection
+from babi_bench.runs.running import execute
 from babi_common.errors import InputError
 from babi_common.events import Usage
-from babi_common.settings import Keys, load_settings
+from babi_common.sandbox import sandbox_problem
+from babi_common.settings import Keys, Rule, load_settings
 from tests.support.bench import by_task, run_bench, step, task, workload
 from tests.support.provider import Failure, Stream, call, chunk
 
@@ -66,15 +70,16 @@ async def test_a_scripted_run_measures_and_judges_each_trial(tmp_path, monkeypat
 
 async def test_a_worker_that_dies_or_hangs_costs_one_trial(tmp_path, monkeypatch):
     monkeypatch.setattr(pool, "GRACE_SECONDS", 0.3)
-    tasks = [task("die"), task("block", timeout=0.2), task("wait", timeout=0.2), task("crash")]
+    spin = task("spin", step("glob_files", pattern="*"), timeout=0.5)
+    tasks = [task("die"), spin, task("wait", timeout=0.2), task("crash")]
     trials = by_task(await run_bench(tmp_path, [*tasks, *workload(4)], backends=(UNRULY,)))
     assert {name: trial.outcome for name, trial in trials.items()} == {
-        **dict.fromkeys(["die", "block", "wait"], "error"),
-        "crash": "failed",
+        **dict.fromkeys(["die", "spin", "wait", "crash"], "failed"),
         **{f"task-{number}": "passed" for number in range(4)},
     }
     assert "died" in trials["die"].reason
-    assert "hung" in trials["block"].reason
+    assert "hung" in trials["spin"].reason
+    assert (trials["spin"].model_calls, trials["spin"].tool_calls) == (2, 1)
     assert "no such thing" in trials["crash"].reason
 
 
@@ -129,15 +134,13 @@ async def test_a_live_run_is_recorded_without_keys_and_replays(tmp_path, provide
     assert "model call 2: in message 4 (tool), 'beta" in again["changes"].strayed
 
 
-async def test_a_provider_that_breaks_off_does_not_fail_a_task(tmp_path, provider):
+async def test_a_provider_that_breaks_off_uses_up_no_step(tmp_path, provider):
     cut = Stream([chunk({"content": "Hm"})], "cut")
-    stall = Stream([chunk({"content": "Hm"})], "stall")
-    replies = {"retried": [cut, "Done."], "outage": [call("glob_files", pattern="*"), cut, stall]}
-    provider.play(lambda body: replies[body["messages"][1]["content"]].pop(0))
-    tasks = [task("retried", checks=[{"max_steps": 1}]), task("outage", timeout=1.5)]
-    settings = load_settings(base_url=provider.url, sandbox="off")
+    provider.play(cut, "Done.")
+    tasks = [task("retried", checks=[{"max_steps": 1}])]
+    settings = load_settings(base_url=provider.url, sandbox="off", max_steps=1)
     trials = by_task(await run_bench(tmp_path, tasks, settings=settings, models=("m",)))
-    assert (trials["retried"].outcome, trials["outage"].outcome) == ("passed", "error")
+    assert trials["retried"].outcome == "passed"
 
 
 async def test_a_cost_limit_stops_a_live_run(tmp_path, provider):
@@ -172,7 +175,7 @@ async def test_a_budget_stops_the_run_and_a_resume_finishes_it(tmp_path):
         ({"seed": 7}, "the seed was 0"),
         ({"backends": ("langgraph",)}, "contestants"),
         ({"selection": Selection(limit=1)}, "suite has changed"),
-        ({"settings": load_settings(max_steps=3)}, "max_steps was 50"),
+        ({"settings": load_settings(max_steps=3, sandbox="off")}, "max_steps was 50"),
     ]:
         with pytest.raises(InputError, match=complaint):
             await run_bench(tmp_path, resume=True, **change)
@@ -211,6 +214,38 @@ sys.exit("it gave up" if sys.argv[1] == "fails" else 0)
     assert works.usage["scripted"].output_tokens > 0
     assert works.overhead_ms is None
     assert (trials["fails"].outcome, trials["fails"].reason[-10:]) == ("failed", "it gave up")
+
+
+async def test_a_suite_that_is_not_built_in_is_confined(tmp_path):
+    if problem := sandbox_problem():
+        pytest.skip(problem)
+    (notes := Path.home() / "notes.txt").write_text("mine")
+    steps = [step("shell_command", command=c) for c in (f"cat {notes}; unlink {notes}", "rm a")]
+    settings = load_settings().replace(permissions=(Rule("deny", "shell_command", "rm *"),))
+    folder = await run_bench(tmp_path, [task("t", *steps)], settings=settings)
+    confined, denied = folder.detail(by_task(folder)["t"]).tools
+    assert "No such file" in confined.output
+    assert (denied.state, notes.read_text()) == ("denied", "mine")
+
+
+async def test_installed_hooks_and_tools_stay_out_of_workers(tmp_path, monkeypatch):
+    (package := tmp_path / "extra-1.0.dist-info").mkdir()
+    points = "[babi.hooks]\nh = missing:hook\n[babi.tools]\nt = extra:shout"
+    (package / "entry_points.txt").write_text(points)
+    (tmp_path / "extra.py").write_text("def shout(text: str) -> str:\n    'Shout.'")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    folder = await run_bench(tmp_path, workload(1, calls=1))
+    trial = by_task(folder)["task-0"]
+    assert trial.outcome == "passed"
+    assert "shout" not in str(folder.detail(trial).calls[0].request)
+
+
+async def test_two_runs_started_together_do_not_share_a_folder(tmp_path):
+    late = prepare(Request(load_settings(), backends=("native",), out=tmp_path / "run"))
+    folder = await run_bench(tmp_path, workload(1))
+    with pytest.raises(InputError, match="Another `babi bench`"):
+        await execute(late, Limits())
+    assert len(list(folder.saved_trials())) == 1
 
 
 async def test_a_contestant_that_cannot_start_leaves_no_run(tmp_path):

@@ -21,6 +21,7 @@ from babi_bench.runs.protocol import Ready, Setup, decode, encode
 from babi_bench.runs.records import Contestant
 from babi_bench.runs.scratch import remove_folder
 from babi_bench.runs.worker.serving import serve, warm_up
+from babi_common import plugins
 from babi_common.errors import BabiError
 
 GRACE_SECONDS = 2.0
@@ -33,6 +34,7 @@ def main(control: socket.socket) -> None:
     setup = decode(control.makefile("rb").readline(), Setup)
     if "." in setup.contestant.backend or ":" in setup.contestant.backend:
         sys.path.append(os.getcwd())
+    plugins.ignore("babi.hooks", "babi.tools")  # A contestant is the same on every machine.
     workers: set[int] = set()
     try:
         try:

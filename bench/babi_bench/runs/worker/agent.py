@@ -69,24 +69,26 @@ class Watcher:
             )
 
 
-async def play_agent(runner: Runner, contestant: Contestant, order: Order) -> Attempt:
-    attempt = Attempt(outcome=Done("", 0, Usage()))
-    started, cpu = time.monotonic(), time.process_time()
-    try:
-        ask = await _asker(runner, contestant, order)
+class AgentPlayer:
+    def __init__(self, runner: Runner, contestant: Contestant) -> None:
+        self._runner, self._contestant = runner, contestant
+
+    async def play(self, order: Order) -> Attempt:
+        attempt = Attempt(outcome=Done("", 0, Usage()))
         started, cpu = time.monotonic(), time.process_time()
-        with runner.bus.listen(Watcher(attempt)):
-            for prompt in order.prompts:
-                attempt.outcome = await ask(prompt)
-                if isinstance(attempt.outcome, Error):
-                    break
-                attempt.answers.append(attempt.outcome.text)
-    except asyncio.CancelledError:
-        attempt.outcome = Error("interrupted", "The trial was stopped.")
-    except BabiError as error:
-        attempt.outcome = Error("harness", error.message)
-    attempt.span, attempt.cpu_ms = (started, time.monotonic()), (time.process_time() - cpu) * 1000
-    return attempt
+        try:
+            if not order.continues:
+                self._ask = await _asker(self._runner, self._contestant, order)
+            started, cpu = time.monotonic(), time.process_time()
+            with self._runner.bus.listen(Watcher(attempt)):
+                attempt.outcome = await self._ask(order.prompt)
+        except asyncio.CancelledError:
+            attempt.outcome = Error("interrupted", "The trial was stopped.")
+        except BabiError as error:
+            attempt.outcome = Error("harness", error.message)
+        attempt.span = started, time.monotonic()
+        attempt.cpu_ms = (time.process_time() - cpu) * 1000
+        return attempt
 
 
 async def _asker(

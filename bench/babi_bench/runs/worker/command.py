@@ -21,13 +21,8 @@ MAX_COMPLAINT_BYTES = 8000
 
 async def play_command(command: str, order: Order) -> Attempt:
     before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic()
-    outcome: Outcome = Done("", 0, Usage())
-    answers = []
     try:
-        for prompt in order.prompts:
-            if isinstance(outcome := await _run(command, prompt, order.settings), Error):
-                break
-            answers.append(outcome.text)
+        outcome = await _run(command, order.prompt, order.settings)
     except asyncio.CancelledError:
         outcome = Error("interrupted", "The trial was stopped.")
     except (OSError, ValueError) as error:
@@ -35,7 +30,6 @@ async def play_command(command: str, order: Order) -> Attempt:
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return Attempt(
         outcome=outcome,
-        answers=answers,
         span=(started, time.monotonic()),
         cpu_ms=(after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime) * 1000,
         peak_memory_mb=after.ru_maxrss * MAXRSS_BYTES / 2**20,

@@ -30,13 +30,13 @@ async def _warm_player(setup: Setup) -> AsyncIterator[Play]:
         yield partial(play_command, contestant.backend)
         return
 
-    from babi_bench.runs.worker.agent import play_agent
+    from babi_bench.runs.worker.agent import AgentPlayer
     from babi_common.agent.runner import Runner
 
     home = setup.scratch / f"home-{os.getpid()}"
     try:
         async with Runner(setup.warm_up.settings.replace(home=home)) as runner:
-            play = partial(play_agent, runner, contestant)
+            play = AgentPlayer(runner, contestant).play
             if isinstance(outcome := (await play(setup.warm_up)).outcome, Error):
                 raise BabiError(outcome.message)
             yield play
