@@ -132,8 +132,11 @@ class Redactor:
             settled = status.st_ctime_ns < time.time_ns() - _UNSETTLED_NS
             self._files[path] = status.st_ctime_ns if settled else None, now
             if now != data:
-                text = now.decode("utf-8-sig", "replace")
-                self._learn(envfiles.secrets_in_file(path, text))
+                text = now.replace(b"\0", b"").decode("utf-8-sig", "replace").lstrip("\ufffd")
+                secrets = list(envfiles.secrets_in_file(path, text))
+                if b"\0" in now:  # PowerShell writes UTF-16, which `cat` shows with its NULs.
+                    secrets += [(name, "\0".join(value)) for name, value in secrets]
+                self._learn(secrets)
                 self._blank(text)  # For its labels: a resumed session may have read it before.
 
     def _learn(self, secrets: Iterable[envfiles.Secret]) -> None:

@@ -114,6 +114,13 @@ def test_it_follows_the_files_and_forgets_nothing(workspace):
         assert redactor.redact(f"secret-number-0 secret-number-{number}") == "[key] [key]"
 
 
+def test_a_file_in_utf_16(workspace):
+    data = "DB_PASSWORD=pass-1234\r\n".encode("utf-16")
+    lay_out(workspace, {".env": data})
+    shown = Redactor(workspace).redact(data.decode("utf-16") + data.decode(errors="replace"))
+    assert shown.count("[key]") == 2
+
+
 def test_a_folder_a_pipe_and_a_broken_link_are_passed_over(workspace):
     lay_out(workspace, {".env/pyvenv.cfg": "", "a/.env": b"# caf\xe9\nA=" + TOKEN.encode()})
     os.mkfifo(workspace / ".env.pipe")

@@ -3,14 +3,18 @@
 import base64
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from yarl import URL
 
 from babi_common import Role, tool
 from babi_common.agent.permissions import covers_host
+from babi_common.errors import ToolError
 from babi_common.events import Answer, ApprovalRequest
 from babi_common.flows.loading import load_flow
 from babi_common.flows.running import run_flow
 from babi_common.settings import Rule
+from babi_common.tools.web.addresses import parse_url
 from babi_common.tools.web.mentions import holds_url, names_host
 from tests.support.provider import call
 from tests.support.web import answer
@@ -186,6 +190,17 @@ def test_a_url_stands_in_a_text_only_as_a_whole(text, url, holds):
 )
 def test_what_names_a_host(text, host, named):
     assert names_host(text, URL(f"https://{host}/")) is named
+
+
+@given(st.lists(st.sampled_from([*"a1.:/@?#%_-[]\\*é ", "www.", "xn--", "::1"])).map("".join))
+def test_any_url_is_found_in_its_own_text_and_not_in_another(address):
+    try:
+        url = parse_url(address)
+    except ToolError:
+        return
+    assert holds_url(f"<{url}>", url) or "%" in url.host
+    assert not names_host("http://other.org", url)
+    assert not covers_host("https://other.org/*", address)
 
 
 @pytest.mark.parametrize(

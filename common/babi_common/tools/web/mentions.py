@@ -23,14 +23,15 @@ def holds_url(text: str, url: URL) -> bool:
     port = f"(?::{url.port})?" if url.is_default_port() else f":{url.port}"
     path = re.escape(unquote(url.raw_path).removesuffix("/"))
     query = re.escape(f"?{unquote(url.raw_query_string)}") if url.raw_query_string else ""
-    origin = f"{login if url.user or url.password else ''}(?i:{_host_pattern(url)}){port}"
+    hosts = "|".join(map(re.escape, _hosts(url)))
+    origin = f"{login if url.user or url.password else ''}(?i:{hosts}){port}"
     return bool(re.search(f"{_START}{origin}{path}/?{query}{_URL_END}", _plain(text)))
 
 
 def names_host(text: str, url: URL) -> bool:
     """Whether the text has this very host, apart from `www.`, with the same port or with none."""
     host = (url.host or "").removeprefix("www.")
-    names = _host_pattern(url.with_host(host or "www"))
+    names = "|".join(re.escape(name.removeprefix("www.")) for name in _hosts(url))
     pattern = rf"(://|{_START}(?<!/))(?:www\.)?(?:{names})(:{url.port})?{_HOST_END}(/?)"
     for found in re.finditer(pattern, text, re.IGNORECASE):
         scheme, port, path = found.groups()
@@ -42,27 +43,25 @@ def names_host(text: str, url: URL) -> bool:
 
 def has_every_word(text: str, url: URL) -> bool:
     """Whether the URL could have been put together from the text."""
-    words, text = _words(url), _plain(text).lower()
-    return all(word in text for word in words)
+    text = _plain(text).lower()
+    return any(all(word in text for word in _words(host, url)) for host in _hosts(url))
 
 
 def has_letters(text: str, url: URL) -> bool:
     """Whether the text has the URL's letters and digits in a row, whatever signs lie between."""
-    return "".join(_words(url)) in re.sub(r"[\W_]+", "", _plain(text).lower())
+    letters = re.sub(r"[\W_]+", "", _plain(text).lower())
+    return any("".join(_words(host, url)) in letters for host in _hosts(url))
 
 
-def _words(url: URL) -> list[str]:
-    return re.findall(r"[^\W_]+", f"{url.host} {unquote(url.raw_path_qs)}".lower())
+def _words(host: str, url: URL) -> list[str]:
+    return re.findall(r"[^\W_]+", f"{host} {unquote(url.raw_path_qs)}".lower())
 
 
 def _hosts(url: URL) -> set[str]:
     return {url.host or "", url.host_subcomponent or ""}
 
 
-def _host_pattern(url: URL) -> str:
-    return "|".join(map(re.escape, _hosts(url)))
-
-
 def _plain(text: str) -> str:
     """Without the escapes of URLs, HTML and JSON."""
-    return unquote(text.replace("&amp;", "&").replace("\\u0026", "&").replace("\\/", "/"))
+    text = re.sub(r"\\u([0-9a-fA-F]{4})", lambda found: chr(int(found[1], 16)), text)
+    return unquote(text.replace("&amp;", "&").replace("\\/", "/"))
