@@ -34,8 +34,14 @@ _ORDINARY = re.compile(
     re.IGNORECASE,
 )
 _DUMMY_WORD = re.compile(
-    r"placeholder|dummy|fake|mock|test(ing)?|example|sample|your\w*|here|change(me|it|this)?|todo"
-    r"|replace(me)?|none|null|empty|unused|unset|not?|any(thing)?|whatever|x{3,}|ollama|lm|local",
+    r"placeholder|dummy|example|your[a-z]*|(change|replace)(me|it|this)?|x{3,}", re.IGNORECASE
+)
+# These words could be part of a passphrase too, so they count only alone or with a word for "key".
+_DUMMY = re.compile(
+    r"((sk|api|key|token|is) )*"
+    r"(fake|mock|test(ing)?|sample|todo|none|null|empty|unused|unset|any(thing)?|whatever|ollama"
+    r"|lm studio|local|not?( ?(api|key|needed|required|used|set|a|real))+)"
+    r"( (api|key|token|value))*",
     re.IGNORECASE,
 )
 _WORD = re.compile(r"[A-Z]?[a-z]{1,11}|[A-Z]{1,12}")
@@ -83,7 +89,7 @@ def secrets_in(name: str, value: str, *, random: bool = True) -> Iterator[Secret
 def is_dummy(value: str) -> bool:
     """Whether it stands in for a secret, as `placeholder` and `your-key-here` do."""
     words = re.findall(r"[^\W_]+", value)
-    if not words or re.fullmatch(r"<.*>|\{\{.*\}\}", value):
+    if not words or re.fullmatch(r"<.*>|\{\{.*\}\}", value) or _DUMMY.fullmatch(" ".join(words)):
         return True
     plain = all(_WORD.fullmatch(word) or _DUMMY_WORD.fullmatch(word) for word in words)
     return plain and any(map(_DUMMY_WORD.fullmatch, words))

@@ -21,6 +21,7 @@ PEM = "-----BEGIN PRIVATE KEY-----\n{}\n{}\n-----END PRIVATE KEY-----"
         ("export DB_PASSWORD='{}' # rotated", "correct horse battery"),
         ('db.password = "{}"', r"a\"b\\c#d 9"),
         ("DB_PASSWORD={}", "数据库的密码很长"),
+        ("DB_PASSWORD={}", "not-my-local-test-cat"),
         ("DB_PASS={}", "sunshine"),
         ("ADMIN_PIN={}", "4821"),
         ("SECRET_KEY_BASE={}", "supersecretvalue"),

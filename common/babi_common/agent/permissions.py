@@ -68,7 +68,7 @@ def covers_host(pattern: str, address: str) -> bool:
     try:
         url = URL(address.strip() if "://" in address else f"https://{address.strip()}")
         hosts = [url.host, url.host_subcomponent, f"{url.host_subcomponent}:{url.port}"]
-    except ValueError:
+    except (ValueError, IndexError):
         return False
     return any(host and (host == wanted or fnmatchcase(host, wanted)) for host in hosts)
 

@@ -19,7 +19,7 @@ def parse_url(text: str) -> URL:
     text = text.strip()
     if len(text) > MAX_URL:
         raise ToolError(f"The URL is over the limit of {MAX_URL:,} characters.")
-    with suppress(ValueError):
+    with suppress(ValueError, IndexError):  # yarl raises the latter for `[]@`.
         url = URL(text if "://" in text else f"https://{text}")
         if is_web_url(url):
             return url.with_fragment(None)

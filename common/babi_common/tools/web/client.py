@@ -74,7 +74,7 @@ def forwarded_headers(headers: Mapping[str, str]) -> dict[str, str]:
 
 
 def _redirect_target(url: URL, location: str) -> URL:
-    with suppress(ValueError):
+    with suppress(ValueError, IndexError):
         # A signed link breaks if it is quoted anew.
         target = url.join(URL(location, encoded=location.isascii() and " " not in location))
         if is_web_url(target):
