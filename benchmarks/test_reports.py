@@ -57,5 +57,7 @@ def test_100_000_trials(benchmark, tmp_path):
 )
 def test_calibration(benchmark, tasks, repeats, shape):
     rate = benchmark.pedantic(false_verdict_rate, (300, tasks, repeats, shape))
-    benchmark.extra_info.update(false_verdicts=rate, coverage=coverage(500, tasks, shape))
+    covered = coverage(2000, tasks, repeats, shape)
+    benchmark.extra_info.update(false_verdicts=rate, coverage=covered)
     assert rate <= 0.05
+    assert min(covered.values()) >= 0.93

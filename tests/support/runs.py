@@ -2,12 +2,13 @@
 
 import json
 import random
-from itertools import combinations
+from collections import Counter
 
 import msgspec
 
-from babi_bench.report.analysis import stats
-from babi_bench.report.analysis.comparisons import compare
+from babi_bench.report.analysis import metrics
+from babi_bench.report.analysis.figures import figures_of, side_by_side
+from babi_bench.report.analysis.summary import all_pairs
 from babi_bench.report.analysis.tally import Tally
 from babi_bench.runs.folder import DETAILS, MANIFEST, TRIALS, RunFolder
 from babi_bench.runs.records import Contestant, Manifest, Trial, TrialDetail, WireCall
@@ -99,38 +100,64 @@ def false_verdict_rate(runs, tasks, repeats, shape):
     """The share of reports on three equal contestants that call any difference real."""
     rng, wrong = random.Random(0), 0
     for _ in range(runs):
-        places = {}
-        tallies = {name: Tally(places) for name in "abc"}
-        for made in simulated_trials(rng, tasks, repeats, shape):
-            tallies[made.contestant].add(made, None)
-        pairs = [(*a, *b) for a, b in combinations(tallies.items(), 2)]
-        wrong += any(comparison.significant for comparison in compare(pairs))
+        tallies = tallied(simulated_trials(rng, tasks, repeats, shape))
+        wrong += any(comparison.significant for comparison in all_pairs(tallies, live=True))
     return wrong / runs
 
 
-def coverage(runs, tasks, shape):
-    """For each kind of interval, the share that hold the true value."""
-    rng, noise, held = random.Random(0), SHAPES[shape], {}
-    true_median = sorted(noise(rng) for _ in range(20_001))[10_000]
+def tallied(trials):
+    places, tallies = {}, {}
+    for made in trials:
+        if made.contestant not in tallies:
+            tallies[made.contestant] = Tally(places)
+        tallies[made.contestant].add(made, None)
+    return tallies
+
+
+def unequal_trials(rng, tasks, repeats, shape):
+    """a is a fifth slower and dearer than b, and passes 95% to b's 80%. Repeats are related."""
+    noise = SHAPES[shape]
+    for task in range(tasks):
+        for name, scale, chance in (("a", 1.2, 0.95), ("b", 1, 0.8)):
+            knack, luck = noise(rng) if repeats > 1 else 1, rng.random()
+            for repeat in range(repeats):
+                outcome = "passed" if rng.choice([luck, rng.random()]) < chance else "failed"
+                size = scale * knack * noise(rng)
+                fields = {"overhead": 10 * size, "tokens": round(1000 * size)}
+                yield trial(task, name, outcome, repeat=repeat, **fields)
+
+
+def estimates(trials):
+    """Every estimate that a report on these trials can show, by its kind and then its place."""
+    tallies = tallied(trials)
+    found = {}
+    for c in all_pairs(tallies, live=True):
+        found["pass gap" if c.figure is metrics.PASS_RATE else "gap", c.metric] = c.estimate
+    for metric in (metrics.PASS_RATE, metrics.TOKENS, metrics.OVERHEAD, metrics.LATENCY):
+        for name, spread in side_by_side(tallies, metric).items():
+            for field in ("mean", "typical", "p50", "p95"):
+                kind = "pass rate" if metric is metrics.PASS_RATE else field
+                if estimate := getattr(spread, field):
+                    found[kind, metric.key, name] = estimate
+    for name, tally in tallies.items():
+        figures = figures_of(Contestant(name=name, kind="backend", backend=name, model="m"), tally)
+        found |= {("pass@k", k, name): estimate for k, estimate in figures.pass_at_k.items()}
+        found |= {("pass^k", k, name): estimate for k, estimate in figures.pass_all_k.items()}
+    return found
+
+
+def coverage(runs, tasks, repeats, shape, population=20_000):
+    """For each kind of interval that is shown, the lowest share that held the true value."""
+    rng, shown, held = random.Random(0), Counter(), Counter()
+    truths = estimates(unequal_trials(rng, population, repeats, shape))
     for _ in range(runs):
-        first, second = ([noise(rng) for _ in range(tasks)] for _ in range(2))
-        good, fair = ([float(rng.random() < p) for _ in range(tasks)] for p in (0.95, 0.8))
-        for name, found, truth in (
-            ("mean", stats.mean(first), 1),
-            (
-                "difference",
-                stats.mean([1.2 * a - b for a, b in zip(first, second, strict=True)]),
-                0.2,
-            ),
-            ("p50", stats.quantile(sorted(first), 0.5, tasks), true_median),
-            ("pass rate", stats.share(good), 0.95),
-            (
-                "pass gap",
-                stats.share_difference([a - b for a, b in zip(good, fair, strict=True)]),
-                0.15,
-            ),
-        ):
-            above = found.low is None or found.low <= truth
-            below = found.high is None or truth <= found.high
-            held[name] = held.get(name, 0) + (above and below)
-    return {name: count / runs for name, count in held.items()}
+        for key, found in estimates(unequal_trials(rng, tasks, repeats, shape)).items():
+            if found.low is not None or found.high is not None:
+                truth = truths[key].value
+                shown[key] += 1
+                held[key] += (found.low is None or found.low <= truth + 1e-9) and (
+                    found.high is None or truth - 1e-9 <= found.high
+                )
+    return {
+        kind: min(held[key] / shown[key] for key in shown if key[0] == kind) for kind, *_ in shown
+    }

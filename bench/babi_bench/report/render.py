@@ -1,8 +1,9 @@
 """A run's report, one task's, or the gate's, in each format."""
 
 import shutil
+from collections.abc import Collection
 
-from babi_bench.report.analysis.gate import judge
+from babi_bench.report.analysis.gate import Verdict, below_minimum, judge, unscored
 from babi_bench.report.analysis.regressions import Thresholds
 from babi_bench.report.analysis.run import Run
 from babi_bench.report.analysis.summary import summarise
@@ -21,7 +22,12 @@ NARROWEST, WIDEST = 60, 120
 
 
 def render_report(
-    folder: RunFolder, format: str = "table", prices: Prices | None = None, *, full: bool = False
+    folder: RunFolder,
+    format: str = "table",
+    prices: Prices | None = None,
+    *,
+    full: bool = False,
+    warnings: Collection[str] = (),
 ) -> str:
     """The table leaves out its later sections unless `full`."""
     _require(format, FORMATS)
@@ -31,7 +37,8 @@ def render_report(
     if format == "junit":
         return exports.trials_junit(run)
     summary = summarise(run)
-    summary.advice = advise(summary)
+    summary.warnings[:0] = warnings
+    summary.advice = advise(summary, run)
     if format == "json":
         return exports.to_json(summary)
     roomy = format != "table"
@@ -49,15 +56,25 @@ def render_gate(
     format: str = "table",
     prices: Prices | None = None,
     thresholds: Thresholds | None = None,
-) -> tuple[str, bool]:
-    """What changed, and whether any of it is a regression."""
+    required: Collection[str] = (),
+) -> tuple[str, Verdict, list[str]]:
+    """What changed, the verdict, and why there is none if it is inconclusive."""
     _require(format, FORMATS)
     before = Run(old, prices)
     after = Run(new, prices, before.tasks)
-    gate = judge(before, after, thresholds or Thresholds())
-    if write := {"json": exports.to_json, "csv": gate_csv, "junit": gate_junit}.get(format):
-        return write(gate), gate.regressed
-    return _render(gate_document(gate, before, after), format), gate.regressed
+    gate = judge(before, after, thresholds or Thresholds(), required)
+    write = {"json": exports.to_json, "csv": gate_csv, "junit": gate_junit}.get(format)
+    text = write(gate) if write else _render(gate_document(gate, before, after), format)
+    return text, gate.verdict, gate.inconclusive
+
+
+def check_minimum(folder: RunFolder, percent: float) -> tuple[Verdict, list[str]]:
+    """Whether each contestant of one run passes often enough, and if not, why."""
+    run = Run(folder)
+    if reasons := list(unscored(run)):
+        return "inconclusive", reasons
+    reasons = [f"The {f.subject} of {f.contestant} {f.text}." for f in below_minimum(run, percent)]
+    return "regressed" if reasons else "passed", reasons
 
 
 def render_task(folder: RunFolder, task: str, format: str = "table") -> str:

@@ -12,7 +12,14 @@ from rich.cells import cell_len
 
 from babi_bench.report.layers import describe_layers
 from babi_bench.report.render import FORMATS, render_report
-from babi_bench.runs.records import Contestant, ToolUse, TrialDetail
+from babi_bench.runs.records import (
+    CheckResult,
+    Contestant,
+    StepDetail,
+    ToolUse,
+    TrialDetail,
+    WireCall,
+)
 from tests.support.runs import call, simulated_trials, trial
 
 ODD = "=1+1 <img src=x> [a](b) | `c` *d* \x1b[2J\x9b\u202e\uffff\n```\n# 中文"
@@ -87,6 +94,55 @@ def test_one_task_shows_each_transcript(run, report):
     assert "Did you mean `fix-add`" in report(folder, "--task", "fix-ad").stderr
 
 
+ASSERTION = "E       assert 1 == 3"
+PYTEST = f"{'=' * 30} test session starts {'=' * 30}\nFIRST\n" + "plugin line\n" * 300
+PYTEST += f"{ASSERTION}\n\ntest_calc.py:4: AssertionError\n{'=' * 30} 1 failed in 0.02s {'=' * 30}"
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_every_format_keeps_the_assertion(run, report, form):
+    check = CheckResult("command: pytest", False, f"exit status 1\n{PYTEST}")
+    failed = trial(1, "a", "failed", reason=f"{check.check}: {check.detail}"[:500])
+    new = run([failed], lambda _: TrialDetail(prompts=["Go."], answer="", checks=[check]))
+    for runs in ([new], [run([trial(1, "a")]), new]):
+        words = re.findall(r"\w+|==", report(*runs, "--format", form).stdout)
+        assert "exit status 1" in " ".join(words)
+        assert "E assert 1 == 3" in " ".join(words)
+
+
+@pytest.mark.parametrize("options", [["--task=1"], ["--task=1", "--format=md"], ["--format=html"]])
+def test_a_transcript_is_complete_and_in_order(run, report, options):
+    arguments = {"content": "x" * 3000 + "ARGUMENT"}
+    made = {"index": 0, "function": {"name": "write", "arguments": json.dumps(arguments)}}
+    delta = {"content": "BETWEEN", "tool_calls": [made]}
+    chunk = {"choices": [{"delta": delta, "finish_reason": "tool_calls"}]}
+    first = [{"role": "user", "content": "PROMPT1"}]
+    third = [*first, {"role": "user", "content": "PROMPT2"}]
+    passed = TrialDetail(
+        prompts=["PROMPT1", "PROMPT2"],
+        answer="ANSWER2",
+        answers=["ANSWER1", "ANSWER2"],
+        tools=[ToolUse("write", arguments, "success", "line\n" * 500 + "RESULT")],
+        steps=[StepDetail(name="plan", state="failed", output="OUTPUT", reason="REASON")],
+        checks=[CheckResult("command: pytest", False, PYTEST)],
+        calls=[
+            WireCall(request={"messages": first}, status=200, response=json.dumps(chunk)),
+            call({"messages": [*first, {"role": "tool"}]}, "ANSWER1"),
+            call({"messages": third}, "ANSWER2"),
+        ],
+    )
+    refused = WireCall(request={"messages": first}, status=503, response="OVERLOADED")
+    details = [passed, TrialDetail(prompts=["Go."], answer="", calls=[refused])]
+    trials = [trial(1, "a", "failed"), trial(1, "a", "error", repeat=1, reason="HTTP 503")]
+    text = report(run(trials, lambda made: details[made.repeat]), *options).stdout
+    expected = (
+        "PROMPT1 BETWEEN ARGUMENT RESULT ANSWER1 PROMPT2 ANSWER2 OUTPUT REASON FIRST OVERLOADED"
+    )
+    assert re.findall(expected.replace(" ", "|"), text) == expected.split()
+    assert arguments["content"] in text
+    assert ASSERTION in text
+
+
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 def test_the_page_stands_alone_in_light_and_dark(odd):
     from playwright.sync_api import sync_playwright
@@ -96,8 +152,11 @@ def test_the_page_stands_alone_in_light_and_dark(odd):
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
         page = browser.new_page(java_script_enabled=False, viewport={"width": 400, "height": 800})
         page.set_content(render_report(odd, "html"))
-        assert page.locator("script, img, a, [src]").count() == 0
-        page.locator("summary.line").click()
+        assert page.locator("script, img, [src], a:not([href^='#task-'])").count() == 0
+        for link in ("td a", "summary a"):
+            page.evaluate("document.querySelector('.tasks details').open = false")
+            page.locator(link).first.click()
+            page.locator(":target .entry").first.wait_for(state="visible", timeout=5000)
         assert "<img src=x>" in page.locator(".sides").inner_text()
         assert page.evaluate("document.documentElement.scrollWidth") <= 400
         light = page.evaluate("getComputedStyle(document.body).color")

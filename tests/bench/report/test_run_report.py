@@ -1,5 +1,6 @@
 import json
 import random
+import re
 import subprocess
 import sys
 
@@ -69,7 +70,7 @@ def test_a_large_unproven_lead_in_results_is_not_sold_for_tokens(run):
 
 def test_a_stray_token_does_not_ask_for_more_tasks(run):
     trials = [trial(t, n, tokens=1000 + (t == 0) * (n == "a")) for t in range(8) for n in "ab"]
-    assert "No gap large enough to matter: tokens." in words(run(trials))
+    assert "No gap large enough to matter: tokens (8 tasks)." in words(run(trials))
 
 
 def test_a_fallback_that_answered_is_named_before_the_advice(run):
@@ -86,10 +87,80 @@ def test_a_reason_is_given_once(run):
     assert "x, y (a) failed: no" in words(run([trial(t, "a", "failed", reason="no") for t in "xy"]))
 
 
-def test_a_gap_that_is_lost_in_a_real_models_wait_is_called_trivial(run):
-    text = words(run(race(4, latency_ms=9000.0), model_kind="live"))
-    assert "No difference that matters" in text
-    assert "Overhead: real but trivial" in text
+def test_with_a_live_model_overhead_alone_picks_no_winner(run):
+    def advice(extra, felt):
+        trials = list(race(extra))
+        for made in trials:
+            made.latency_ms = 900 + felt * made.overhead_ms
+        return data(run(trials, model_kind="live"))["advice"]
+
+    small, hidden, felt = advice(19, felt=1), advice(200, felt=0), advice(200, felt=1)
+    assert small["use"] == hidden["use"] == ["quick", "slow"]
+    assert any(line.startswith("Overhead: real but trivial") for line in small["evidence"])
+    assert felt["use"] == ["quick"]
+
+
+def weak_and_strong(errors, tasks=20, error_tokens=1000):
+    for t in range(tasks):
+        yield trial(t, "strong", tokens=2000 + t)
+        yield trial(t, "weak", "error", tokens=error_tokens) if t < errors else trial(t, "weak")
+
+
+@pytest.mark.parametrize(
+    ("trials", "kind"),
+    [
+        (list(weak_and_strong(8)), "live"),
+        (list(weak_and_strong(1)), "live"),
+        (list(weak_and_strong(19)), "scripted"),
+        (list(weak_and_strong(1, tasks=40)), "replay"),
+        (list(weak_and_strong(1, tasks=40, error_tokens=90_000)), "live"),
+    ],
+)
+def test_a_lead_that_rests_on_errors_is_not_advised(run, trials, kind):
+    folder = run(trials, model_kind=kind)
+    assert data(folder)["advice"]["use"] == ["strong"]
+    text = " ".join(render_report(folder, full=True).split())
+    assert "No clear choice: the case for weak rests on leaving out its errors." in text
+    assert "same on every task" not in text.lower()
+
+
+def test_errors_that_could_not_change_the_advice_do_not(run):
+    outage = list(weak_and_strong(3))
+    for strong in outage[:6:2]:
+        strong.outcome = "error"
+    for trials in (outage, weak_and_strong(1, tasks=40)):
+        assert data(run(trials, model_kind="live"))["advice"]["headline"] == "Use weak."
+
+
+def test_a_doubted_lead_does_not_pass_to_a_contestant_that_is_no_better(run):
+    trials = [trial(t, "a", "passed" if t < 10 else "error") for t in range(20)]
+    trials += [trial(t, "b", "passed" if t >= 10 else "failed") for t in range(20)]
+    assert data(run(trials))["advice"]["use"] == []
+
+
+def test_charts_and_sentences_compare_the_same_tasks_and_count_them(run):
+    trials = [trial(t, "a", tokens=150 if t < 12 else 9950) for t in range(20)]
+    trials += [trial(t, "b", "passed" if t < 12 else "error", tokens=450) for t in range(20)]
+    for made in trials[1:20]:
+        made.latency_ms = None
+    folder = run(trials, model_kind="live")
+    assert "Tokens, on 12 of 20 tasks: 200 a trial for a, against 500 for b." in words(folder)
+    page = render_report(folder, "html")
+    charts = dict(re.findall(r"<h3>([^<]*) <small>[^<]* on ([^<,]*)", page))
+    assert charts.pop("pass rate with errors as failures") == "20 tasks"
+    assert ("latency" in charts, {*charts.values()}) == (False, {"12 of 20 tasks"})
+    assert re.findall(r'"value">([\d,]+) <', page) == ["200", "500"]
+
+
+def test_a_gap_in_time_is_the_typical_one_and_a_mean_has_no_interval(run):
+    trials = list(race(40, tasks=30))
+    trials[0].overhead_ms, trials[0].usage = 9000.0, {"m": Usage(7000, 50)}
+    report = data(run(trials))
+    found = {c["metric"]: c for c in report["comparisons"]}
+    assert found["overhead_ms"]["difference"] == pytest.approx(-40, abs=1)
+    assert "but its mean is 260 ms higher" in report["advice"]["evidence"][0]
+    assert (found["tokens"]["difference"], found["tokens"]["low"]) == (200, None)
+    assert report["backends"]["quick"]["per_trial"]["tokens"]["mean"]["low"] is None
 
 
 def test_a_gap_within_what_two_equal_workers_show_is_no_verdict(run):
@@ -150,7 +221,9 @@ def test_the_matrix_of_quirks_with_totals(run):
         trial("cut", "native", verdict="right"),
         trial("cut", "stock", "failed", verdict="silently wrong"),
     ]
-    text = words(run(trials))
+    folder = run(trials)
+    text = words(folder)
+    assert re.findall(r"<h3>([^<]*) <small>", render_report(folder, "html")) == ["pass rate"]
     assert "native 1 0 0 0 stock 0 0 1 0" in text
     assert "cut right wrong" in text
 

@@ -13,9 +13,11 @@ def test_equal_contestants_rarely_get_a_verdict(tasks, repeats, shape):
     assert false_verdict_rate(200, tasks, repeats, shape) <= 0.05
 
 
-@pytest.mark.parametrize(("tasks", "shape"), [(5, "normal"), (24, "skewed"), (150, "skewed")])
-def test_intervals_cover(tasks, shape):
-    assert min(coverage(300, tasks, shape).values()) >= 0.9
+@pytest.mark.parametrize(("tasks", "shape"), [(12, "ties"), (24, "outliers")])
+def test_every_interval_that_is_shown_covers(tasks, shape):
+    covered = coverage(150, tasks, 1, shape, population=1000)
+    assert covered.keys() == {"pass rate", "pass gap", "gap", "typical", "p50", "p95"}
+    assert min(covered.values()) >= 0.93
 
 
 def test_pass_or_fail_gets_mcnemars_exact_test():
@@ -23,10 +25,11 @@ def test_pass_or_fail_gets_mcnemars_exact_test():
     assert stats.p_value(differences, continuous=False) == pytest.approx(22 / 1024)
 
 
-def test_one_slow_outlier_does_not_hide_a_steady_gap():
-    differences = [40.0 + task for task in range(19)] + [3000.0]
-    assert stats.p_value(differences, continuous=True) < 0.001
-    assert stats.mean(differences).low > 40
+@pytest.mark.parametrize("outlier", [3000.0, -3000.0])
+def test_one_slow_outlier_does_not_hide_a_steady_gap(outlier):
+    differences = [40.0 + task for task in range(19)] + [outlier]
+    assert stats.p_value(differences, continuous=True) < 0.002
+    assert stats.typical(differences).low > 40
 
 
 def test_one_tasks_drop_gets_fishers_test_and_several_multiply():

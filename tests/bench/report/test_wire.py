@@ -1,9 +1,11 @@
 import json
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from babi_bench.report.analysis.edits import edits
+from babi_bench.report.analysis.losses import losses
 from babi_bench.report.analysis.run import Run
 from babi_bench.report.analysis.wire import compare_wires, read_reply
 from babi_bench.report.layers import LAYERS, describe_layers
@@ -55,6 +57,29 @@ def test_what_follows_another_reply_is_not_the_frameworks_doing(run):
     assert (parting.cause, parting.diff, wire.changes) == ("model", ['- "Yes"', '+ "No"'], [])
 
 
+@pytest.mark.parametrize(
+    ("status", "response"),
+    [
+        (400, '{"error": {"code": "tool_use_failed"}}'),
+        (200, 'data: {"error": {"message": "overloaded"}}\n\ndata: [DONE]\n\n'),
+        (200, 'data: {"choices": [{"delta": {"content": "Do"}}]}\n\n'),
+        (0, ""),
+    ],
+)
+def test_a_failed_request_is_not_the_models_reply(run, status, response):
+    calls = {
+        "a": call(request()),
+        "b": WireCall(request=request(), status=status, response=response),
+    }
+    folder = run(
+        [trial(1, "a"), trial(1, "b", "failed")],
+        lambda made: TrialDetail(prompts=[], answer="", calls=[calls[made.contestant]]),
+        model_kind="live",
+    )
+    causes = json.loads(render_report(folder, "json"))["advice"]["causes"]
+    assert causes[1:] == ["The provider refused or broke off a request from b on 1 task."]
+
+
 def test_a_tools_own_output_and_call_ids_are_not_the_frameworks_doing(run):
     outputs = "Ran in 1s", "Ran in 2s"
     a, b = (
@@ -89,6 +114,9 @@ VALUES = st.recursive(
 def test_any_json_can_be_read_and_compared(old, new):
     assert not list(edits(old, old))
     assert all(edit.lines() for edit in edits({"messages": old}, {"messages": new}))
+    for key in ("messages", "tools"):
+        assert not list(losses({key: old}, {key: old}, tools_varied=False))
+        assert all(losses({key: old}, {key: new}, tools_varied=False))
     response = json.dumps({"choices": [{"delta": old}], "usage": new})
     assert read_reply(WireCall(request={}, status=200, response=response)).lines()
 
@@ -125,6 +153,7 @@ def test_the_first_screen_tells_changes_in_words_and_a_chosen_model_is_none(run)
     entries = [Contestant(name=n, kind="backend", backend=n, model=m) for n, m in models.items()]
     folder = run([trial(1, name) for name in models], detail, contestants=entries)
     assert json.loads(render_report(folder, "json"))["advice"]["causes"] == [
-        "a and b sent the same requests.",
-        "c adds `strict` in the tools' definitions, at no cost in tokens.",
+        "a and b sent the same requests on 1 task.",
+        "Compared with a on 1 task, c adds `strict` in the tools' definitions,"
+        " at no cost in tokens.",
     ]

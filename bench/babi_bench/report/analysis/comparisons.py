@@ -3,7 +3,7 @@
 import math
 from array import array
 from collections.abc import Iterable, Sequence
-from statistics import fmean
+from statistics import fmean, median
 from typing import Literal
 
 from msgspec import Struct
@@ -23,7 +23,11 @@ TRIVIAL_SHARE_OF_LATENCY = 0.01
 
 
 class Comparison(Struct, kw_only=True):
-    """`difference` is a minus b, for one trial, over the tasks that both have a figure for."""
+    """`difference` is a minus b, for one trial, over the tasks that both have a figure for.
+
+    For a time it is the median of the tasks' differences. Tokens and cost are paid in sum, so
+    theirs is the mean, which has no interval.
+    """
 
     a: str
     b: str
@@ -42,6 +46,8 @@ class Comparison(Struct, kw_only=True):
     """Whether the same one was ahead on every task."""
     mean_a: float
     mean_b: float
+    median_a: float
+    median_b: float
 
     @property
     def figure(self) -> Metric:
@@ -56,23 +62,34 @@ class Comparison(Struct, kw_only=True):
     def estimate(self) -> Estimate:
         return Estimate(self.difference, self.low, self.high)
 
+    @property
+    def values(self) -> tuple[float, float]:
+        """The figures of a and b that go with `difference`."""
+        is_time = self.figure.unit == "ms"
+        return (self.median_a, self.median_b) if is_time else (self.mean_a, self.mean_b)
+
 
 Pair = tuple[str, Tally, str, Tally]
 
 
-def compare(pairs: Iterable[Pair]) -> list[Comparison]:
+def compare(pairs: Iterable[Pair], *, live: bool) -> list[Comparison]:
     found: list[Comparison] = []
     tests: list[tuple[Sequence[float], float]] = []
     for a, tally_a, b, tally_b in pairs:
         latencies = paired(tally_a, tally_b, metrics.LATENCY)[0]
-        latency = fmean(latencies) if latencies else 0.0
+        # A real model's wait is what a user feels, so any gap in time is measured against it.
+        share = TRIVIAL_SHARE if live else TRIVIAL_SHARE_OF_LATENCY
+        trivial_ms = max(share * median(latencies or [0]), TRIVIAL_MS)
         for metric in metrics.COMPARED:
             of_a, of_b = paired(tally_a, tally_b, metric)
             if not of_a:
                 continue
             differences = gaps(of_a, of_b)
-            estimator = stats.share_difference if metric.unit == "share" else stats.mean
-            estimate = estimator(differences)
+            estimate = Estimate(fmean(differences))
+            if metric.unit == "share":
+                estimate = stats.share_difference(differences)
+            elif metric.unit == "ms":
+                estimate = stats.typical(differences)
             comparison = Comparison(
                 a=a,
                 b=b,
@@ -86,28 +103,40 @@ def compare(pairs: Iterable[Pair]) -> list[Comparison]:
                 unanimous=min(differences) > 0 or max(differences) < 0,
                 mean_a=fmean(of_a),
                 mean_b=fmean(of_b),
+                median_a=median(of_a),
+                median_b=median(of_b),
             )
             found.append(comparison)
-            tests.append((differences, latency))
+            tests.append((differences, trivial_ms))
 
     tested = sum(comparison.p is not None for comparison in found)
     corrected = stats.holm([comparison.p for comparison in found])
-    for comparison, p, (differences, latency) in zip(found, corrected, tests, strict=True):
+    for comparison, p, (differences, trivial_ms) in zip(found, corrected, tests, strict=True):
         comparison.p = p
-        gap, least = abs(comparison.difference), _resolution(comparison)
-        trivial = _trivial_gap(comparison, latency)
-        low = -math.inf if comparison.low is None else comparison.low
-        high = math.inf if comparison.high is None else comparison.high
-        if p is not None and p <= stats.ALPHA and (low > least or high < -least):
-            comparison.significant, comparison.better = True, comparison.ranked[0]
-            comparison.verdict = "trivial" if gap < trivial else "real"
-        elif comparison.verdict == "identical":
-            continue
-        elif max(-low, high) < trivial and comparison.tasks >= FEWEST_ALIKE_TASKS:
-            comparison.verdict = "alike"
-        elif gap > least:
-            comparison.more_tasks = stats.more_tasks_needed(differences, tested)
+        if comparison.verdict != "identical":
+            _give_verdict(comparison, differences, _trivial_gap(comparison, trivial_ms), tested)
     return found
+
+
+def _give_verdict(
+    comparison: Comparison, differences: Sequence[float], trivial: float, tested: int
+) -> None:
+    unit, gap = comparison.figure.unit, abs(comparison.difference)
+    least = RESOLUTION * min(comparison.values) if unit == "ms" else 0.0
+    bounds = comparison.estimate if unit in ("share", "ms") else stats.typical(differences)
+    # With too few tasks for an interval, every task has to agree.
+    low = min(differences) if bounds.low is None else bounds.low
+    high = max(differences) if bounds.high is None else bounds.high
+    is_clear = low > least or high < -least or unit in ("count", "usd")
+    widest = max(-low, high, abs(comparison.mean_a - comparison.mean_b))
+    if comparison.p is not None and comparison.p <= stats.ALPHA and is_clear:
+        comparison.significant, comparison.better = True, comparison.ranked[0]
+        comparison.verdict = "trivial" if gap < trivial else "real"
+    elif widest < trivial and comparison.tasks >= FEWEST_ALIKE_TASKS:
+        comparison.verdict = "alike"
+    elif gap > least:
+        scores = stats.signed_ranks(differences) if unit == "ms" else differences
+        comparison.more_tasks = stats.more_tasks_needed(scores, tested)
 
 
 def gaps(first: Iterable[float], second: Iterable[float]) -> Sequence[float]:
@@ -116,16 +145,9 @@ def gaps(first: Iterable[float], second: Iterable[float]) -> Sequence[float]:
     return array("d", (0.0 if math.isclose(a, b) else a - b for a, b in pairs))
 
 
-def _resolution(comparison: Comparison) -> float:
-    is_time = comparison.figure.unit == "ms"
-    return RESOLUTION * min(comparison.mean_a, comparison.mean_b) if is_time else 0.0
-
-
-def _trivial_gap(comparison: Comparison, latency: float) -> float:
+def _trivial_gap(comparison: Comparison, trivial_ms: float) -> float:
     """Any gap below this is too small to matter."""
     if comparison.figure.unit == "share":
         return TRIVIAL_POINTS
-    gap = TRIVIAL_SHARE * max(comparison.mean_a, comparison.mean_b)
-    if comparison.figure.unit == "ms":
-        return max(gap, TRIVIAL_MS, TRIVIAL_SHARE_OF_LATENCY * latency)
-    return gap
+    gap = TRIVIAL_SHARE * max(comparison.values)
+    return max(gap, trivial_ms) if comparison.figure.unit == "ms" else gap

@@ -32,9 +32,14 @@ class Edit(NamedTuple):
         return "adds" if self.old is ABSENT else "drops" if self.new is ABSENT else "rewrites"
 
     @property
+    def is_content(self) -> bool:
+        """Whether the model reads it. Settings are not part of the prompt."""
+        return self.path.startswith(("messages", "tools"))
+
+    @property
     def tokens(self) -> float:
-        """An estimate from length. Settings are not part of the prompt, so they cost nothing."""
-        if not self.path.startswith(("messages", "tools")):
+        """An estimate from length."""
+        if not self.is_content:
             return 0
         key = len(self.path.rpartition(".")[2]) + 4
         old, new = (0 if v is ABSENT else key + len(compact(v)) for v in (self.old, self.new))
@@ -72,7 +77,7 @@ def edits(old: Any, new: Any, path: str = "", place: str = "", depth: int = 0) -
         for label, general, before, after in _aligned(path, old, new):
             yield from edits(before, after, f"{path}[{label}]", f"{place}[{general}]", depth + 1)
         if path == "tools":
-            names = [[_tool_name(tool) for tool in tools] for tools in (old, new)]
+            names = [[tool_name(tool) for tool in tools] for tools in (old, new)]
             if names[0] != names[1] and sorted(names[0]) == sorted(names[1]):
                 yield Edit("tools (their order)", "tools (their order)", *names)
     elif ABSENT in (old, new) or not place.endswith((".tool_call_id", ".tool_calls[].id")):
@@ -82,28 +87,33 @@ def edits(old: Any, new: Any, path: str = "", place: str = "", depth: int = 0) -
 def _aligned(path: str, old: list[Any], new: list[Any]) -> Iterator[tuple[object, str, Any, Any]]:
     """Pairs tools by name and messages by role, so that one added item is one edit."""
     if path == "tools":
-        before, after = ({_tool_name(tool): tool for tool in tools} for tools in (old, new))
+        before, after = ({tool_name(tool): tool for tool in tools} for tools in (old, new))
         for name in before | after:
             yield name, "", before.get(name, ABSENT), after.get(name, ABSENT)
         return
     spans = [(0, len(old), 0, len(new))]
     if path == "messages" and len(old) != len(new):
-        roles = [[_role(message) for message in messages] for messages in (old, new)]
+        roles = [[role_of(message) for message in messages] for messages in (old, new)]
         matcher = difflib.SequenceMatcher(None, roles[0], roles[1], autojunk=False)
         spans = [opcode[1:] for opcode in matcher.get_opcodes()]
     for old_start, old_end, new_start, new_end in spans:
         pairs = zip_longest(old[old_start:old_end], new[new_start:new_end], fillvalue=ABSENT)
         for index, (was, now) in enumerate(pairs, new_start):
-            yield index, _role(now if was is ABSENT else was) * (path == "messages"), was, now
+            yield index, role_of(now if was is ABSENT else was) * (path == "messages"), was, now
 
 
-def _role(message: Any) -> str:
+def role_of(message: Any) -> str:
     return str(message.get("role", "")) if isinstance(message, dict) else ""
 
 
-def _tool_name(tool: Any) -> str:
-    function = tool.get("function", tool) if isinstance(tool, dict) else tool
-    return str(function.get("name", "") if isinstance(function, dict) else function)
+def function_of(item: Any) -> dict[str, Any]:
+    """Of a tool's definition, or of a call."""
+    function = item.get("function", item) if isinstance(item, dict) else item
+    return function if isinstance(function, dict) else {"name": function}
+
+
+def tool_name(tool: Any) -> str:
+    return str(function_of(tool).get("name", ""))
 
 
 def compact(value: Any) -> str:

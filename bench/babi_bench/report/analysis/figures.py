@@ -1,24 +1,28 @@
-"""Each contestant's own figures, as the JSON report has them."""
+"""Each contestant's figures: on its own tasks, and on those that all have a figure for."""
 
 from collections import Counter
+from statistics import fmean
 
 from msgspec import Struct
 
 from babi_bench.report.analysis import metrics, stats
 from babi_bench.report.analysis.metrics import Metric
 from babi_bench.report.analysis.stats import Estimate
-from babi_bench.report.analysis.tally import Tally, measured
+from babi_bench.report.analysis.tally import Tally
 from babi_bench.runs.records import Contestant
 from babi_common.events import Usage
 
 
 class Spread(Struct):
-    """A figure for one trial. In the mean, every task weighs the same."""
+    """A figure for one trial. In `mean` and `typical`, every task weighs the same."""
 
+    tasks: int
     trials: int
     mean: Estimate
-    p50: Estimate
-    p95: Estimate
+    typical: Estimate | None = None
+    """The median task. A rate has only its mean."""
+    p50: Estimate | None = None
+    p95: Estimate | None = None
 
 
 class Figures(Struct, kw_only=True):
@@ -52,20 +56,17 @@ class Figures(Struct, kw_only=True):
     per_trial: dict[str, Spread]
     verdicts: dict[str, int]
 
-    def estimate(self, metric: Metric) -> Estimate | None:
-        if metric is metrics.PASS_RATE:
-            return self.pass_rate_interval
-        return self.per_trial[metric.key].mean if metric.key in self.per_trial else None
-
 
 def figures_of(contestant: Contestant, tally: Tally) -> Figures:
-    spreads = {m.key: spread for m in metrics.PER_TRIAL if (spread := _spread(tally, m))}
+    spreads = {
+        m.key: _spread(tally, m, own) for m in metrics.PER_TRIAL if (own := tally.tasks_with(m))
+    }
     times = {m.key: spreads[m.key].mean.value if m.key in spreads else None for m in metrics.TIMES}
     used = sum(tally.usage.values(), Usage())
     known = bool(tally.usage) or not tally.unmetered
     tokens = {name: getattr(used, name) if known else None for name in Usage.__struct_fields__}
-    rates = measured(tally.task_values(metrics.PASS_RATE))
-    pass_rate = stats.share(rates) if rates else None
+    scored = tally.tasks_with(metrics.PASS_RATE)
+    pass_rate = _spread(tally, metrics.PASS_RATE, scored).mean if scored else None
 
     scores = [(int(p), n) for p, n in zip(*tally.sums(metrics.PASS_RATE), strict=True)]
     repeats = max((scored for _, scored in scores), default=0)
@@ -97,9 +98,18 @@ def figures_of(contestant: Contestant, tally: Tally) -> Figures:
     )
 
 
-def _spread(tally: Tally, metric: Metric) -> Spread | None:
-    if not (means := measured(tally.task_values(metric))):
-        return None
-    ordered = sorted(tally.values(metric))
-    p50, p95 = (stats.quantile(ordered, level, len(means)) for level in (0.5, 0.95))
-    return Spread(len(ordered), stats.mean(means).within(min(ordered[0], 0)), p50, p95)
+def side_by_side(tallies: dict[str, Tally], metric: Metric) -> dict[str, Spread]:
+    """For each contestant that has this figure, over the tasks on which they all have it."""
+    own = {name: tasks for name, tally in tallies.items() if (tasks := tally.tasks_with(metric))}
+    shared = set.intersection(*own.values()) if own else set()
+    return {name: _spread(tallies[name], metric, shared) for name in own if shared}
+
+
+def _spread(tally: Tally, metric: Metric, tasks: set[int]) -> Spread:
+    by_task = [value for task, value in enumerate(tally.task_values(metric)) if task in tasks]
+    ordered = sorted(tally.values(metric, tasks))
+    if metric.unit == "share":
+        return Spread(len(tasks), len(ordered), stats.share(by_task))
+    p50, p95 = (stats.quantile(ordered, level, len(tasks)) for level in (0.5, 0.95))
+    mean, typical = Estimate(fmean(by_task)), stats.typical(by_task)
+    return Spread(len(tasks), len(ordered), mean, typical, p50, p95)

@@ -10,7 +10,7 @@ from babi_bench.runs.records import FlowStep
 
 
 class Step(Struct):
-    """Figures are means over the repeats."""
+    """The latency is the median of the repeats, and the other figures are means."""
 
     task: str
     step: str
@@ -34,6 +34,6 @@ class StepTally:
         self._tokens += step.usage.input_tokens + step.usage.output_tokens
 
     def summarised(self, task: str, step: str, contestant: str) -> Step:
-        count, latency = self._states.total(), stats.mean(self._latencies).within(0)
+        count, latency = self._states.total(), stats.typical(self._latencies)
         means = self._calls / count, self._tokens / count
         return Step(task, step, contestant, dict(self._states), latency, *means)

@@ -1,17 +1,30 @@
 """What changed from one run to another, and whether any of it is a regression."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Collection, Iterator
+from typing import Literal
 
 from msgspec import Struct
 
+from babi_bench.report.analysis import metrics
 from babi_bench.report.analysis.comparisons import Comparison, compare
 from babi_bench.report.analysis.figures import Figures
-from babi_bench.report.analysis.metrics import counted
-from babi_bench.report.analysis.regressions import Finding, Rivals, Thresholds
+from babi_bench.report.analysis.metrics import counted, listed, tasks_of
+from babi_bench.report.analysis.regressions import (
+    LIMITED_BY,
+    MAX_UNCOMPARED,
+    Finding,
+    Rivals,
+    Thresholds,
+)
 from babi_bench.report.analysis.run import BUSY, Run, crowding
 from babi_bench.report.analysis.summary import FORMAT, all_figures, caveats
-from babi_bench.runs.records import Contestant
+from babi_bench.report.analysis.wire import MAX_TASKS, PairReader, Wire
+from babi_bench.runs.records import Contestant, Selection
 from babi_common.errors import InputError
+
+Verdict = Literal["passed", "regressed", "inconclusive"]
+Matches = list[tuple[Contestant, Contestant]]
 
 
 class Version(Struct):
@@ -23,9 +36,19 @@ class Version(Struct):
 
 class Gate(Struct, kw_only=True):
     format: int = FORMAT
+    verdict: Verdict
     regressed: bool
     model_kind: str
+    tasks: int
+    """How many have a result in both runs."""
+    inconclusive: list[str]
+    """Why the runs allow no verdict, if they do not."""
     regressions: list[Finding]
+    unproven: list[Finding]
+    """Large falls that chance could explain."""
+    improvements: list[Finding]
+    requests: list[Wire]
+    """a is the contestant in the old run, and b in the new."""
     changed_tasks: list[Finding]
     notes: list[str]
     versions: list[Version]
@@ -36,34 +59,172 @@ class Gate(Struct, kw_only=True):
     thresholds: Thresholds
 
 
-def judge(old: Run, new: Run, limits: Thresholds) -> Gate:
-    """The two runs share their `tasks`."""
+def judge(old: Run, new: Run, limits: Thresholds, required: Collection[str] = ()) -> Gate:
+    """The two runs share their `tasks`. The `required` thresholds must have figures to judge."""
     kinds = old.manifest.model_kind, new.manifest.model_kind
     if set(kinds) == {"scripted", "live"}:
         raise InputError(f"A {kinds[0]} run and a {kinds[1]} run measure different things.")
     matches = _matches(old, new)
+    if not (old.unfinished or new.unfinished or old.own_tasks() & new.own_tasks()):
+        raise InputError("The two runs have no task in common.")
     rivals = [Rivals(old, new, was.name, now.name, limits, len(matches)) for was, now in matches]
+    readers = _read_requests(old, new, matches)
     regressions = [found for rival in rivals for found in rival.regressions()]
-    doubts = dict.fromkeys(doubt for rival in rivals for doubt in rival.doubts())
+    if not limits.allow_lost_content:
+        regressions[:0] = (found for reader in readers for found in _lost_content(reader))
     if new.unfinished:
         regressions.append(Finding("all", "the run", f"is {new.unfinished}"))
-    elif not old.own_tasks() & new.own_tasks():
-        raise InputError("The two runs have no task in common.")
+    inconclusive = list(_uncompared(old, new, matches))
+    if limits.min_pass_rate is not None:
+        regressions += below_minimum(new, limits.min_pass_rate)
+        inconclusive = inconclusive or list(unscored(new))
+
+    notes = []
+    for rival in rivals:
+        if fall := rival.unproven_fall():
+            chance = "which chance could explain. More --trials would tell."
+            notes.append(f"The pass rate of {fall.contestant} {fall.text}, {chance}")
+        for metric, reason in rival.unjudged():
+            if LIMITED_BY[metric] in required and getattr(limits, LIMITED_BY[metric]) < math.inf:
+                inconclusive.append(reason)
+            elif metric is metrics.CPU or rival.before.tasks_with(metric):
+                notes.append(reason)
+        if rival.machine_slowed:
+            notes.append("The tools or the model server ran slower too, so that is allowed for.")
+
+    comparisons = compare(
+        ((r.name, r.after, r.was, r.before) for r in rivals), live=not new.deterministic
+    )
+    unproven = [fall for rival in rivals if (fall := rival.unproven_fall(large=True))]
+    # To fail early, or to drop a prompt, also saves tokens and time.
+    worse = {found.contestant for found in regressions + unproven}
+    improvements = [
+        f
+        for f in _improvements(old, new, rivals, comparisons)
+        if f.contestant not in worse or f.subject == metrics.PASS_RATE.label
+    ]
     return Gate(
+        verdict="inconclusive" if inconclusive else "regressed" if regressions else "passed",
         regressed=bool(regressions),
         model_kind=kinds[1],
+        tasks=min((c.tasks for c in comparisons if c.figure is metrics.PASS_RATE), default=0),
+        inconclusive=list(dict.fromkeys(inconclusive)),
         regressions=regressions,
+        unproven=unproven,
+        improvements=improvements,
+        requests=[reader.finish() for reader in readers],
         changed_tasks=[found for rival in rivals for found in rival.changed_tasks()],
-        notes=[*doubts, *_notes(old, new, matches)],
+        notes=[*dict.fromkeys(notes), *_notes(old, new, matches)],
         versions=_versions(old, new, matches),
-        comparisons=compare((r.name, r.after, r.was, r.before) for r in rivals),
+        comparisons=comparisons,
         backends=all_figures(new),
         old_backends=all_figures(old),
         thresholds=limits,
     )
 
 
-def _matches(old: Run, new: Run) -> list[tuple[Contestant, Contestant]]:
+def below_minimum(run: Run, percent: float) -> Iterator[Finding]:
+    """A trial that ended in an error, or did not run, did not pass."""
+    for name, tally in run.tallies.items():
+        passed, errors = tally.outcomes["passed"], tally.outcomes["error"]
+        planned = max(run.planned // len(run.tallies), tally.outcomes.total(), 1)
+        if passed * 100 < percent * planned - 1e-9:
+            text = (
+                f"is below the minimum of {percent:g}%: {passed:,} of {counted(planned, 'trial')}"
+            )
+            text += f" passed, and {errors:,} ended in an error" if errors else " passed"
+            yield Finding(name, metrics.PASS_RATE.label, text)
+
+
+def unscored(run: Run) -> Iterator[str]:
+    """Why one run has too few results for a verdict, if it has."""
+    errors = sum(tally.outcomes["error"] for tally in run.tallies.values())
+    planned = max(run.planned, run.finished)
+    if (lacking := planned - run.finished + errors) > MAX_UNCOMPARED * planned:
+        yield f"{lacking:,} of {counted(planned, 'trial')} have no result, which is over a tenth."
+        yield from _without_results(run, "The run")
+
+
+def _uncompared(old: Run, new: Run, matches: Matches) -> Iterator[str]:
+    """Why too little of the old run can be compared with the new, if that is so."""
+    old_tasks, new_tasks = old.own_tasks(), new.own_tasks()
+    tasks = max(old.manifest.task_count, len(old_tasks))
+    # A suite may grow. But a run of only a part of it is no baseline for the rest.
+    added = len(new_tasks - old_tasks)
+    narrowed = old.manifest.selection not in (Selection(), new.manifest.selection)
+    if is_partial := bool(added) and not old.unfinished and (narrowed or added > tasks):
+        tasks += added
+
+    def share(run: Run, name: str, task: str) -> float:
+        return min(run.tallies[name].score(task)[1] / run.manifest.repeats, 1)
+
+    compared = dict.fromkeys(old.tallies, 0.0)
+    for was, now in matches:
+        shares = (min(share(old, was.name, t), share(new, now.name, t)) for t in old_tasks)
+        compared[was.name] = math.fsum(shares)
+    lacking = 1 - sum(compared.values()) / max(tasks * len(compared), 1)
+    absent = [name for name, count in compared.items() if not count]
+    if lacking > MAX_UNCOMPARED + 1e-9:
+        size = metrics.ERROR_RATE.show(lacking)
+        yield f"{size} of the results cannot be compared, which is over a tenth."
+    elif absent:
+        yield f"No result of {listed(absent)} can be compared."
+    else:
+        return
+    if names := [name for name in old.tallies if all(was.name != name for was, _ in matches)]:
+        yield f"The new run lacks {listed(names)}."
+    if missing := sorted(old_tasks - new_tasks):
+        yield f"The new run lacks {tasks_of(len(missing), len(old_tasks))}, such as {missing[0]}."
+    if is_partial:
+        yield f"The old run has only {tasks_of(tasks - added, tasks)}."
+    yield from _without_results(old, "The old run")
+    yield from _without_results(new, "The new run")
+
+
+def _without_results(run: Run, called: str) -> Iterator[str]:
+    if run.unfinished:
+        yield f"{called} is {run.unfinished}."
+    if errors := sum(tally.outcomes["error"] for tally in run.tallies.values()):
+        yield f"{called} has an error in {errors:,} of {counted(run.finished, 'trial')}."
+
+
+def _read_requests(old: Run, new: Run, matches: Matches) -> list[PairReader]:
+    readers = [PairReader(was, now) for was, now in matches]
+    shared = old.own_tasks() & new.own_tasks()
+    tasks = [task for task in new.telling_tasks(len(new.tasks)) if task in shared][:MAX_TASKS]
+    before, after = old.samples(tasks), new.samples(tasks)
+    for task in tasks:
+        for reader in readers:
+            if (was := before[task].get(reader.wire.a)) and (now := after[task].get(reader.wire.b)):
+                a, b = old.folder.detail(was[0]), new.folder.detail(now[0])
+                if a.prompts == b.prompts:  # Otherwise the suite changed it, not the contestant.
+                    reader.read(task, a, b)
+    return readers
+
+
+def _lost_content(reader: PairReader) -> Iterator[Finding]:
+    for what, tasks in reader.losses.items():
+        where = f"{tasks_of(len(tasks), reader.wire.tasks)}, such as {min(tasks)}"
+        yield Finding(reader.wire.b, "requests", f"lost {what} on {where}")
+
+
+def _improvements(
+    old: Run, new: Run, rivals: list[Rivals], comparisons: list[Comparison]
+) -> Iterator[Finding]:
+    """What would be a regression from the new run to the old."""
+    better = {(c.a, c.figure) for c in comparisons if c.figure.loss(c.difference) < 0}
+    for rival in rivals:
+        back = Rivals(new, old, rival.name, rival.was, Thresholds(), len(rivals))
+        for metric in metrics.COMPARED:
+            if (rival.name, metric) not in better or metric is metrics.LATENCY:
+                continue
+            if back.is_worse(metric):
+                yield rival.moved(metric)
+            elif metric is metrics.PASS_RATE and back.unproven_fall(large=True):
+                yield rival.moved(metric, ", which chance could explain")
+
+
+def _matches(old: Run, new: Run) -> Matches:
     before, after = old.manifest.contestants, new.manifest.contestants
     if len(before) == len(after) == 1:
         return [(before[0], after[0])]
@@ -73,7 +234,7 @@ def _matches(old: Run, new: Run) -> list[tuple[Contestant, Contestant]]:
     raise InputError(f"The runs share no contestant: one has {names[0]}, the other {names[1]}.")
 
 
-def _notes(old: Run, new: Run, matches: list[tuple[Contestant, Contestant]]) -> Iterator[str]:
+def _notes(old: Run, new: Run, matches: Matches) -> Iterator[str]:
     matched = {entry.name for match in matches for entry in match}
     for first, second, word in ((old, new, "old"), (new, old, "new")):
         if names := [name for name in first.tallies if name not in matched]:
@@ -82,12 +243,13 @@ def _notes(old: Run, new: Run, matches: list[tuple[Contestant, Contestant]]) -> 
             yield f"Only the {word} run has {counted(len(tasks), 'task')}, such as {tasks[0]}."
     if old.manifest.suite_digest != new.manifest.suite_digest:
         yield "The suite changed between the runs. Tasks are paired by name."
+    yield from (f"In the old run: {caveat}" for caveat in caveats(old))
     yield from (f"In the new run: {caveat}" for caveat in caveats(new))
     if crowding(new.manifest) >= BUSY:
         yield "The machine was busy during the new run, so a small slowdown may not show."
 
 
-def _versions(old: Run, new: Run, matches: list[tuple[Contestant, Contestant]]) -> list[Version]:
+def _versions(old: Run, new: Run, matches: Matches) -> list[Version]:
     def facts(run: Run, contestant: Contestant) -> dict[str, str]:
         manifest = run.manifest
         machine = {k: v for k, v in manifest.machine.items() if k not in ("load", "host")}

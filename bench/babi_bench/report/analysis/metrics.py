@@ -56,7 +56,7 @@ class Metric(NamedTuple):
             return UNKNOWN
         interval = self.show_interval(estimate, gap=gap)
         show = self.show_gap if gap else self.show
-        return show(estimate.value) + f" ({interval})" * bool(interval)
+        return show(estimate.value) + (f" ({interval})" if interval else "")
 
 
 def number(value: float, most_decimals: int = 2) -> str:
@@ -71,11 +71,17 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def tasks_of(count: int, total: int) -> str:
+    """What a figure rests on: `20 tasks`, or `12 of 20 tasks`."""
+    return f"{count:,} of {counted(total, 'task')}" if count < total else counted(count, "task")
+
+
 def listed(items: list[str], word: str = "and") -> str:
     return f"{', '.join(items[:-1])} {word} {items[-1]}" if len(items) > 1 else "".join(items)
 
 
 PASS_RATE = Metric("pass_rate", "pass rate", "share")
+STRICT_PASS_RATE = Metric("strict_pass_rate", "pass rate with errors as failures", "share")
 ERROR_RATE = Metric("error_rate", "error rate", "share")
 MODEL_CALLS = Metric("model_calls", "model calls", "count")
 TOOL_CALLS = Metric("tool_calls", "tool calls", "count")
@@ -87,9 +93,11 @@ MODEL_TIME = Metric("model_ms", "model time", "ms")
 TOOL_TIME = Metric("tool_ms", "tool time", "ms")
 OVERHEAD = Metric("overhead_ms", "overhead", "ms")
 CPU = Metric("cpu_ms", "CPU time", "ms")
+OVERHEAD_A_CALL = Metric("overhead_ms_a_call", "overhead for one model call", "ms")
 
 TIMES = (FIRST_TOKEN, LATENCY, MODEL_TIME, TOOL_TIME, OVERHEAD, CPU)
 PER_TRIAL = (MODEL_CALLS, TOOL_CALLS, TOKENS, COST, *TIMES)
 COMPARED = (PASS_RATE, COST, TOKENS, LATENCY, OVERHEAD, CPU)
 """In the order that they weigh in a choice. Memory and start-up have one sample a worker."""
-BY_KEY = {metric.key: metric for metric in (PASS_RATE, ERROR_RATE, *PER_TRIAL)}
+ALL = (PASS_RATE, STRICT_PASS_RATE, ERROR_RATE, *PER_TRIAL, OVERHEAD_A_CALL)
+BY_KEY = {metric.key: metric for metric in ALL}

@@ -7,15 +7,18 @@ from statistics import fmean, median
 from msgspec import Struct
 
 from babi_bench.report.analysis import metrics, stats
+from babi_bench.report.analysis.choice import DOUBTFUL_POINTS
 from babi_bench.report.analysis.comparisons import gaps
-from babi_bench.report.analysis.metrics import Metric
-from babi_bench.report.analysis.run import Run, crowding
+from babi_bench.report.analysis.metrics import Metric, counted
+from babi_bench.report.analysis.run import Run, crowding, excerpt
 from babi_bench.report.analysis.stats import Split
 from babi_bench.report.analysis.tally import paired
 
 FEWEST_TIMED_TASKS = 3
 LEAST_MS_A_CALL = 1.0
 NOTABLE_PACE = 1.25
+MAX_UNCOMPARED = 0.1
+"""The share of results that may be missing before the gate has no verdict."""
 CHANCES_TAKEN = 6
 """The ways for a live contestant to regress, which share the 5% of false alarms."""
 
@@ -27,6 +30,16 @@ class Thresholds(Struct, frozen=True):
     token_rise: float = 10
     cost_rise: float = 10
     slowdown: float = 25
+    min_pass_rate: float | None = None
+    allow_lost_content: bool = False
+
+
+LIMITED_BY = {
+    metrics.TOKENS: "token_rise",
+    metrics.COST: "cost_rise",
+    metrics.CPU: "slowdown",
+    metrics.OVERHEAD: "slowdown",
+}
 
 
 class Finding(Struct):
@@ -43,17 +56,20 @@ class Rivals:
         self, old: Run, new: Run, was: str, name: str, limits: Thresholds, contestants: int
     ) -> None:
         self.before, self.after = old.tallies[was], new.tallies[name]
-        self.was, self.name, self._limits = was, name, limits
+        self.was, self.name, self._limits, self._new = was, name, limits, new
         # A replay has only one reply for each step, even where the recording was live.
         self._fixed = new.deterministic
+        # A live model's stream is read while it is waited for, and a recorded one is not.
+        self._same_timing = old.deterministic == new.deterministic
         self._level = stats.ALPHA / (CHANCES_TAKEN * contestants)
         self._crowding = crowding(new.manifest)
 
         self._splits: dict[str, Split] = {}
         for task in new.tasks:
-            old_passed, old_tries, _ = self.before.score(task)
+            old_passed, old_tries, old_errors = self.before.score(task)
             passed, tries, errors = self.after.score(task)
-            tries += errors * self._fixed  # Only a live provider excuses an error.
+            if self._fixed and old_tries:  # Only a live provider excuses an error.
+                old_tries, tries = old_tries + old_errors, tries + errors
             if old_tries and tries:
                 self._splits[task] = Split(old_passed, old_tries, passed, tries)
 
@@ -68,28 +84,50 @@ class Rivals:
 
     def regressions(self) -> Iterator[Finding]:
         yield from self._fixed_results() if self._fixed else self._live_results()
-        limits = self._limits
-        for metric, rise in ((metrics.TOKENS, limits.token_rise), (metrics.COST, limits.cost_rise)):
-            before, after = paired(self.before, self.after, metric)
-            excess = gaps(after, (value * (1 + rise / 100) for value in before))
-            if sum(excess) > 0 and (self._fixed or self._is_real(excess)):
-                yield self._moved(metric, f"more than {rise:g}%")
-        for metric in self._pace:
-            if self._is_slower(metric):
-                yield self._moved(metric, f"more than {limits.slowdown:g}%")
+        for metric in filter(self.is_worse, LIMITED_BY):
+            limit = getattr(self._limits, LIMITED_BY[metric])
+            yield self.moved(metric, f", more than {limit:g}%")
+
+    def is_worse(self, metric: Metric) -> bool:
+        """Past its threshold, and not by chance."""
+        if metric is metrics.PASS_RATE:
+            splits = list(self._splits.values())
+            return self._fall() > 0 and (self._fixed or stats.chance_of_drop(splits) <= self._level)
+        if metric in self._pace:
+            return self._same_timing and self._is_slower(metric)
+        allowed = 1 + getattr(self._limits, LIMITED_BY[metric]) / 100
+        before, after = paired(self.before, self.after, metric)
+        excess = gaps(after, (value * allowed for value in before))
+        return sum(excess) > 0 and (self._fixed or self._is_real(excess))
 
     def changed_tasks(self) -> Iterator[Finding]:
         return (self._task_finding(task) for task, split in self._splits.items() if split.drop)
 
-    def doubts(self) -> Iterator[str]:
-        """What the runs leave open, so that no regression is not taken for an all-clear."""
-        if not self._fixed and self._rate_fell() and not any(self._live_results()):
-            fall = self._moved(metrics.PASS_RATE, "which chance could explain").text
-            yield f"The pass rate of {self.name} {fall}. More --trials would tell."
-        if len(paired(self.before, self.after, metrics.CPU)[0]) < FEWEST_TIMED_TASKS:
-            yield f"Speed is not judged: that needs {FEWEST_TIMED_TASKS} timed tasks in both runs."
-        elif max(self._pace.values()) >= NOTABLE_PACE:
-            yield "The tools or the model server ran slower too. That is put down to the machine."
+    def unproven_fall(self, *, large: bool = False) -> Finding | None:
+        """In a live pass rate. Without this, no regression would be taken for an all-clear."""
+        if self._fixed or not self._fall() or self.is_worse(metrics.PASS_RATE):
+            return None
+        if large and self._fall() < DOUBTFUL_POINTS - 1e-9:
+            return None
+        return self.moved(metrics.PASS_RATE)
+
+    def unjudged(self) -> Iterator[tuple[Metric, str]]:
+        """The figures that the runs do not allow to judge, each with the reason."""
+        scored = len(paired(self.before, self.after, metrics.PASS_RATE)[0])
+        for metric in (metrics.TOKENS, metrics.COST):
+            lacking = scored - len(paired(self.before, self.after, metric)[0])
+            if lacking > MAX_UNCOMPARED * scored:
+                where = metrics.tasks_of(lacking, scored)
+                yield metric, f"{metric.title} cannot be judged: a run has no figure on {where}."
+        if not self._same_timing:
+            yield metrics.CPU, "Speed is not judged between a live run and a replay."
+        elif len(paired(self.before, self.after, metrics.CPU)[0]) < FEWEST_TIMED_TASKS:
+            needed = f"{FEWEST_TIMED_TASKS} timed tasks in both runs"
+            yield metrics.CPU, f"Speed is not judged: that needs {needed}."
+
+    @property
+    def machine_slowed(self) -> bool:
+        return self._same_timing and max(self._pace.values()) >= NOTABLE_PACE
 
     def _broken_tasks(self) -> list[str]:
         """If more broke than is allowed. A task that is mended makes up for none of them."""
@@ -97,21 +135,26 @@ class Rivals:
         allowed = self._limits.pass_drop / 100 * len(self._splits)
         return list(drops) if sum(drops.values()) > allowed + 1e-9 else []
 
-    def _rate_fell(self) -> bool:
-        drops = [split.drop for split in self._splits.values()]
-        return bool(drops) and fmean(drops) > self._limits.pass_drop / 100 + 1e-9
+    def _fall(self) -> float:
+        """In the pass rate, if it is more than is allowed."""
+        fall = fmean([split.drop for split in self._splits.values()] or [0])
+        return fall if fall > self._limits.pass_drop / 100 + 1e-9 else 0.0
 
     def _fixed_results(self) -> Iterator[Finding]:
         return map(self._task_finding, self._broken_tasks())
 
     def _live_results(self) -> Iterator[Finding]:
         splits = self._splits
-        if not splits and self.before.values(metrics.PASS_RATE) and self.after.outcomes["error"]:
+        if (
+            not splits
+            and self.before.tasks_with(metrics.PASS_RATE)
+            and self.after.outcomes["error"]
+        ):
             yield Finding(self.name, "error rate", "every trial now ends in an error")
         elif self._is_real(gaps(*paired(self.after, self.before, metrics.ERROR_RATE))):
-            yield self._moved(metrics.ERROR_RATE, "more than chance")
-        if self._rate_fell() and stats.chance_of_drop(list(splits.values())) <= self._level:
-            yield self._moved(metrics.PASS_RATE, "more than chance")
+            yield self.moved(metrics.ERROR_RATE, ", more than chance")
+        if self.is_worse(metrics.PASS_RATE):
+            yield self.moved(metrics.PASS_RATE, ", more than chance")
         for task in self._broken_tasks():
             if stats.chance_of_drop([splits[task]]) <= self._level / len(splits):
                 yield self._task_finding(task)
@@ -147,9 +190,14 @@ class Rivals:
 
     def _task_finding(self, task: str) -> Finding:
         text = "passed {}/{}, now {}/{}".format(*self._splits[task])
-        reason = self.after.examples["failed"].get(task) or self.after.examples["error"].get(task)
+        trial = self.after.examples["failed"].get(task) or self.after.examples["error"].get(task)
+        reason = excerpt(self._new.cause(trial)) if trial else ""
         return Finding(self.name, task, f"{text}: {reason}" if reason else text)
 
-    def _moved(self, metric: Metric, how_far: str) -> Finding:
-        before, after = (metric.show(fmean(v)) for v in paired(self.before, self.after, metric))
-        return Finding(self.name, metric.label, f"went from {before} to {after}, {how_far}")
+    def moved(self, metric: Metric, how_far: str = "") -> Finding:
+        sides = paired(self.before, self.after, metric)
+        before, after = (metric.show((median if metric.unit == "ms" else fmean)(v)) for v in sides)
+        tasks = counted(len(sides[0]), "task")
+        return Finding(
+            self.name, metric.label, f"went from {before} to {after} on {tasks}{how_far}"
+        )

@@ -1,5 +1,6 @@
 """A run folder, read once and tallied by contestant."""
 
+import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from datetime import datetime
@@ -11,9 +12,14 @@ from babi_bench.report.pricing import Prices
 from babi_bench.runs.folder import TRIALS, RunFolder
 from babi_bench.runs.records import Manifest, Trial
 from babi_common.errors import InputError
+from babi_common.text import shortened
 
 BUSY = 1.5
 """The `crowding` from which a report says so."""
+LONG_REASON = 400
+"""A run folder may have shortened a reason of this length or more."""
+_RULE = re.compile(r"([=_!~^-])\1{3,}")
+_DURATION = re.compile(r"\d+\.\d+ ?s\b")
 
 
 class Run:
@@ -62,10 +68,18 @@ class Run:
             total += cost
         return total
 
+    def cause(self, trial: Trial) -> str:
+        """The complete text that a trial's `reason` may be only a part of."""
+        if len(trial.reason) < LONG_REASON:
+            return trial.reason
+        detail = self.folder.detail(trial)
+        failed = (f"{check.check}: {check.detail}" for check in detail.checks if not check.passed)
+        return detail.error or next(failed, trial.reason)
+
     def own_tasks(self) -> set[str]:
         """Those of `tasks` that this run has a trial of."""
-        counts = [tally.sums(metrics.ERROR_RATE)[1] for tally in self.tallies.values()]
-        return {task for task, place in self.tasks.items() if any(c[place] for c in counts)}
+        places = set().union(*(t.tasks_with(metrics.ERROR_RATE) for t in self.tallies.values()))
+        return {task for task, place in self.tasks.items() if place in places}
 
     def telling_tasks(self, most: int) -> list[str]:
         """Tasks on which results differ, then those that went wrong for all, then the rest."""
@@ -79,24 +93,43 @@ class Run:
 
         return sorted(self.tasks, key=rank)[:most]
 
-    def samples(self, tasks: Collection[str]) -> dict[str, dict[str, Trial]]:
-        """For each task, one trial of each contestant: its first failure, or else its first."""
+    def samples(self, tasks: Collection[str]) -> dict[str, dict[str, list[Trial]]]:
+        """For each task and contestant, the first trial of each way to end, failures first."""
 
         def rank(trial: Trial) -> tuple[int, int]:
             return ("failed", "passed", "error").index(trial.outcome), trial.repeat
 
-        chosen: dict[str, dict[str, Trial]] = {task: {} for task in tasks}
+        chosen: dict[str, dict[str, dict[object, Trial]]] = {
+            task: {name: {} for name in self.tallies} for task in tasks
+        }
         for trial in self.trials():
-            if (found := chosen.get(trial.task)) is not None:
-                found[trial.contestant] = min(found.get(trial.contestant, trial), trial, key=rank)
+            if trial.task in chosen:
+                found = chosen[trial.task][trial.contestant]
+                ending = trial.outcome, without_durations(trial.reason)
+                found[ending] = min(found.get(ending, trial), trial, key=rank)
         return {
-            task: {name: found[name] for name in self.tallies if name in found}
-            for task, found in chosen.items()
+            task: {name: sorted(found.values(), key=rank) for name, found in sides.items() if found}
+            for task, sides in chosen.items()
         }
 
     def _damaged(self, trial: Trial, cause: str) -> InputError:
         path = self.folder.path / TRIALS
         return InputError(f"{path} is damaged: a trial of the task {trial.task} {cause}.")
+
+
+def excerpt(cause: str, length: int = 600) -> str:
+    """The start of the first line, which says what failed, and the end, which says why."""
+    first, _, rest = _RULE.sub(r"\1\1", cause).strip().partition("\n")
+    text = " ".join(f"{first} {rest}".split())
+    if len(text) <= length:
+        return text
+    start = shortened(" ".join(first.split()), length // 4).removesuffix("…")
+    return f"{start} … {text[len(start) + 3 - length :]}"
+
+
+def without_durations(reason: str) -> str:
+    """Two reasons are the same if they differ only in how long a test took."""
+    return _DURATION.sub("", reason)
 
 
 def crowding(manifest: Manifest) -> float:

@@ -6,7 +6,7 @@ numpy and scipy load only when there are two tasks or more, since they take long
 from __future__ import annotations
 
 import math
-from bisect import bisect
+from bisect import bisect, bisect_left
 from collections.abc import Sequence
 from functools import lru_cache
 from statistics import fmean
@@ -27,48 +27,19 @@ MANY_TASKS = 100
 
 
 class Estimate(Struct, frozen=True):
-    """A figure with its 95% interval. An end is None where the tasks are too few to place it."""
+    """A figure with its 95% interval. An end is None where the tasks are too few to place it.
+
+    A mean has no interval: none can allow for a rare large value that the run did not meet.
+    """
 
     value: float
     low: float | None = None
     high: float | None = None
 
-    def within(self, least: float, most: float = math.inf) -> Estimate:
-        if self.low is None or self.high is None:
-            return self
-        return Estimate(self.value, max(self.low, least), min(self.high, most))
 
-
-def mean(values: Sequence[float]) -> Estimate:
-    """The interval is stretched on the side of a long tail, where Student's falls short."""
-    count, centre = len(values), fmean(values)
-    if count < 2:
-        return Estimate(centre)
-    if min(values) == max(values):
-        return Estimate(values[0], values[0], values[0])
-    import numpy as np
-    from scipy.special import stdtrit
-
-    data = np.asarray(values)
-    spread = float(data.std(ddof=1)) or math.ulp(centre)
-    error, t = spread / math.sqrt(count), float(stdtrit(count - 1, 1 - ALPHA / 2))
-    low, high = centre - t * error, centre + t * error
-    if FEW_TASKS < count <= MANY_TASKS:
-        # Hartigan's interval, which agrees with the sign-flip test: one slow outlier does not
-        # push the near end past zero.
-        subsets = _subsets(count)[1:]
-        means = subsets @ data / np.maximum(subsets.sum(axis=1), 1)
-        low, high = map(float, np.quantile(means, [ALPHA / 2, 1 - ALPHA / 2]))
-
-    # Hall's transformation for skewness, in Willink's form.
-    skew = (
-        float((((data - centre) / spread) ** 3).sum()) * count / max((count - 1) * (count - 2), 1)
-    )
-    if abs(bend := skew / (6 * math.sqrt(count))) > 1e-6:
-        reach = (1 - math.cbrt(1 - 6 * abs(bend) * (t + abs(bend)))) / (2 * abs(bend))
-        far_end = centre + math.copysign(reach * error, bend)
-        low, high = min(low, far_end), max(high, far_end)
-    return Estimate(centre, low, high)
+def typical(values: Sequence[float]) -> Estimate:
+    """The median. Its interval holds for data of any shape, and needs six values."""
+    return quantile(sorted(values), 0.5, len(values))
 
 
 def share(rates: Sequence[float]) -> Estimate:
@@ -93,14 +64,15 @@ def share_difference(differences: Sequence[float]) -> Estimate:
     padded = [*differences, -1.0, 1.0]
     middle = fmean(padded)
     reach = float(stdtrit(count + 1, 1 - ALPHA / 2)) * _spread(padded) / math.sqrt(count + 2)
-    return Estimate(centre, min(middle - reach, centre), max(middle + reach, centre)).within(-1, 1)
+    low, high = min(middle - reach, centre), max(middle + reach, centre)
+    return Estimate(centre, max(low, -1.0), min(high, 1.0))
 
 
 def quantile(ordered: Sequence[float], level: float, tasks: int) -> Estimate:
     """A quantile of all trials. Its interval counts only the tasks as evidence."""
 
     def at(level: float) -> float:
-        below, part = divmod(level * (len(ordered) - 1), 1)
+        below, part = divmod(round(level * (len(ordered) - 1), 6), 1)
         lower, upper = ordered[int(below)], ordered[min(int(below) + 1, len(ordered) - 1)]
         return lower + part * (upper - lower)
 
@@ -135,7 +107,8 @@ def p_value(differences: Sequence[float], *, continuous: bool) -> float | None:
     """Two-sided, for paired differences. None if there is nothing to test.
 
     If two contestants are alike, each difference could as well have had the other sign, whatever
-    the skew or the ties. On pass or fail this is McNemar's exact test.
+    the skew or the ties. On pass or fail this is McNemar's exact test, and on `continuous` data
+    Wilcoxon's, so that one pause of the machine neither makes a gap nor hides one.
     """
     untied = [difference for difference in differences if difference]
     if len(differences) < 2 or not untied:
@@ -148,7 +121,8 @@ def p_value(differences: Sequence[float], *, continuous: bool) -> float | None:
         # So few signs could never outweigh the correction, however large the gap in time.
         t = abs(fmean(differences)) * math.sqrt(count) / _spread(differences)
         return 2 * float(stdtr(count - 1, -t))
-    data = np.asarray(untied) / max(map(abs, untied))
+    data = np.array(signed_ranks(untied) if continuous else untied, dtype=float)
+    data /= np.abs(data).max()
     total = abs(float(data.sum()))
     z = total / math.sqrt(float(data @ data))
     if len(data) > MANY_TASKS:
@@ -156,6 +130,13 @@ def p_value(differences: Sequence[float], *, continuous: bool) -> float | None:
     flipped = data.sum() - 2 * (_subsets(len(data)) @ data)
     found = float(np.mean(np.abs(flipped) >= total - 1e-9))
     return min(found, 2 * math.exp(-z * z / 2))  # Hoeffding's bound is finer than the draws.
+
+
+def signed_ranks(values: Sequence[float]) -> list[float]:
+    """Each value's rank by size, with its sign. Ties share their mean rank."""
+    sizes = sorted(map(abs, values))
+    ranks = ((bisect_left(sizes, abs(v)) + bisect(sizes, abs(v)) + 1) / 2 for v in values)
+    return [math.copysign(rank, v) if v else 0.0 for rank, v in zip(ranks, values, strict=True)]
 
 
 def holm(p_values: Sequence[float | None]) -> list[float | None]:

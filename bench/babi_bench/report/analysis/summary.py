@@ -7,17 +7,18 @@ from itertools import combinations
 import msgspec
 from msgspec import Struct
 
+from babi_bench.report.analysis import metrics
 from babi_bench.report.analysis.comparisons import Comparison, compare
-from babi_bench.report.analysis.figures import Figures, figures_of
+from babi_bench.report.analysis.figures import Figures, Spread, figures_of, side_by_side
 from babi_bench.report.analysis.flows import Step
 from babi_bench.report.analysis.metrics import listed
-from babi_bench.report.analysis.run import Run
+from babi_bench.report.analysis.run import Run, excerpt
+from babi_bench.report.analysis.tally import Tally
 from babi_bench.report.analysis.wire import Parting, Wire, compare_wires
 from babi_bench.report.layers import BackendLayers
 from babi_bench.runs.folder import MANIFEST
-from babi_bench.runs.records import Manifest
+from babi_bench.runs.records import Manifest, Trial
 from babi_common.errors import InputError
-from babi_common.text import shortened
 
 FORMAT = 1
 MAX_STEPS = 300
@@ -48,6 +49,8 @@ class Summary(Struct, kw_only=True):
     warnings: list[str]
     advice: Advice | None = None
     backends: dict[str, Figures]
+    same_tasks: dict[str, dict[str, Spread]]
+    """By figure and contestant, over the tasks on which they all have that figure."""
     comparisons: list[Comparison]
     wire: list[Wire]
     partings: list[Parting]
@@ -60,6 +63,19 @@ class Summary(Struct, kw_only=True):
     finished_trials: int
     planned_trials: int
     manifest: Manifest
+
+    def shared_tasks(self, metric: metrics.Metric) -> int:
+        """How many tasks the figure rests on in `same_tasks`."""
+        return next((spread.tasks for spread in self.same_tasks[metric.key].values()), 0)
+
+    @property
+    def only_quirks(self) -> bool:
+        return len(self.quirks) == self.tasks
+
+    @property
+    def telling(self) -> list[metrics.Metric]:
+        """The figures worth comparing. A quirk's usage is canned, and its waits are planted."""
+        return [metrics.PASS_RATE] if self.only_quirks else list(metrics.COMPARED)
 
 
 def summarise(run: Run) -> Summary:
@@ -74,14 +90,15 @@ def summarise(run: Run) -> Summary:
         model_kind=manifest.model_kind,
         warnings=list(caveats(run)),
         backends=all_figures(run),
-        comparisons=compare((*a, *b) for a, b in combinations(tallies.items(), 2)),
+        same_tasks={metric.key: side_by_side(tallies, metric) for metric in metrics.ALL},
+        comparisons=all_pairs(tallies, live=not run.deterministic),
         wire=wires,
         partings=partings,
         problems=[
-            Problem(task, name, kind, reason)
+            Problem(task, name, kind, _reason(run, kind, trial))
             for name, tally in tallies.items()
             for kind, examples in tally.examples.items()
-            for task, reason in sorted(examples.items())
+            for task, trial in sorted(examples.items())
         ],
         quirks={
             quirk: {
@@ -96,6 +113,10 @@ def summarise(run: Run) -> Summary:
         planned_trials=run.planned,
         manifest=msgspec.structs.replace(manifest, layers={}),
     )
+
+
+def all_pairs(tallies: dict[str, Tally], *, live: bool) -> list[Comparison]:
+    return compare(((*a, *b) for a, b in combinations(tallies.items(), 2)), live=live)
 
 
 def all_figures(run: Run) -> dict[str, Figures]:
@@ -119,9 +140,14 @@ def caveats(run: Run) -> Iterator[str]:
     ):
         if found := {name: tally for name, tally in run.tallies.items() if tally.troubles[kind]}:
             who = ", ".join(f"{name} {tally.troubles[kind]:,}" for name, tally in found.items())
-            reasons = Counter(r for tally in found.values() for r in tally.examples[kind].values())
-            such_as = shortened(reasons.most_common(1)[0][0], 200)
-            yield f"Trials that {what}: {who}." + f" Such as: {such_as}" * bool(such_as)
+            trials = [t for tally in found.values() for t in tally.examples[kind].values()]
+            reasons = Counter(_reason(run, kind, trial) for trial in trials)
+            such_as = excerpt(reasons.most_common(1)[0][0], 300)
+            yield f"Trials that {what}: {who}." + (f" Such as: {such_as}" if such_as else "")
+
+
+def _reason(run: Run, kind: str, trial: Trial) -> str:
+    return excerpt(trial.strayed if kind == "strayed" else run.cause(trial))
 
 
 def _steps(run: Run) -> list[Step]:

@@ -1,9 +1,10 @@
-"""One contestant's trials, as columns of numbers: about 120 bytes a trial."""
+"""One contestant's trials, as columns of numbers: about 140 bytes a trial."""
 
+import copy
 import math
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from statistics import median
 
 from babi_bench.report.analysis import metrics
@@ -15,9 +16,9 @@ from babi_common.events import Usage
 MAX_EXAMPLES = 200
 """Of failures, errors and strays, for each contestant. The rest are only counted."""
 MAX_VALUE = 1e15
-_COLUMNS = (metrics.PASS_RATE, metrics.ERROR_RATE, *metrics.PER_TRIAL)
 _DISTURBED_BY = {
     metrics.OVERHEAD: metrics.OVERHEAD,
+    metrics.OVERHEAD_A_CALL: metrics.OVERHEAD_A_CALL,
     metrics.CPU: metrics.CPU,
     metrics.LATENCY: metrics.OVERHEAD,
 }
@@ -26,12 +27,13 @@ repeats. A pause that is left out of the overhead leaves the latency too, so tha
 
 
 class Tally:
-    """NaN stands for a figure that was not measured."""
+    """NaN stands for a figure that was not measured. Trials that ended in an error are left out."""
 
     def __init__(self, tasks: dict[str, int]) -> None:
         self._tasks = tasks
         self._task_of_trial = array("I")
-        self._columns = {metric: array("d") for metric in _COLUMNS}
+        self._columns = {metric: array("d") for metric in metrics.ALL}
+        self._with_errors: Container[Metric] = (metrics.ERROR_RATE, metrics.STRICT_PASS_RATE)
         self._by_task: dict[Metric, tuple[Sequence[float], Sequence[int]]] = {}
         self.outcomes: Counter[str] = Counter()
         self.verdicts: dict[str, Counter[str]] = defaultdict(Counter)
@@ -41,7 +43,7 @@ class Tally:
         self.cost: float | None = 0.0
         self.peak_memory_mb: float | None = None
         self.troubles: Counter[str] = Counter()
-        self.examples: dict[str, dict[str, str]] = {"failed": {}, "error": {}, "strayed": {}}
+        self.examples: dict[str, dict[str, Trial]] = {"failed": {}, "error": {}, "strayed": {}}
 
     def add(self, trial: Trial, cost: float | None) -> None:
         self._task_of_trial.append(self._tasks.setdefault(trial.task, len(self._tasks)))
@@ -61,31 +63,49 @@ class Tally:
         if trial.verdict:
             self.verdicts[trial.task][trial.verdict] += 1
         if trial.outcome != "passed":
-            self._keep(trial.outcome, trial.task, trial.reason)
+            self._keep(trial.outcome, trial)
         if trial.strayed:
-            self._keep("strayed", trial.task, trial.strayed)
-
-        # An error says nothing of the contestant's results or speed.
-        values: dict[str, float | None] = {"error_rate": trial.outcome == "error"}
+            self._keep("strayed", trial)
         if trial.outcome != "error":
-            values |= {"pass_rate": trial.outcome == "passed", "tokens": tokens, "cost": cost}
-            for metric in (metrics.MODEL_CALLS, metrics.TOOL_CALLS, *metrics.TIMES):
-                values[metric.key] = getattr(trial, metric.key)
             for step in trial.flow_steps:
                 self.steps[trial.task, step.name].add(step)
+
+        passed = trial.outcome == "passed"
+        values: dict[Metric, float | None] = {
+            metrics.PASS_RATE: passed,
+            metrics.STRICT_PASS_RATE: passed,
+            metrics.ERROR_RATE: trial.outcome == "error",
+            metrics.TOKENS: tokens,
+            metrics.COST: cost,
+        }
+        for metric in (metrics.MODEL_CALLS, metrics.TOOL_CALLS, *metrics.TIMES):
+            values[metric] = getattr(trial, metric.key)
+        if trial.overhead_ms is not None and trial.model_calls:
+            values[metrics.OVERHEAD_A_CALL] = trial.overhead_ms / trial.model_calls
         for metric, column in self._columns.items():
-            value = values.get(metric.key)
+            value = values.get(metric)
             if value is not None and abs(value) > MAX_VALUE:
                 raise OverflowError(metric.key)
             column.append(math.nan if value is None else value)
 
-    def _keep(self, kind: str, task: str, text: str) -> None:
+    def _keep(self, kind: str, trial: Trial) -> None:
         self.troubles[kind] += 1
         if len(self.examples[kind]) < MAX_EXAMPLES:
-            self.examples[kind].setdefault(task, text[:1000])
+            self.examples[kind].setdefault(trial.task, trial)
 
-    def values(self, metric: Metric) -> list[float]:
-        return measured(self._columns[metric])
+    def with_errors_as_failures(self) -> "Tally":
+        """The same trials, with the errors and what they spent in each task's figures."""
+        strict = copy.copy(self)
+        strict._with_errors, strict._by_task = metrics.ALL, {}
+        return strict
+
+    def values(self, metric: Metric, tasks: Container[int]) -> list[float]:
+        """Each trial's figure, on the tasks in these places."""
+        return [value for task, value in self._measured(metric) if task in tasks]
+
+    def tasks_with(self, metric: Metric) -> set[int]:
+        """The places of the tasks that have this figure."""
+        return {task for task, count in enumerate(self.sums(metric)[1]) if count}
 
     def sums(self, metric: Metric) -> tuple[Sequence[float], Sequence[int]]:
         """For each task of the run, the sum over its repeats and how many were measured."""
@@ -115,8 +135,12 @@ class Tally:
         return {task: sum(found) - median(found) * len(found) for task, found in repeats.items()}
 
     def _measured(self, metric: Metric) -> Iterator[tuple[int, float]]:
-        pairs = zip(self._task_of_trial, self._columns[metric], strict=True)
-        return ((task, value) for task, value in pairs if not math.isnan(value))
+        errors, counts_errors = self._columns[metrics.ERROR_RATE], metric in self._with_errors
+        for task, value, error in zip(
+            self._task_of_trial, self._columns[metric], errors, strict=True
+        ):
+            if (counts_errors or not error) and not math.isnan(value):
+                yield task, value
 
     def score(self, task: str) -> tuple[int, int, int]:
         """A task's trials that passed, that were scored, and that ended in an error."""
@@ -124,10 +148,6 @@ class Tally:
             return 0, 0, 0
         passed, scored = self.sums(metrics.PASS_RATE)
         return int(passed[place]), scored[place], int(self.sums(metrics.ERROR_RATE)[0][place])
-
-
-def measured(values: Sequence[float]) -> list[float]:
-    return [value for value in values if not math.isnan(value)]
 
 
 def paired(a: Tally, b: Tally, metric: Metric) -> tuple[list[float], list[float]]:

@@ -10,11 +10,13 @@ import msgspec
 from msgspec import Struct
 
 from babi_bench.report.analysis.edits import Edit, Kind, clip, compact, edits
+from babi_bench.report.analysis.losses import losses, texts
 from babi_bench.report.analysis.run import Run
 from babi_bench.runs.records import Contestant, TrialDetail, WireCall
 from babi_common.errors import BabiError
 from babi_common.events import Usage
 from babi_common.provider.calls import CallAssembler
+from babi_common.provider.failures import is_error
 from babi_common.provider.framing import ChunkReader
 from babi_common.provider.usage import parse_usage
 
@@ -27,7 +29,7 @@ class Parting(Struct):
     task: str
     a: str
     b: str
-    cause: Literal["framework", "model", "tool"]
+    cause: Literal["framework", "model", "provider", "tool"]
     point: str
     diff: list[str]
     """Lines that begin with `- ` are a's, and those with `+ ` are b's."""
@@ -52,20 +54,23 @@ class Wire(Struct):
     identical_requests: int = 0
     other_replies: int = 0
     """Tasks on which the model then answered the two differently."""
+    refused: dict[str, int] = {}
+    """For each of the two, the tasks on which it parted from the other at a failed request."""
     extra_input_tokens: float | None = None
     """Metered, for one request."""
     changes: list[Change] = []
 
 
 class Reply(NamedTuple):
-    status: int
+    failure: str
+    """Why there is no complete reply: a refusal, or a stream that broke."""
     text: str
     calls: list[tuple[str, Any]]
     usage: Usage | None
 
     def lines(self) -> list[str]:
-        if self.status != 200:
-            return [f"HTTP {self.status}"]
+        if self.failure:
+            return [self.failure]
         return [_call_line(*call) for call in self.calls] or [clip(compact(self.text))]
 
 
@@ -75,12 +80,12 @@ def compare_wires(run: Run, tasks: list[str] | None = None) -> tuple[list[Wire],
     readers = []
     for entry in entries[1:]:
         peer = next(other for other in entries if other.model == entry.model)
-        readers.append(_PairReader(entries[0] if peer is entry else peer, entry))
+        readers.append(PairReader(entries[0] if peer is entry else peer, entry))
     if not readers:
         return [], []
     partings: list[Parting] = []
     for task, trials in run.samples(tasks or run.telling_tasks(MAX_TASKS)).items():
-        details = {name: run.folder.detail(trial) for name, trial in trials.items()}
+        details = {name: run.folder.detail(found[0]) for name, found in trials.items()}
         for reader in readers:
             if (a := details.get(reader.wire.a)) and (b := details.get(reader.wire.b)):
                 partings += reader.read(task, a, b)
@@ -89,20 +94,27 @@ def compare_wires(run: Run, tasks: list[str] | None = None) -> tuple[list[Wire],
     return [reader.finish(metered) for reader in readers], partings
 
 
-class _PairReader:
+class PairReader:
     def __init__(self, a: Contestant, b: Contestant) -> None:
         self.wire = Wire(a.name, b.name)
         self._meant = ["model"] if a.model != b.model else []
         """The user chose this difference, and no framework made it."""
         self._changes: dict[tuple[Kind, str], Change] = {}
         self._extra_tokens: list[int] = []
+        self.losses: dict[str, set[str]] = defaultdict(set)
+        """What a sent and b did not, with the tasks on which that happened."""
 
-    def read(self, task: str, a: TrialDetail, b: TrialDetail) -> Iterator[Parting]:
+    def read(self, task: str, a: TrialDetail, b: TrialDetail) -> list[Parting]:
         """The first request that differs, then the first point where what they do differs."""
+        return list(self._partings(task, a, b))
+
+    def _partings(self, task: str, a: TrialDetail, b: TrialDetail) -> Iterator[Parting]:
         if not (a.calls or b.calls):
             return
         self.wire.tasks += 1
         names, parted = (task, self.wire.a, self.wire.b), False
+        # A tool that prints a time or a random name gives each contestant another result.
+        varied = {use.output for use in a.tools} != {use.output for use in b.tools}
         for number, (first, second) in enumerate(zip_longest(*_in_step(a.calls, b.calls)), 1):
             if first is None or second is None:
                 sender, sign = (self.wire.b, "+") if first is None else (self.wire.a, "-")
@@ -111,14 +123,24 @@ class _PairReader:
                 yield Parting(*names, "framework", point, ["  which was answered:", *lines])
                 return
             found = [e for e in edits(first.request, second.request) if e.path not in self._meant]
-            own = [edit for edit in found if not _is_tool_output(edit, a, b)]
+            own = [edit for edit in found if not (varied and _is_tool_output(edit))]
+            if any(edit.is_content for edit in found):
+                for loss in losses(first.request, second.request, tools_varied=varied):
+                    self.losses[loss].add(task)
             if found and not parted:
                 parted = True
                 point = f"request {number}" if own else f"a tool's result in request {number}"
                 yield Parting(*names, "framework" if own else "tool", point, _diff(own or found))
             replies = read_reply(first), read_reply(second)
             self._count(own, *(replies if len(own) == len(found) else ()))
-            if replies[0][:3] != replies[1][:3]:
+            if replies[0].failure != replies[1].failure:
+                for name, reply in zip(names[1:], replies, strict=True):
+                    if reply.failure:
+                        self.wire.refused[name] = self.wire.refused.get(name, 0) + 1
+                point = f"request {number}, which the provider refused or broke off"
+                yield Parting(*names, "provider", point, _reply_diff(*replies))
+                return
+            if not replies[0].failure and replies[0][:3] != replies[1][:3]:
                 self.wire.other_replies += 1
                 lines = _reply_diff(*replies)
                 yield Parting(*names, "model", f"the model's reply to request {number}", lines)
@@ -139,7 +161,7 @@ class _PairReader:
             self._changes[key].requests += 1
             self._changes[key].tokens += sum(edit.tokens for edit in alike)
 
-    def finish(self, metered: bool) -> Wire:
+    def finish(self, metered: bool = True) -> Wire:
         changes = sorted(self._changes.values(), key=lambda c: (-abs(c.tokens), -c.requests))
         for change in changes:
             change.tokens /= change.requests
@@ -152,39 +174,47 @@ class _PairReader:
 def read_reply(call: WireCall) -> Reply:
     """What the model said, as far as its response can be read."""
     reader, assembler, text, usage = ChunkReader(), CallAssembler(), [], None
+    complete, error = "[DONE]" in call.response[-20:], False
     with suppress(BabiError, AttributeError, LookupError, TypeError):
         for chunk in reader.feed(call.response.encode()) + reader.finish():
+            error = error or is_error(chunk)
             if chunk.get("usage"):
                 usage = parse_usage(chunk["usage"], usage)
             for choice in (chunk.get("choices") or ())[:1]:
+                complete = complete or bool(choice.get("finish_reason"))
                 delta = choice.get("delta") or choice.get("message") or {}
                 text.append(str(delta.get("content") or ""))
                 for fragment in delta.get("tool_calls") or ():
                     assembler.add(fragment)
     made = assembler.finish((), cut_short=False)
     calls = [(found.name, msgspec.json.decode(found.arguments)) for found, _ in made]
-    return Reply(call.status, "".join(text), calls, usage)
+    failure = "" if (complete or usage) and not error else "no complete reply"
+    if call.status not in (0, 200):
+        failure = f"HTTP {call.status}"
+    return Reply(failure, "".join(text), calls, usage)
 
 
 def _in_step(a: list[WireCall], b: list[WireCall]) -> tuple[list[WireCall], list[WireCall]]:
     """Agents that work at once reach the server in any order, so keep each conversation whole."""
 
-    def opening(call: WireCall) -> str:
+    def openings(call: WireCall) -> list[object]:
+        """The first prompt with its system prompt, and alone in case that has changed."""
         messages = call.request.get("messages")
-        first = messages[:2] if isinstance(messages, list) else []
-        return str([message.get("content") for message in first if isinstance(message, dict)])
+        found = texts(messages[:2] if isinstance(messages, list) else [])
+        system, user = (next(iter(found[role]), "") for role in ("system", "user"))
+        return [(system, user), user]
 
-    order = {key: place for place, key in enumerate(dict.fromkeys(map(opening, a)))}
-    if len(order) < 2 or order.keys() != set(map(opening, b)):
-        return a, b
-    return sorted(a, key=lambda c: order[opening(c)]), sorted(b, key=lambda c: order[opening(c)])
+    keys = dict.fromkeys(key for call in a for key in openings(call))
+    order = {key: place for place, key in enumerate(keys)}
+
+    def place(call: WireCall) -> int:
+        return next((order[key] for key in openings(call) if key in order), len(order))
+
+    return (a, b) if len(order) <= 2 else (sorted(a, key=place), sorted(b, key=place))
 
 
-def _is_tool_output(edit: Edit, a: TrialDetail, b: TrialDetail) -> bool:
-    """A tool that prints a time or a random name gives each contestant another result."""
-    if edit.place != "messages[tool].content" or edit.kind != "rewrites":
-        return False
-    return {use.output for use in a.tools} != {use.output for use in b.tools}
+def _is_tool_output(edit: Edit) -> bool:
+    return edit.place == "messages[tool].content" and edit.kind == "rewrites"
 
 
 def _by_place(found: list[Edit]) -> dict[tuple[Kind, str], list[Edit]]:

@@ -1,11 +1,13 @@
 """The first screen, in plain words: which to use, and whether the difference is real."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from babi_bench.report.analysis import metrics
+from babi_bench.report.analysis.choice import DOUBTFUL_POINTS, Choice, Chooser
 from babi_bench.report.analysis.comparisons import Comparison
-from babi_bench.report.analysis.figures import Figures
-from babi_bench.report.analysis.metrics import Metric, counted, listed
+from babi_bench.report.analysis.metrics import Metric, counted, listed, tasks_of
+from babi_bench.report.analysis.run import Run
 from babi_bench.report.analysis.stats import Estimate
 from babi_bench.report.analysis.summary import Advice, Summary
 from babi_bench.report.content.why import MAX_RIVALS, overhead_a_call, why
@@ -13,8 +15,6 @@ from babi_bench.runs.records import Manifest
 
 FEWEST_TELLING_TASKS = 10
 MAX_TASKS_WORTH_NAMING = 100_000
-DOUBTFUL_POINTS = 0.05
-"""An unproven lead in the pass rate that is too large to give up for money or time."""
 UNFELT_MS_A_CALL = 10
 """1% of a model call that takes a second."""
 
@@ -28,7 +28,7 @@ def model_words(manifest: Manifest) -> str:
     return f"Live model: {models}{f' at {manifest.provider}' * bool(manifest.provider)}."
 
 
-def advise(summary: Summary) -> Advice:
+def advise(summary: Summary, run: Run) -> Advice:
     scored = {name: f for name, f in summary.backends.items() if f.pass_rate is not None}
     if not scored:
         cause = "every trial ended in an error" if summary.finished_trials else "no trial finished"
@@ -36,55 +36,70 @@ def advise(summary: Summary) -> Advice:
     if len(summary.backends) == 1:
         ((name, figures),) = scored.items()
         total = counted(figures.passed + figures.failed, "trial")
-        errors = f", and {figures.errors:,} more ended in an error" * bool(figures.errors)
-        return Advice([name], f"{name} passed {figures.passed:,} of {total}{errors}.")
+        tasks = tasks_of(summary.shared_tasks(metrics.PASS_RATE), summary.tasks)
+        errors = f", and {figures.errors:,} more ended in an error" if figures.errors else ""
+        return Advice([name], f"{name} passed {figures.passed:,} of {total} on {tasks}{errors}.")
     if len(scored) == 1:
         return Advice([], f"No comparison: only {listed(list(scored))} has a result.")
     causes = list(why(summary))
     if not any(figures.passed for figures in scored.values()):
-        return Advice([], "No contestant passed a task, so none can be advised.", causes=causes)
+        headline = f"No contestant passed any of {counted(summary.tasks, 'task')}."
+        return Advice([], f"{headline} None can be advised.", causes=causes)
 
-    use, reasons = list(scored), []
-    lost_on: dict[str, Metric] = {}
-    for metric in _weighed(summary):  # At each, those that are really worse drop out.
-        if beaten := _beaten(summary, metric, use):
-            use = [name for name in use if name not in beaten]
-            leader = _ranking(summary, metric, use)[0]
-            use.sort(key=lambda name: name != leader)
-            lost_on |= dict.fromkeys(beaten, metric)
-            reasons.append(_reason(scored, metric, leader, beaten))
-    evidence = list(_evidence(summary, use[0]))
+    chooser = Chooser(summary, run)
+    choice = chooser.choose(list(scored))
+    evidence = list(_evidence(summary, chooser, choice.use[0]))
+    reasons = [*_reasons(summary, choice), *_with_errors(summary)]
+    if doubted := chooser.doubted(choice):
+        use = chooser.safer(list(scored), doubted)
+        whose = "its" if len(doubted) == 1 else "their"
+        headline = (
+            f"No clear choice: the case for {listed(doubted)} rests on leaving out {whose} errors."
+        )
+        reasons += [f"The safer choice is {listed(use, 'or')}."] if use else []
+        return Advice(use, headline, reasons, evidence, causes)
 
-    if lead := _unproven_lead(summary, use):
+    if lead := _unproven_lead(summary, choice.use):
         ahead, pick = lead.ranked
-        gap = metrics.PASS_RATE.show_gap(abs(lead.difference))
+        gap = f"{metrics.PASS_RATE.show_gap(_size(lead))} on {tasks_of(lead.tasks, summary.tasks)}"
         reasons.append(f"But {ahead} passed more, by {gap}, which may or may not be chance.")
-        if abs(lead.difference) >= DOUBTFUL_POINTS and lost_on[ahead] is not metrics.PASS_RATE:
-            merit = "is faster" if lost_on[ahead].unit == "ms" else "is cheaper"
+        if _size(lead) >= DOUBTFUL_POINTS and choice.lost_on[ahead] is not metrics.PASS_RATE:
+            merit = "is faster" if choice.lost_on[ahead].unit == "ms" else "is cheaper"
             headline = f"No clear choice: {pick} {merit}, but {ahead} may pass more tasks."
-            return Advice([*use, ahead], headline, reasons, evidence, causes)
-    return Advice(use, _headline(summary, use, lost_on), reasons, evidence, causes)
+            use = [*choice.use, ahead] if chooser.strict_lead(ahead, pick) > 0 else choice.use
+            return Advice(use, headline, reasons, evidence, causes)
+    if len(choice.use) > 1 and any(
+        c.verdict == "real" and c.figure in (metrics.OVERHEAD, metrics.CPU) and not chooser.fixed
+        for c in summary.comparisons
+    ):
+        reasons.append("With a live model, overhead or CPU time alone picks no winner.")
+    return Advice(choice.use, _headline(summary, choice), reasons, evidence, causes)
 
 
-def _headline(summary: Summary, use: list[str], lost_on: dict[str, Metric]) -> str:
-    few = summary.tasks < FEWEST_TELLING_TASKS
+def _headline(summary: Summary, choice: Choice) -> str:
+    use, lost_on = choice
+    among = [
+        c for c in summary.comparisons if c.figure is metrics.PASS_RATE and {c.a, c.b} <= {*use}
+    ]
+    count = min((c.tasks for c in among), default=0)
+    few, tasks = count < FEWEST_TELLING_TASKS, tasks_of(count, summary.tasks)
     if not lost_on:
         if few and not any(c.significant for c in summary.comparisons):
-            return "No difference is shown, but the tasks are too few to rule one out."
-        return "No difference that matters is shown."
+            return f"No difference is shown on {tasks}, too few to rule one out."
+        return f"No difference that matters is shown on {tasks}."
     if len(use) > 1:
-        why_not = "the tasks are too few to choose" if few else "no gap that matters is shown"
-        return f"Use {listed(use, 'or')}: {why_not} between them."
+        why_not = f"no gap that matters is shown between them on {tasks}"
+        return f"Use {listed(use, 'or')}: {why_not}{', which is few' if few else ''}."
     # A live run weighs a gap against the model's real wait. Here that wait has to be supposed.
-    own = overhead_a_call(summary.backends[use[0]])
+    own = overhead_a_call(summary)
     close = [
         name
         for name, metric in lost_on.items()
         if metric.unit == "ms"
         and ":stock" not in name  # It can lose data, which only the fault suite would show.
-        and own is not None
-        and (other := overhead_a_call(summary.backends[name])) is not None
-        and other - own < UNFELT_MS_A_CALL
+        and summary.backends[name].errors <= summary.backends[use[0]].errors
+        and {name, use[0]} <= own.keys()
+        and own[name] - own[use[0]] < UNFELT_MS_A_CALL
     ]
     if close and summary.model_kind != "live":
         return (
@@ -92,38 +107,6 @@ def _headline(summary: Summary, use: list[str], lost_on: dict[str, Metric]) -> s
             " the gap is under 1% of a one-second model call."
         )
     return f"Use {use[0]}."
-
-
-def _weighed(summary: Summary) -> list[Metric]:
-    """Without a real model's wait, latency adds only the shared tools' noise to overhead."""
-    all_timed = all(figures.overhead_ms is not None for figures in summary.backends.values())
-    skipped = metrics.LATENCY if summary.model_kind != "live" and all_timed else None
-    return [metric for metric in metrics.COMPARED if metric is not skipped]
-
-
-def _is_fact(summary: Summary, comparison: Comparison) -> bool:
-    """With fixed replies, a failed task is the contestant's doing and not chance."""
-    fixed = summary.model_kind != "live" and comparison.figure is metrics.PASS_RATE
-    return fixed and bool(comparison.difference)
-
-
-def _ranking(summary: Summary, metric: Metric, names: list[str]) -> list[str]:
-    """Best first, and last those that lack the figure."""
-    found = {name: summary.backends[name].estimate(metric) for name in names}
-    losses = {name: metric.loss(known.value) for name, known in found.items() if known}
-    return sorted(names, key=lambda name: losses.get(name, float("inf")))
-
-
-def _beaten(summary: Summary, metric: Metric, names: list[str]) -> list[str]:
-    ranking = _ranking(summary, metric, names)
-    among = [c for c in summary.comparisons if c.figure is metric and {c.a, c.b} <= {*names}]
-    beaten = {c.ranked[1] for c in among if _is_fact(summary, c)}
-    if not beaten:
-        beaten = {c.ranked[1] for c in among if c.verdict == "real" and c.better == ranking[0]}
-        # One that did worse than a proven loser is not to be advised for being erratic too.
-        first = min(map(ranking.index, beaten), default=len(ranking))
-        beaten |= {name for name in ranking[first:] if summary.backends[name].estimate(metric)}
-    return [name for name in ranking if name in beaten] if len(beaten) < len(names) else []
 
 
 def _unproven_lead(summary: Summary, use: list[str]) -> Comparison | None:
@@ -139,24 +122,38 @@ def _unproven_lead(summary: Summary, use: list[str]) -> Comparison | None:
     return max(leads, key=_size, default=None)
 
 
-def _reason(scored: dict[str, Figures], metric: Metric, leader: str, beaten: list[str]) -> str:
-    def brief(figures: Figures) -> str:
-        if metric is metrics.PASS_RATE:
-            return f"{figures.passed:,} of {figures.passed + figures.failed:,}"
-        estimate = figures.estimate(metric)
-        return metric.show(estimate.value if estimate else None)
+def _reasons(summary: Summary, choice: Choice) -> Iterator[str]:
+    """Why each dropped out. Rivals share a sentence if the pick's figure is the same for them."""
+    rivals: dict[tuple[Metric, int, float], list[str]] = defaultdict(list)
+    pick = choice.use[0]
+    for name, metric in choice.lost_on.items():
+        for c in summary.comparisons:
+            if c.figure is metric and {c.a, c.b} == {pick, name}:
+                own, other = c.values if c.a == pick else c.values[::-1]
+                rivals[metric, c.tasks, own].append(f"{metric.show(other)} for {name}")
+    for (metric, count, own), others in rivals.items():
+        title = f"Median {metric.label}" if metric.unit == "ms" else metric.title
+        unit = "" if metric.unit == "share" else " a trial"
+        yield (
+            f"{title}, on {tasks_of(count, summary.tasks)}: {metric.show(own)}{unit}"
+            f" for {pick}, against {listed(others[:MAX_RIVALS])}."
+        )
 
-    others = listed([f"{brief(scored[name])} for {name}" for name in beaten[:MAX_RIVALS]])
-    own = brief(scored[leader]) + " a trial" * (metric is not metrics.PASS_RATE)
-    return f"{metric.title}: {own} for {leader}, against {others}."
+
+def _with_errors(summary: Summary) -> Iterator[str]:
+    metric = metrics.STRICT_PASS_RATE
+    spreads = summary.same_tasks[metric.key]
+    if spreads and any(figures.errors for figures in summary.backends.values()):
+        rates = [f"{metric.show(spread.mean.value)} for {name}" for name, spread in spreads.items()]
+        tasks = tasks_of(summary.shared_tasks(metric), summary.tasks)
+        yield f"{metric.title}, on {tasks}: {listed(rates)}."
 
 
-def _evidence(summary: Summary, pick: str) -> Iterator[str]:
+def _evidence(summary: Summary, chooser: Chooser, pick: str) -> Iterator[str]:
     """A sentence for each figure, on the pick and its closest rival in that figure."""
     shown: list[Comparison] = []
-    same: dict[str, list[str]] = {"No gap large enough to matter": [], "The same on every task": []}
-    alike, identical = same.values()
-    for metric in _weighed(summary):
+    same: dict[tuple[str, int], list[str]] = defaultdict(list)
+    for metric in chooser.shown:
         found = [c for c in summary.comparisons if c.figure is metric and pick in (c.a, c.b)]
         if real := [c for c in found if c.verdict == "real"]:
             if metric is not metrics.CPU or all(c.verdict != "real" for c in shown):
@@ -166,41 +163,52 @@ def _evidence(summary: Summary, pick: str) -> Iterator[str]:
         elif open_ones := [c for c in found if c.verdict not in ("identical", "alike")]:
             shown.append(max(open_ones, key=_size))
         else:
-            (alike if any(c.verdict == "alike" for c in found) else identical).append(metric.label)
-    for chosen in sorted(shown, key=lambda c: c.verdict != "real" and not _is_fact(summary, c)):
+            count, words = min(c.tasks for c in found), "The same on every task"
+            if any(c.verdict == "alike" for c in found):
+                words = "No gap large enough to matter"
+            elif count < summary.tasks or any(f.errors for f in summary.backends.values()):
+                words = "Equal where all have a result"
+            same[words, count].append(metric.label)
+    for chosen in sorted(shown, key=lambda c: c.verdict != "real" and not chooser.is_fact(c)):
         also = [
             c.ranked[1]
             for c in summary.comparisons
             if c is not chosen
             and (c.metric, c.verdict, c.better) == (chosen.metric, "real", chosen.better)
+            and c.tasks == chosen.tasks
         ]
-        yield _sentence(summary, chosen) + f" It beats {listed(also)} too." * bool(also)
-    yield from (f"{words}: {listed(labels)}." for words, labels in same.items() if labels)
+        sentence = _sentence(chosen, summary.tasks, is_fact=chooser.is_fact(chosen))
+        yield sentence + (f" It beats {listed(also)} too." if also else "")
+    for (words, count), labels in same.items():
+        yield f"{words}: {listed(labels)} ({tasks_of(count, summary.tasks)})."
 
 
 def _size(comparison: Comparison) -> float:
     return abs(comparison.difference)
 
 
-def _sentence(summary: Summary, comparison: Comparison) -> str:
+def _sentence(comparison: Comparison, all_tasks: int, *, is_fact: bool) -> str:
     metric, (first, second) = comparison.figure, comparison.ranked
     low, high = comparison.low, comparison.high
     if comparison.difference < 0 and low is not None and high is not None:
         low, high = -high, -low
     size = metric.with_interval(Estimate(_size(comparison), low, high), gap=True)
-    if comparison.tasks < summary.tasks:
-        size += f", on the {counted(comparison.tasks, 'task')} with a figure for both"
+    tasks = tasks_of(comparison.tasks, all_tasks)
+    size += f", the median over {tasks}" if metric.unit == "ms" else f" on {tasks}"
     if comparison.significant:
         kind = "real" if comparison.verdict == "real" else "real but trivial"
+        mean = comparison.mean_a - comparison.mean_b
+        if mean * comparison.difference < 0:
+            size += f", but its mean is {metric.show(abs(mean))} higher"
         return f"{metric.title}: {kind}. {first} beats {second} by {size}."
-    if _is_fact(summary, comparison):
+    if is_fact:
         return (
             f"{metric.title}: not chance, as the replies were fixed. {first} beats {second}"
-            f" on these tasks, by {metric.show_gap(_size(comparison))}."
+            f" by {metric.show_gap(_size(comparison))} on {tasks}."
         )
-    always = " on every task," * (comparison.unanimous and comparison.tasks > 1)
+    always = " each time," if comparison.unanimous and comparison.tasks > 1 else ""
     seen = f"{first} was ahead of {second}{always} by {size}"
-    seen = seen if comparison.difference else "they were level"
+    seen = seen if comparison.difference else f"{first} and {second} were level on {tasks}"
     return f"{metric.title}: no difference shown ({_needed(comparison)}). In this run {seen}."
 
 
@@ -210,7 +218,7 @@ def verdict_words(comparison: Comparison) -> str:
         trivial = ", but trivially" * (comparison.verdict == "trivial")
         return f"{comparison.better} is better{trivial}"
     if comparison.verdict == "identical":
-        return "the same on every task"
+        return "equal on these tasks"
     if comparison.verdict == "alike":
         return "no gap large enough to matter"
     return f"no difference shown; {_needed(comparison)}"

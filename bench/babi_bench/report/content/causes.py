@@ -38,7 +38,7 @@ def parting_diff(parting: Parting, others: int = 0) -> Diff:
 
 def _wire(wire: Wire, most: int) -> list[Block]:
     text = f"{wire.b} sent the same as {wire.a} in {wire.identical_requests:,}"
-    text += f" of {counted(wire.requests, 'comparable request')}."
+    text += f" of {counted(wire.requests, 'comparable request')}, on {counted(wire.tasks, 'task')}."
     if wire.changes and wire.extra_input_tokens is not None:
         text += f" Metered change in input tokens a request: {_signed(wire.extra_input_tokens)}."
     rows = [

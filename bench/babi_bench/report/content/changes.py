@@ -1,46 +1,55 @@
 """The gate's verdict as a document, as CSV and as JUnit."""
 
+from collections import defaultdict
+
 import msgspec
 
 from babi_bench.report.analysis.comparisons import Comparison
 from babi_bench.report.analysis.gate import Gate
-from babi_bench.report.analysis.metrics import counted
+from babi_bench.report.analysis.metrics import counted, listed
 from babi_bench.report.analysis.regressions import Finding
 from babi_bench.report.analysis.run import Run
 from babi_bench.report.content.advice import model_words
+from babi_bench.report.content.why import in_words
 from babi_bench.report.formats import exports
 from babi_bench.report.formats.document import Block, Document, Section, Table, Text, limited
 from babi_bench.report.formats.exports import Case
-from babi_common.text import shortened
 
 MAX_ROWS = 40
+MAX_REQUEST_CHANGES = 10
+MAX_IN_HEADLINE = 3
 
 
 def gate_document(gate: Gate, old: Run, new: Run) -> Document:
-    count = len(gate.regressions)
     opening: list[Block] = [
         Text(model_words(new.manifest), "note"),
-        Text(
-            f"{counted(count, 'regression')}." if count else "No regression is shown.", "headline"
-        ),
+        Text(_headline(gate), "headline"),
+        *(Text(reason, "warning") for reason in gate.inconclusive[1:]),
+        *_requests(gate),
         *_findings(gate.regressions),
         *(Text(note, "warning") for note in gate.notes),
     ]
     regressed = {(found.contestant, found.subject) for found in gate.regressions}
     others = [f for f in gate.changed_tasks if (f.contestant, f.subject) not in regressed]
     figures = [
-        [c.a, c.figure.label, *map(c.figure.show, (c.mean_b, c.mean_a)), _change(c, regressed)]
+        [
+            c.a,
+            c.figure.label,
+            f"{c.tasks:,}",
+            *map(c.figure.show, c.values[::-1]),
+            _change(c, regressed),
+        ]
         for c in gate.comparisons
     ]
     versions = [
         [v.name, v.old or "none", v.new or "none", ", ".join(v.contestants)] for v in gate.versions
     ]
     changed = limited(Table(["", "old", "new", "in"], versions), MAX_ROWS)
-    headers = ["", "figure", "old", "new", "change (95% interval)"]
+    headers = ["", "figure", "tasks", "old", "new", "change (95% interval)"]
+    table = limited(Table(headers, figures, range(2, 5), keys=2), 200)
+    note = Text("Times are medians over the tasks, and the other figures are means.", "note")
     sections = [
-        Section(
-            "Figures for one trial", limited(Table(headers, figures, range(2, 4), keys=2), 200)
-        ),
+        Section("Figures for one trial", [*table, note] if table else []),
         Section("Other tasks that changed", _findings(others)),
         Section("Versions and settings", changed or [Text("Nothing changed.")]),
     ]
@@ -48,8 +57,39 @@ def gate_document(gate: Gate, old: Run, new: Run) -> Document:
     return Document("Babi gate", subtitle, opening, [s for s in sections if s.blocks])
 
 
+def _headline(gate: Gate) -> str:
+    def named(findings: list[Finding]) -> str:
+        told = [f"{found.subject} of {found.contestant} {found.text}" for found in findings]
+        more = len(told) - MAX_IN_HEADLINE
+        return "; ".join(told[:MAX_IN_HEADLINE]) + (f"; and {more:,} more" if more > 0 else "")
+
+    if gate.inconclusive:
+        return f"No verdict. {gate.inconclusive[0]}"
+    if gate.regressions:
+        text = f"{counted(len(gate.regressions), 'regression')}."
+        text += f" Not proven yet: the {named(gate.unproven)}." if gate.unproven else ""
+    elif gate.unproven:
+        text = f"The {named(gate.unproven)}, but this fall is not proven."
+    else:
+        text = f"No regression is shown on {counted(gate.tasks, 'task')}."
+    return text + (f" Improved: the {named(gate.improvements)}." if gate.improvements else "")
+
+
+def _requests(gate: Gate) -> list[Block]:
+    """A change that several contestants share is one row."""
+    shared = defaultdict(list)
+    for wire in gate.requests:
+        for change in wire.changes:
+            what = f"{change.kind} {in_words(change.place)}"
+            count = f"{change.requests:,} of {wire.requests:,}, on {counted(wire.tasks, 'task')}"
+            shared[what, change.example, count].append(wire.b)
+    rows = [[listed(names), *change] for change, names in shared.items()]
+    table = Table(["contestant", "change in its requests", "such as", "requests"], rows)
+    return limited(table, MAX_REQUEST_CHANGES)
+
+
 def _findings(findings: list[Finding]) -> list[Block]:
-    rows = [[found.contestant, found.subject, shortened(found.text, 300)] for found in findings]
+    rows = [[found.contestant, found.subject, found.text] for found in findings]
     return limited(Table(["contestant", "what", "change"], rows, keys=2), MAX_ROWS)
 
 
@@ -62,8 +102,19 @@ def _change(comparison: Comparison, regressed: set[tuple[str, str]]) -> str:
 
 
 def gate_csv(gate: Gate) -> str:
-    rows = [("regression", *msgspec.structs.astuple(f), None, None) for f in gate.regressions]
-    rows += [("task", *msgspec.structs.astuple(f), None, None) for f in gate.changed_tasks]
+    findings = {
+        "inconclusive": [Finding("all", "the runs", reason) for reason in gate.inconclusive],
+        "regression": gate.regressions,
+        "unproven": gate.unproven,
+        "improvement": gate.improvements,
+        "request": [Finding(w.b, c.place, c.kind) for w in gate.requests for c in w.changes],
+        "task": gate.changed_tasks,
+    }
+    rows = [
+        (kind, *msgspec.structs.astuple(f), None, None)
+        for kind, found in findings.items()
+        for f in found
+    ]
     rows += [("figure", c.a, c.metric, "", c.mean_b, c.mean_a) for c in gate.comparisons]
     rows += [("version", " ".join(v.contestants), v.name, "", v.old, v.new) for v in gate.versions]
     return exports.to_csv(["kind", "contestant", "subject", "change", "old", "new"], rows)
@@ -73,5 +124,9 @@ def gate_junit(gate: Gate) -> str:
     suites: dict[str, list[Case]] = {comparison.a: [] for comparison in gate.comparisons}
     for found in gate.regressions:
         suites.setdefault(found.contestant, []).append(Case(found.subject, "failure", found.text))
-    passed = [Case("no regression")]
+    if gate.inconclusive:
+        suites.setdefault("all", []).append(
+            Case("no verdict", "error", " ".join(gate.inconclusive))
+        )
+    passed = [] if gate.inconclusive else [Case("no regression")]
     return exports.to_junit(((n, cases or passed) for n, cases in suites.items()), gate.model_kind)

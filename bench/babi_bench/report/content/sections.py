@@ -1,11 +1,12 @@
 """A run's report as a document: the first screen, then the figures behind it."""
 
+import shlex
 from collections import defaultdict
 
 from babi_bench.report.analysis import metrics
 from babi_bench.report.analysis.figures import Figures
 from babi_bench.report.analysis.metrics import UNKNOWN, counted
-from babi_bench.report.analysis.run import BUSY, crowding
+from babi_bench.report.analysis.run import BUSY, crowding, without_durations
 from babi_bench.report.analysis.summary import Advice, Summary
 from babi_bench.report.analysis.tally import MAX_EXAMPLES
 from babi_bench.report.content.advice import model_words, verdict_words
@@ -72,7 +73,10 @@ def _quirks(summary: Summary, roomy: bool) -> Section:
         for quirk, found in summary.quirks.items()
     ]
     headers = ["quirk", *(name if roomy else name.replace(":", " ") for name in names)]
-    blocks = [Table(["", *VERDICTS], totals, range(1, 5)), *limited(Table(headers, matrix), 1000)]
+    blocks = [
+        Table(["", *VERDICTS], totals, range(1, 5)),
+        *limited(Table(headers, matrix, tasks=[[q] for q in summary.quirks]), 1000),
+    ]
     return Section("Provider quirks", blocks)
 
 
@@ -118,13 +122,17 @@ def _times(summary: Summary) -> Section:
     def cell(value: float | None) -> str:
         return "–" if value is None else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.1f}"
 
-    keys = [*(metric.key for metric in metrics.TIMES), "startup_ms", "peak_memory_mb"]
+    def row(name: str, figures: Figures) -> list[str]:
+        spreads = (summary.same_tasks[metric.key].get(name) for metric in metrics.TIMES)
+        means = (spread.mean.value if spread else None for spread in spreads)
+        return [name, *map(cell, [*means, figures.startup_ms, figures.peak_memory_mb])]
+
     headers = ["", "first token", "latency", "model", "tools", "overhead", "CPU"]
     headers += ["start up", "peak MB"]
-    rows = [
-        [name, *(cell(getattr(f, key)) for key in keys)] for name, f in summary.backends.items()
-    ]
-    note = "Latency is model + tools + overhead. Start-up is CPU time, once for each worker."
+    rows = [row(*item) for item in summary.backends.items()]
+    rows.append(["tasks", *(f"{summary.shared_tasks(m):,}" for m in metrics.TIMES), "", ""])
+    note = "Each column is over the same tasks for all. Latency is model + tools + overhead."
+    note += " Start-up is CPU time, once for each worker."
     if summary.manifest.repeats > 2:
         note += " Overhead and CPU take the median of a task's repeats."
     if crowding(summary.manifest) >= BUSY:
@@ -139,60 +147,68 @@ def _times(summary: Summary) -> Section:
             " exact: it is not measured for a command, or while trials share the cores."
         )
     blocks: list[Block] = [Table(headers, rows, range(1, len(headers))), Text(note, "note")]
-    return Section("Time for one trial, in ms", blocks)
+    return Section("Mean time for one trial, in ms", blocks)
 
 
 def _problems(summary: Summary, most: int, roomy: bool) -> Section:
-    grouped = defaultdict(list)
+    grouped, reasons = defaultdict(list), dict[str, str]()
     for problem in summary.problems:
         verdicts = summary.quirks.get(problem.task, {}).get(problem.contestant, {})
         kind = next((verdict for verdict in verdicts if verdict != "right"), problem.kind)
-        grouped[problem.task, kind, shortened(problem.reason, 120 if verdicts else 200)].append(
+        what = f"{kind}: {problem.reason}"
+        grouped[problem.task, reasons.setdefault(without_durations(what), what)].append(
             problem.contestant
         )
-    alike = defaultdict(list)  # One cause often fells many tasks, and once is enough to read.
-    for (task, kind, reason), names in sorted(grouped.items()):
+    alike = defaultdict(list)  # One cause often fails many tasks, and once is enough to read.
+    for (task, what), names in sorted(grouped.items()):
         who = "all" if len(names) == len(summary.backends) > 1 else ", ".join(names)
-        alike[who, f"{kind}: {reason}"].append(task)
-    rows = [[_some(tasks, most), who, what] for (who, what), tasks in alike.items()]
-    rows.sort(key=lambda row: not row[2].startswith("error"))
-    table = Table(["task", "contestant", "what happened"], rows)
+        alike[who, what].append(task)
+    ordered = sorted(alike.items(), key=lambda item: not item[0][1].startswith("error"))
+    rows = [[_some(tasks, most), *key] for key, tasks in ordered]
+    table = Table(
+        ["task", "contestant", "what happened"], rows, tasks=[tasks[:most] for _, tasks in ordered]
+    )
     blocks = limited(table, most, "At least {:,} more are in the CSV report.")
     if blocks and not roomy:  # Long reasons read better across the whole width.
         blocks[0] = Points("", [f"{task} ({who}) {what}" for task, who, what in table.rows])
+    if blocks:
+        command = f"babi report RUN --task {shlex.quote(table.tasks[0][0])}"
+        blocks.append(Text(f"For a task's transcripts and complete output: {command}", "note"))
     return Section("What went wrong", blocks)
 
 
 def _some(tasks: list[str], most: int) -> str:
-    return ", ".join(tasks[:most]) + f" and {len(tasks) - most:,} more" * (len(tasks) > most)
+    return ", ".join(tasks[:most]) + (
+        f" and {len(tasks) - most:,} more" if len(tasks) > most else ""
+    )
 
 
 def _differences(summary: Summary, advice: Advice) -> Section:
-    shown = summary.comparisons
+    shown = [c for c in summary.comparisons if c.figure in summary.telling]
     note = (
-        "Paired by task, with 95% intervals. Verdicts are corrected for the number of comparisons."
+        "Paired by task, with 95% intervals. A gap in time is the median, and any other the mean."
     )
+    note += " Verdicts are corrected for the number of comparisons."
     if len(summary.backends) > 3 and advice.use:
         shown = [c for c in shown if advice.use[0] in (c.a, c.b)]
         note += " The JSON report has every pair."
     by_pair = defaultdict(list)
     for c in shown:
-        if c.verdict != "identical":
-            gap = c.figure.show_gap(c.difference), c.figure.show_interval(c.estimate, gap=True)
-            by_pair[f"{c.a} minus {c.b}"].append([c.figure.label, *gap, verdict_words(c)])
-    headers = ["gap", "interval", "verdict"]
-    blocks = [Table([pair, *headers], rows, range(1, 3)) for pair, rows in by_pair.items()]
-    if blocks and any(c.verdict == "identical" for c in shown):
-        note += " A figure that is left out was the same on every task."
+        gap = c.figure.show_gap(c.difference), c.figure.show_interval(c.estimate, gap=True)
+        by_pair[f"{c.a} minus {c.b}"].append(
+            [c.figure.label, f"{c.tasks:,}", *gap, verdict_words(c)]
+        )
+    headers = ["tasks", "gap", "interval", "verdict"]
+    blocks = [Table([pair, *headers], rows, range(1, 4)) for pair, rows in by_pair.items()]
     return Section("Differences for one trial", [*blocks, Text(note, "note")] if blocks else [])
 
 
 def _spreads(summary: Summary) -> Section:
     rows = [
-        [metric.label, name, *map(metric.with_interval, (spread.mean, spread.p50, spread.p95))]
+        [metric.label, name, f"{s.tasks:,}", *map(metric.with_interval, (s.mean, s.p50, s.p95))]
         for metric in (*metrics.COMPARED, metrics.FIRST_TOKEN)
-        for name, figures in summary.backends.items()
-        if (spread := figures.per_trial.get(metric.key)) and spread.trials > 1
+        for name, s in summary.same_tasks[metric.key].items()
+        if s.p50 and s.trials > 1 and not summary.only_quirks
     ]
-    headers = ["", "contestant", "mean (95% interval)", "p50", "p95"]
-    return Section("Spread", [Table(headers, rows, range(2, 5), keys=2)] if rows else [])
+    headers = ["", "contestant", "tasks", "mean", "p50 (95% interval)", "p95"]
+    return Section("Spread", [Table(headers, rows, range(2, 6), keys=2)] if rows else [])

@@ -19,7 +19,8 @@ def steps_section(summary: Summary, most: int) -> Section:
         headers = [task, "state", "model calls", "tokens", *names]
         blocks.append(Table(headers, rows, range(2, len(headers))))
     if blocks:
-        note = "Under each contestant, the step's latency. Where they differ elsewhere: a / b / c."
+        note = "Under each contestant, the step's median latency."
+        note += " Where they differ elsewhere: a / b / c."
         note += f" The JSON report has {len(flows) - most:,} more workflows." * (len(flows) > most)
         blocks.append(Text(note, "note"))
     return Section("Workflows, step by step", blocks)

@@ -1,73 +1,102 @@
 """What contestants did on one task, step by step."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
 
-from babi_bench.report.analysis.edits import clip, compact
+from babi_bench.report.analysis.edits import compact
+from babi_bench.report.analysis.losses import texts
 from babi_bench.report.analysis.run import Run
-from babi_bench.report.analysis.wire import compare_wires
+from babi_bench.report.analysis.wire import compare_wires, read_reply
 from babi_bench.report.content.causes import parting_diff
-from babi_bench.report.formats.document import Block, Diff, Document, Section, Text
-from babi_bench.runs.records import Trial
+from babi_bench.report.formats.document import Block, Document, Output, Section, Text
+from babi_bench.runs.records import ToolUse, Trial, TrialDetail, WireCall
 from babi_common.errors import InputError, did_you_mean
-from babi_common.text import shortened
-
-MAX_TOOL_CALLS = 30
-MAX_CHARACTERS = 600
-MAX_LINES = 12
 
 
-class Entry(NamedTuple):
-    title: str
-    body: str
-    bad: bool = False
-
-
-class Transcript(NamedTuple):
-    trial: Trial
-    prompts: list[str]
-    entries: list[Entry]
-
-
-def transcript(run: Run, trial: Trial) -> Transcript:
+def transcript(run: Run, trial: Trial) -> list[Output]:
+    """Nothing is shortened."""
     detail = run.folder.detail(trial)
-    entries = [
-        Entry(
-            clip(f"{use.name} {compact(use.arguments)}"), _cut(use.output), use.state != "success"
-        )
-        for use in detail.tools[:MAX_TOOL_CALLS]
-    ]
-    if (more := len(detail.tools) - MAX_TOOL_CALLS) > 0:
-        entries.append(Entry(f"and {more:,} more tool calls", ""))
-    entries.append(Entry("answer", _cut(detail.answer) or "(none)"))
+    entries = list(_conversation(detail))
+    for step in detail.steps:
+        text = "\n".join(filter(None, [step.output, step.reason]))
+        entries.append(Output(f"step {step.name}: {step.state}", text, step.state == "failed"))
     failed = [check for check in detail.checks if not check.passed]
-    entries += [Entry(clip(f"failed: {check.check}"), _cut(check.detail), True) for check in failed]
-    if trial.reason and not failed:
-        entries.append(Entry(trial.verdict or trial.outcome, _cut(trial.reason), True))
+    entries += [Output(f"failed: {check.check}", check.detail, True) for check in failed]
+    if trial.reason and (not failed or trial.outcome == "error"):
+        entries.append(Output(trial.verdict or trial.outcome, run.cause(trial), True))
     if trial.strayed:
-        entries.append(Entry("strayed from the recording", _cut(trial.strayed), True))
-    return Transcript(trial, [shortened(prompt, 2000) for prompt in detail.prompts[:10]], entries)
+        entries.append(Output("strayed from the recording", trial.strayed, True))
+    return entries
 
 
-def _cut(text: str) -> str:
-    lines = text.rstrip().split("\n", MAX_LINES)
-    return shortened(
-        "\n".join(lines[:MAX_LINES] + ["…"] * (len(lines) > MAX_LINES)), MAX_CHARACTERS
-    )
+def _conversation(detail: TrialDetail) -> Iterator[Output]:
+    """The model's replies come from the wire, and the tools' results from the worker."""
+    tools, turns = list(detail.tools), _turns(detail)
+    answers = dict(enumerate(detail.answers)) or {len(turns) - 1: detail.answer}
+    for turn, calls in enumerate(turns):
+        if turn < len(detail.prompts):
+            title = f"prompt {turn + 1}" if len(turns) > 1 else "prompt"
+            yield Output(title, detail.prompts[turn])
+        answer = answers.get(turn, "")
+        for call in calls:
+            reply = read_reply(call)
+            if reply.failure:
+                yield Output(f"model call: {reply.failure}", call.response, True)
+                continue
+            if reply.text.strip() and (reply.calls or reply.text.strip() != answer.strip()):
+                yield Output("the model said", reply.text)
+            for name, arguments in reply.calls:
+                named = [use for use in tools if use.name == name]
+                if use := max(named, key=lambda use: use.arguments == arguments, default=None):
+                    tools.remove(use)
+                yield from _tool_entries(use or ToolUse(name, arguments, "error", "(no result)"))
+        if turn == len(turns) - 1:
+            yield from (entry for use in tools for entry in _tool_entries(use))
+        if answer or turn == len(turns) - 1:
+            yield Output(f"answer {turn + 1}" if len(turns) > 1 else "answer", answer or "(none)")
+
+
+def _turns(detail: TrialDetail) -> list[list[WireCall]]:
+    """Each prompt's model calls. A turn begins with a new request that ends in its prompt."""
+    turns: list[list[WireCall]] = [[] for _ in detail.prompts or [""]]
+    turn, before = 0, None
+    for call in detail.calls:
+        messages = call.request.get("messages")
+        if turn + 1 < len(turns) and before not in (None, messages) and isinstance(messages, list):
+            prompt = "".join(detail.prompts[turn + 1].split())
+            turn += any(prompt in text for text in texts(messages[-1:])["user"])
+        turns[turn].append(call)
+        before = messages
+    return turns
+
+
+def _tool_entries(use: ToolUse) -> Iterator[Output]:
+    def line(name: str, value: object) -> str:
+        text = value if isinstance(value, str) else compact(value)
+        return f"{name}:\n{text}" if "\n" in text else f"{name}: {text}"
+
+    yield Output(f"call {use.name}", "\n".join(line(*item) for item in use.arguments.items()))
+    bad = use.state != "success"
+    yield Output(f"result: {use.state}" if bad else "result", use.output, bad)
+
+
+def trial_title(run: Run, trial: Trial) -> str:
+    repeat = f", trial {trial.repeat + 1}" if run.manifest.repeats > 1 else ""
+    return f"{trial.contestant}{repeat}: {trial.outcome}"
 
 
 def task_document(run: Run, task: str) -> Document:
     if task not in run.tasks:
         raise InputError(f"The run has no task {task!r}.{did_you_mean(task, run.tasks)}")
-    found = {name: transcript(run, trial) for name, trial in run.samples([task])[task].items()}
-    opening: list[Block] = [Text(prompt) for prompt in next(iter(found.values())).prompts]
+    found = run.samples([task])[task]
+    opening: list[Block] = []
+    for name in found:
+        passed, scored, errors = run.tallies[name].score(task)
+        text = f"{name}: {passed:,} passed, {scored - passed:,} failed, {errors:,} in error."
+        opening.append(Text(text))
     sections = []
     if len(found) > 1:
         partings: list[Block] = [parting_diff(p) for p in compare_wires(run, [task])[1]]
         sections.append(Section("Where they part", partings or [Text("Nowhere.")]))
-    for name, (trial, _, entries) in found.items():
-        steps: list[Block] = [
-            Diff(entry.title, [f"  {line}" for line in entry.body.splitlines()])
-            for entry in entries
-        ]
-        sections.append(Section(f"{name}: {trial.outcome}", steps))
+    for trial in (trial for trials in found.values() for trial in trials):
+        sections.append(Section(trial_title(run, trial), [*transcript(run, trial)]))
     return Document("Babi task", task, opening, sections)

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator
 
 from babi_bench.report.analysis import metrics
-from babi_bench.report.analysis.figures import Figures
-from babi_bench.report.analysis.metrics import counted, listed, number
+from babi_bench.report.analysis.metrics import counted, listed, number, tasks_of
 from babi_bench.report.analysis.summary import Summary
 from babi_bench.report.analysis.wire import Wire
 
@@ -27,29 +26,37 @@ def why(summary: Summary) -> Iterator[str]:
     alike = [w for w in summary.wire if w.requests and w.requests == w.identical_requests]
     for a in dict.fromkeys(wire.a for wire in alike):
         wires = [wire for wire in alike if wire.a == a]
-        until = " until the model answered differently" * any(w.other_replies for w in wires)
-        yield f"{listed([a, *(wire.b for wire in wires)])} sent the same requests{until}."
-    yield from [_changes(wire) for wire in summary.wire if wire.changes][:MAX_RIVALS]
+        tasks = tasks_of(min(wire.tasks for wire in wires), summary.tasks)
+        until = ""
+        if any(wire.other_replies or wire.refused for wire in wires):
+            until = ", for as long as they got the same replies"
+        names = listed([a, *(wire.b for wire in wires)])
+        yield f"{names} sent the same requests on {tasks}{until}."
+    yield from [_changes(wire, summary) for wire in summary.wire if wire.changes][:MAX_RIVALS]
+    for name in summary.backends:
+        if count := max((wire.refused.get(name, 0) for wire in summary.wire), default=0):
+            tasks = tasks_of(count, summary.tasks)
+            yield f"The provider refused or broke off a request from {name} on {tasks}."
     by_model = {parting.task for parting in summary.partings if parting.cause == "model"}
     if by_model and summary.model_kind == "live":
-        yield f"The model's own replies differed on {counted(len(by_model), 'task')}."
-    own = [ms for ms in map(overhead_a_call, summary.backends.values()) if ms is not None]
+        yield f"The model's own replies differed on {tasks_of(len(by_model), summary.tasks)}."
+    own = list(overhead_a_call(summary).values())
     if own and any(c.figure is metrics.OVERHEAD and c.significant for c in summary.comparisons):
         least, most = number(min(own), 1), number(max(own), 1)
-        yield f"The frameworks' own work takes {least} to {most} ms a model call."
+        tasks = tasks_of(summary.shared_tasks(metrics.OVERHEAD_A_CALL), summary.tasks)
+        yield f"The frameworks' own work takes {least} to {most} ms a model call, on {tasks}."
 
 
-def overhead_a_call(figures: Figures) -> float | None:
-    calls = figures.estimate(metrics.MODEL_CALLS)
-    if figures.overhead_ms is None or not calls or not calls.value:
-        return None
-    return figures.overhead_ms / calls.value
+def overhead_a_call(summary: Summary) -> dict[str, float]:
+    spreads = summary.same_tasks[metrics.OVERHEAD_A_CALL.key]
+    return {name: spread.typical.value for name, spread in spreads.items() if spread.typical}
 
 
-def _changes(wire: Wire) -> str:
+def _changes(wire: Wire, summary: Summary) -> str:
     first, others = wire.changes[0], len(wire.changes) - 1
-    text = f"{wire.b} {first.kind} {_in_words(first.place)}"
-    text += f" and makes {counted(others, 'other change')}" * bool(others)
+    text = f"Compared with {wire.a} on {tasks_of(wire.tasks, summary.tasks)}, "
+    text += f"{wire.b} {first.kind} {in_words(first.place)}"
+    text += f" and makes {counted(others, 'other change')}" if others else ""
     if wire.extra_input_tokens is None:
         return f"{text}."
     if not (extra := round(wire.extra_input_tokens)):
@@ -57,6 +64,6 @@ def _changes(wire: Wire) -> str:
     return f"{text}: {counted(abs(extra), 'token')} {'more' if extra > 0 else 'fewer'} a request."
 
 
-def _in_words(place: str) -> str:
+def in_words(place: str) -> str:
     matches = ((re.fullmatch(pattern, place), words) for pattern, words in _PLACES.items())
     return next((found.expand(words) for found, words in matches if found), place)

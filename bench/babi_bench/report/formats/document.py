@@ -24,6 +24,8 @@ class Table:
     """The columns that hold figures."""
     keys: int = 1
     """How many columns name a row."""
+    tasks: list[list[str]] = field(default_factory=list)
+    """For each row, the tasks that its first cell begins with. A page links to each."""
 
 
 @dataclass
@@ -32,7 +34,16 @@ class Diff:
     lines: list[str]
 
 
-Block = Text | Points | Table | Diff
+@dataclass
+class Output:
+    """Text that is shown complete, and as it is."""
+
+    title: str
+    text: str
+    bad: bool = False
+
+
+Block = Text | Points | Table | Diff | Output
 
 
 @dataclass

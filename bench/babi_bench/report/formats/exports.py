@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from babi_bench.report.analysis.run import Run
+from babi_bench.report.analysis.run import Run, excerpt
 from babi_bench.runs.records import Trial
 from babi_common.events import Usage
 from babi_common.text import printable
 
+MAX_JUNIT_OUTPUT = 10_000
 _TRIAL_COLUMNS = (
     *("task", "contestant", "repeat", "outcome", "reason", "verdict", "strayed"),
     *("model_calls", "tool_calls", "first_token_ms", "latency_ms", "model_ms", "tool_ms"),
@@ -47,6 +48,7 @@ def trials_csv(run: Run) -> str:
     def row(trial: Trial) -> list[Any]:
         used = None if trial.usage is None else sum(trial.usage.values(), Usage())
         tokens = [getattr(used, name, None) for name in Usage.__struct_fields__]
+        trial.reason = excerpt(run.cause(trial))
         own = [getattr(trial, name) for name in _TRIAL_COLUMNS]
         return [*own, *tokens, run.cost_of(trial), run.manifest.model_kind]
 
@@ -60,6 +62,7 @@ class Case(NamedTuple):
     """failure or error, or nothing for a pass."""
     message: str = ""
     seconds: float = 0
+    output: str = ""
 
 
 def to_junit(suites: Iterable[tuple[str, Iterable[Case]]], model_kind: str) -> str:
@@ -74,7 +77,7 @@ def to_junit(suites: Iterable[tuple[str, Iterable[Case]]], model_kind: str) -> s
             time = f"{case.seconds:.3f}"
             element = SubElement(suite, "testcase", classname=name, name=case.name, time=time)
             if case.problem:
-                SubElement(element, case.problem, message=case.message)
+                SubElement(element, case.problem, message=case.message).text = case.output or None
         suite.set("time", f"{seconds:.3f}")
     for group in (root, *root):
         for total, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error")):
@@ -92,6 +95,7 @@ def trials_junit(run: Run) -> str:
             if trial.contestant == contestant:
                 name = trial.task + f" [{trial.repeat}]" * (run.manifest.repeats > 1)
                 problem = {"passed": "", "failed": "failure", "error": "error"}[trial.outcome]
-                yield Case(name, problem, trial.reason, (trial.latency_ms or 0) / 1000)
+                cause, seconds = run.cause(trial), (trial.latency_ms or 0) / 1000
+                yield Case(name, problem, excerpt(cause), seconds, cause[-MAX_JUNIT_OUTPUT:])
 
     return to_junit(((name, cases(name)) for name in run.tallies), run.manifest.model_kind)

@@ -5,7 +5,7 @@ import textwrap
 
 from rich.cells import cell_len, chop_cells
 
-from babi_bench.report.formats.document import Block, Diff, Document, Points, Table, Text
+from babi_bench.report.formats.document import Block, Diff, Document, Output, Points, Table, Text
 from babi_common.text import printable
 
 NARROWEST_TEXT = 14
@@ -38,6 +38,8 @@ def _terminal_block(block: Block, width: int) -> str:
             for line in map(_diff_line, lines):
                 rows += _fold(line, width, "  ", "    ")
             return "\n".join(rows)
+        case Output(title, text):
+            return f"{_wrap(title, width)}\n{textwrap.indent(printable(text), '    ')}".rstrip()
         case Table():
             return _terminal_table(block, width)
 
@@ -120,13 +122,18 @@ def _markdown_block(block: Block) -> str:
         case Points(title, items):
             return "\n".join([f"**{_escape(title)}**\n", *(f"- {_escape(i)}" for i in items)])
         case Diff(title, lines):
-            body = "\n".join(map(_diff_line, lines))
-            fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", body))])
-            return f"{_escape(title)}\n\n{fence}diff\n{body}\n{fence}"
+            return _fenced(title, "\n".join(map(_diff_line, lines)), "diff")
+        case Output(title, text):
+            return _fenced(title, printable(text), "text")
         case Table(headers, rows, numeric):
             rule = ["--:" if column in numeric else "---" for column in range(len(headers))]
             cells = [[_escape(cell) for cell in row] for row in [headers, *rows]]
             return "\n".join(f"| {' | '.join(row)} |" for row in [cells[0], rule, *cells[1:]])
+
+
+def _fenced(title: str, body: str, language: str) -> str:
+    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", body))])
+    return f"{_escape(title)}\n\n{fence}{language}\n{body}\n{fence}"
 
 
 def _escape(text: str) -> str:
