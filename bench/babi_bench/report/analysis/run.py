@@ -12,14 +12,13 @@ from babi_bench.report.pricing import Prices
 from babi_bench.runs.folder import TRIALS, RunFolder
 from babi_bench.runs.records import Manifest, Trial
 from babi_common.errors import InputError
-from babi_common.text import shortened
 
 BUSY = 1.5
 """The `crowding` from which a report says so."""
 LONG_REASON = 400
 """A run folder may have shortened a reason of this length or more."""
-_RULE = re.compile(r"([=_!~^-])\1{3,}")
-_DURATION = re.compile(r"\d+\.\d+ ?s\b")
+_BANNER = re.compile(r"^[=_!-]{5,} ?| [=_!-]{5,}$", re.MULTILINE)
+_UNSTABLE = re.compile(r"\b\d+\.\d+ ?s\b|/\d+/workspace")
 
 
 class Run:
@@ -105,7 +104,7 @@ class Run:
         for trial in self.trials():
             if trial.task in chosen:
                 found = chosen[trial.task][trial.contestant]
-                ending = trial.outcome, without_durations(trial.reason)
+                ending = trial.outcome, comparable(trial.reason)
                 found[ending] = min(found.get(ending, trial), trial, key=rank)
         return {
             task: {name: sorted(found.values(), key=rank) for name, found in sides.items() if found}
@@ -119,17 +118,16 @@ class Run:
 
 def excerpt(cause: str, length: int = 600) -> str:
     """The start of the first line, which says what failed, and the end, which says why."""
-    first, _, rest = _RULE.sub(r"\1\1", cause).strip().partition("\n")
-    text = " ".join(f"{first} {rest}".split())
+    text = _BANNER.sub("", cause).strip()
     if len(text) <= length:
         return text
-    start = shortened(" ".join(first.split()), length // 4).removesuffix("…")
+    start = text.partition("\n")[0][: length // 4]
     return f"{start} … {text[len(start) + 3 - length :]}"
 
 
-def without_durations(reason: str) -> str:
-    """Two reasons are the same if they differ only in how long a test took."""
-    return _DURATION.sub("", reason)
+def comparable(reason: str) -> str:
+    """Without what differs in every trial: how long a test took, and the workspace's number."""
+    return _UNSTABLE.sub("", reason)
 
 
 def crowding(manifest: Manifest) -> float:

@@ -61,7 +61,9 @@ def advise(summary: Summary, run: Run) -> Advice:
 
     if lead := _unproven_lead(summary, choice.use):
         ahead, pick = lead.ranked
-        gap = f"{metrics.PASS_RATE.show_gap(_size(lead))} on {tasks_of(lead.tasks, summary.tasks)}"
+        gap = (
+            f"{metrics.PASS_RATE.show_gap(_size(lead))} over {tasks_of(lead.tasks, summary.tasks)}"
+        )
         reasons.append(f"But {ahead} passed more, by {gap}, which may or may not be chance.")
         if _size(lead) >= DOUBTFUL_POINTS and choice.lost_on[ahead] is not metrics.PASS_RATE:
             merit = "is faster" if choice.lost_on[ahead].unit == "ms" else "is cheaper"
@@ -194,7 +196,8 @@ def _sentence(comparison: Comparison, all_tasks: int, *, is_fact: bool) -> str:
         low, high = -high, -low
     size = metric.with_interval(Estimate(_size(comparison), low, high), gap=True)
     tasks = tasks_of(comparison.tasks, all_tasks)
-    size += f", the median over {tasks}" if metric.unit == "ms" else f" on {tasks}"
+    kind = {"ms": "the median", "share": "measured"}.get(metric.unit, "the mean")
+    size += f", {kind} over {tasks}"
     if comparison.significant:
         kind = "real" if comparison.verdict == "real" else "real but trivial"
         mean = comparison.mean_a - comparison.mean_b
@@ -204,7 +207,7 @@ def _sentence(comparison: Comparison, all_tasks: int, *, is_fact: bool) -> str:
     if is_fact:
         return (
             f"{metric.title}: not chance, as the replies were fixed. {first} beats {second}"
-            f" by {metric.show_gap(_size(comparison))} on {tasks}."
+            f" by {metric.show_gap(_size(comparison))}, measured over {tasks}."
         )
     always = " each time," if comparison.unanimous and comparison.tasks > 1 else ""
     seen = f"{first} was ahead of {second}{always} by {size}"

@@ -6,7 +6,7 @@ from collections import defaultdict
 from babi_bench.report.analysis import metrics
 from babi_bench.report.analysis.figures import Figures
 from babi_bench.report.analysis.metrics import UNKNOWN, counted
-from babi_bench.report.analysis.run import BUSY, crowding, without_durations
+from babi_bench.report.analysis.run import BUSY, comparable, crowding
 from babi_bench.report.analysis.summary import Advice, Summary
 from babi_bench.report.analysis.tally import MAX_EXAMPLES
 from babi_bench.report.content.advice import model_words, verdict_words
@@ -156,9 +156,7 @@ def _problems(summary: Summary, most: int, roomy: bool) -> Section:
         verdicts = summary.quirks.get(problem.task, {}).get(problem.contestant, {})
         kind = next((verdict for verdict in verdicts if verdict != "right"), problem.kind)
         what = f"{kind}: {problem.reason}"
-        grouped[problem.task, reasons.setdefault(without_durations(what), what)].append(
-            problem.contestant
-        )
+        grouped[problem.task, reasons.setdefault(comparable(what), what)].append(problem.contestant)
     alike = defaultdict(list)  # One cause often fails many tasks, and once is enough to read.
     for (task, what), names in sorted(grouped.items()):
         who = "all" if len(names) == len(summary.backends) > 1 else ", ".join(names)
