@@ -130,17 +130,17 @@ def unequal_trials(rng, tasks, repeats, shape):
 def estimates(trials):
     """Every estimate that a report on these trials can show, by its kind and then its place."""
     tallies = tallied(trials)
-    found = {}
+    entry = Contestant(name="", kind="backend", backend="", model="m")
+    own, found = {name: figures_of(entry, tally) for name, tally in tallies.items()}, {}
     for c in all_pairs(tallies, live=True):
         found["pass gap" if c.figure is metrics.PASS_RATE else "gap", c.metric] = c.estimate
     for metric in (metrics.PASS_RATE, metrics.TOKENS, metrics.OVERHEAD, metrics.LATENCY):
-        for name, spread in side_by_side(tallies, metric).items():
+        for name, spread in side_by_side(tallies, own, metric).items():
             for field in ("mean", "typical", "p50", "p95"):
                 kind = "pass rate" if metric is metrics.PASS_RATE else field
                 if estimate := getattr(spread, field):
                     found[kind, metric.key, name] = estimate
-    for name, tally in tallies.items():
-        figures = figures_of(Contestant(name=name, kind="backend", backend=name, model="m"), tally)
+    for name, figures in own.items():
         found |= {("pass@k", k, name): estimate for k, estimate in figures.pass_at_k.items()}
         found |= {("pass^k", k, name): estimate for k, estimate in figures.pass_all_k.items()}
     return found

@@ -98,11 +98,18 @@ def figures_of(contestant: Contestant, tally: Tally) -> Figures:
     )
 
 
-def side_by_side(tallies: dict[str, Tally], metric: Metric) -> dict[str, Spread]:
+def side_by_side(
+    tallies: dict[str, Tally], figures: dict[str, Figures], metric: Metric
+) -> dict[str, Spread]:
     """For each contestant that has this figure, over the tasks on which they all have it."""
     own = {name: tasks for name, tally in tallies.items() if (tasks := tally.tasks_with(metric))}
     shared = set.intersection(*own.values()) if own else set()
-    return {name: _spread(tallies[name], metric, shared) for name in own if shared}
+
+    def spread(name: str) -> Spread:
+        known = figures[name].per_trial.get(metric.key) if own[name] == shared else None
+        return known or _spread(tallies[name], metric, shared)
+
+    return {name: spread(name) for name in own if shared}
 
 
 def _spread(tally: Tally, metric: Metric, tasks: set[int]) -> Spread:

@@ -86,11 +86,12 @@ def summarise(run: Run) -> Summary:
         layers = msgspec.convert(manifest.layers, dict[str, BackendLayers])
     except msgspec.ValidationError as error:
         raise InputError(f"{run.folder.path / MANIFEST} is damaged in `layers`: {error}") from None
+    figures = all_figures(run)
     return Summary(
         model_kind=manifest.model_kind,
         warnings=list(caveats(run)),
-        backends=all_figures(run),
-        same_tasks={metric.key: side_by_side(tallies, metric) for metric in metrics.ALL},
+        backends=figures,
+        same_tasks={m.key: side_by_side(tallies, figures, m) for m in metrics.ALL},
         comparisons=all_pairs(tallies, live=not run.deterministic),
         wire=wires,
         partings=partings,

@@ -5,6 +5,7 @@ import math
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Sequence
+from itertools import compress
 from statistics import median
 
 from babi_bench.report.analysis import metrics
@@ -35,6 +36,7 @@ class Tally:
         self._columns = {metric: array("d") for metric in metrics.ALL}
         self._with_errors: Container[Metric] = (metrics.ERROR_RATE, metrics.STRICT_PASS_RATE)
         self._by_task: dict[Metric, tuple[Sequence[float], Sequence[int]]] = {}
+        self._task_values: dict[Metric, Sequence[float]] = {}
         self.outcomes: Counter[str] = Counter()
         self.verdicts: dict[str, Counter[str]] = defaultdict(Counter)
         self.steps: dict[tuple[str, str], StepTally] = defaultdict(StepTally)
@@ -96,7 +98,7 @@ class Tally:
     def with_errors_as_failures(self) -> "Tally":
         """The same trials, with the errors and what they spent in each task's figures."""
         strict = copy.copy(self)
-        strict._with_errors, strict._by_task = metrics.ALL, {}
+        strict._with_errors, strict._by_task, strict._task_values = metrics.ALL, {}, {}
         return strict
 
     def values(self, metric: Metric, tasks: Container[int]) -> list[float]:
@@ -105,7 +107,7 @@ class Tally:
 
     def tasks_with(self, metric: Metric) -> set[int]:
         """The places of the tasks that have this figure."""
-        return {task for task, count in enumerate(self.sums(metric)[1]) if count}
+        return set(compress(range(len(self._tasks)), self.sums(metric)[1]))
 
     def sums(self, metric: Metric) -> tuple[Sequence[float], Sequence[int]]:
         """For each task of the run, the sum over its repeats and how many were measured."""
@@ -117,14 +119,17 @@ class Tally:
             self._by_task[metric] = sums, counts
         return self._by_task[metric]
 
-    def task_values(self, metric: Metric) -> list[float]:
+    def task_values(self, metric: Metric) -> Sequence[float]:
         """One figure for each task of the run: the mean of its repeats, less any pause."""
-        sums, counts = self.sums(metric)
-        pauses = self._pauses(_DISTURBED_BY[metric]) if metric in _DISTURBED_BY else {}
-        return [
-            (total - pauses.get(task, 0)) / count if count else math.nan
-            for task, (total, count) in enumerate(zip(sums, counts, strict=True))
-        ]
+        if metric not in self._task_values:
+            sums, counts = self.sums(metric)
+            pauses = self._pauses(_DISTURBED_BY[metric]) if metric in _DISTURBED_BY else {}
+            means = (
+                (total - pauses.get(task, 0)) / count if count else math.nan
+                for task, (total, count) in enumerate(zip(sums, counts, strict=True))
+            )
+            self._task_values[metric] = array("d", means)
+        return self._task_values[metric]
 
     def _pauses(self, metric: Metric) -> dict[int, float]:
         """For each task, what to take from the sum of its repeats to leave their median."""
