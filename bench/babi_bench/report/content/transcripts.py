@@ -33,7 +33,7 @@ def _conversation(detail: TrialDetail) -> Iterator[Output]:
     tools, turns = list(detail.tools), _turns(detail)
     answers = dict(enumerate(detail.answers)) or {len(turns) - 1: detail.answer}
     for turn, calls in enumerate(turns):
-        if turn < len(detail.prompts):
+        if any(detail.prompts):
             title = f"prompt {turn + 1}" if len(turns) > 1 else "prompt"
             yield Output(title, detail.prompts[turn])
         answer = answers.get(turn, "")
