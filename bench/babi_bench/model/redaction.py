@@ -40,8 +40,9 @@ def _passwords(texts: Iterable[str]) -> Iterator[tuple[str, str]]:
 
 def blanked(redactor: Redactor, value: T) -> T:
     """A request or a record without secrets. Few hold any, so it is first searched as one text."""
-    text = msgspec.json.encode(value).decode()
-    inner = text.replace("\\\\", "\\").replace('\\"', '"')  # For JSON inside a string.
-    if redactor.blank(text) == text and redactor.blank(inner) == inner:
+    texts = [msgspec.json.encode(value).decode()]
+    if "\\\\" in texts[0]:  # JSON inside a string escapes a secret twice.
+        texts.append(texts[0].replace("\\\\", "\\").replace('\\"', '"'))
+    if redactor.blank(texts) == texts:
         return value
     return msgspec.convert(redactor.blank(msgspec.to_builtins(value)), type(value))

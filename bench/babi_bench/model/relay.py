@@ -98,6 +98,8 @@ class Relay:
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             # A URL may hold a key or a password.
             cause = meter.redactor.blank(re.sub(r"\S*(://|@)\S+", "[URL]", str(error)[:2000]))
+            if isinstance(error, aiohttp.InvalidURL):
+                cause = "its URL, or the proxy's, is not valid"
             message = f"Cannot reach {self._endpoint.host}: {cause or 'it sent nothing'}"
             reader.fault = Fault("provider", message)
             return call.answer(502, wire.JSON, wire.error_body(message))

@@ -184,5 +184,7 @@ def _environment() -> dict[str, str]:
     """The user's, less their secrets and what would steer or trace a model call."""
     found = environment(confined=False, network=True).items()
     kept = {name: value for name, value in found if not name.startswith(_STEERS_A_MODEL_CALL)}
+    # A proxy can be written with no scheme, and then its password does not look like one.
+    kept = {n: v for n, v in kept.items() if not (n.lower().endswith("_proxy") and "@" in v)}
     direct = ",".join(filter(None, ["127.0.0.1", kept.get("no_proxy") or kept.get("NO_PROXY")]))
     return kept | {"no_proxy": direct, "NO_PROXY": direct, "DO_NOT_TRACK": "1"}

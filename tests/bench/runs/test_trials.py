@@ -193,7 +193,7 @@ async def test_any_program_that_honours_the_base_url_can_compete(tmp_path, monke
     (tmp_path / "agent.py").write_text(
         """
 import json, os, sys, urllib.request
-assert not {"SOME_SECRET", "PGPASSWORD", "DATABASE_URL"} & set(os.environ)
+assert not {"SOME_SECRET", "PGPASSWORD", "DATABASE_URL", "ftp_proxy"} & set(os.environ)
 body = {"model": "x", "messages": [{"role": "user", "content": sys.argv[1]}]}
 url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
 reply = json.load(urllib.request.urlopen(url, json.dumps(body).encode()))
@@ -204,6 +204,7 @@ sys.exit("it gave up" if sys.argv[1] == "fails" else 0)
     )
     for name in ("SOME_SECRET", "PGPASSWORD", "DATABASE_URL"):
         monkeypatch.setenv(name, f"postgres://me:{KEY}@localhost")
+    monkeypatch.setenv("ftp_proxy", f"me:{KEY}@localhost")
     prompt = "it's $(echo not run) {model}"
     checks = [{"answer_equals": "Done."}, {"file_equals": {"path": "prompt.txt", "text": prompt}}]
     tasks = [task("works", prompt=prompt, checks=checks), task("fails")]
