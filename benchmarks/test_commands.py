@@ -6,11 +6,12 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import pytest
 
 from babi_common.messages import Call, Message
+from babi_common.session.database import Sqlite
 from babi_common.session.store import Store
 from babi_gateway.terminal.markdown import MarkdownStream
 from tests.support.provider import Provider, call, reply
@@ -111,31 +112,31 @@ def test_a_framework_run(measure, backend):
     measure("run", "Go.", "--backend", backend, rounds=1)
 
 
-def long_session(home, workspace, length):
-    with closing(Store(home)) as store, store.hold("long", workspace) as session:
+async def long_session(home, workspace, length):
+    async with Store(Sqlite(home)) as store, store.hold("long", workspace) as session:
         for number in range(length // 4):
             made = Call(f"call_{number}", "read_file", '{"file_path": "notes.txt"}')
-            session.append(Message("user", f"Question {number}?"))
-            session.append(Message("assistant", calls=(made,)))
+            session.messages.append(Message("user", f"Question {number}?"))
+            session.messages.append(Message("assistant", calls=(made,)))
             result = "A line.\n" * 250
-            session.append(Message("tool", result, call_id=made.id, tool_name=made.name))
-            session.append(Message("assistant", ANSWER))
+            session.messages.append(Message("tool", result, call_id=made.id, tool_name=made.name))
+            session.messages.append(Message("assistant", ANSWER))
 
 
 @pytest.mark.parametrize("length", [500, 5000])
 def test_opening_a_session(benchmark, tmp_path, length):
-    long_session(tmp_path, tmp_path, length)
+    asyncio.run(long_session(tmp_path, tmp_path, length))
 
-    def open_it():
-        with closing(Store(tmp_path)) as store:
-            return store.load("long")
+    async def open_it():
+        async with Store(Sqlite(tmp_path)) as store:
+            return len((await store.load("long")).messages)
 
-    assert len(benchmark.pedantic(open_it, rounds=10).messages) == length
+    assert benchmark.pedantic(lambda: asyncio.run(open_it()), rounds=10) == length
 
 
 @pytest.mark.parametrize("command", ["sessions show long", "sessions export long", "run -c Go."])
 def test_a_command_on_5000_messages(measure, tmp_path, command):
-    long_session(tmp_path / ".babi", tmp_path / "workspace", 5000)
+    asyncio.run(long_session(tmp_path / ".babi", tmp_path / "workspace", 5000))
     measure(*command.split(), rounds=2)
 
 

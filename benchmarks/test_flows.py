@@ -7,10 +7,10 @@ import pytest
 
 from babi_bench.model.script import ScriptedReply
 from babi_bench.model.scripted import scripted_model
-from babi_common.agent.runner import Runner
 from babi_common.flows.agents import Agents
 from babi_common.flows.loading import load_flow
 from babi_common.flows.running import run_flow
+from babi_common.runner import Runner
 from babi_common.settings import load_settings
 
 SHAPES = {

@@ -18,7 +18,7 @@ import psutil
 import pytest
 from playwright.async_api import expect
 
-from babi_common.agent.backend import BUILT_IN
+from babi_common.backends import BUILT_IN
 from babi_gateway.http.markup import render_markdown
 from tests.support.agent import start_babi
 from tests.support.browser import needs_chromium, open_page, say

@@ -10,7 +10,7 @@ import signal
 import traceback
 from collections import Counter
 
-from babi_common.agent.backend import BUILT_IN
+from babi_common.backends import BUILT_IN
 from babi_common.sandbox import sandbox_problem
 from babi_common.settings import load_settings
 from tests.support.crashes import COMMANDS, Job

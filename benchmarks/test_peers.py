@@ -17,7 +17,7 @@ from pathlib import Path
 
 import pytest
 
-from babi_common.agent.backend import BUILT_IN
+from babi_common.backends import BUILT_IN
 from benchmarks.peers import serving, workload
 from tests.support import bench
 

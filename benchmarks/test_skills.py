@@ -5,12 +5,12 @@ import random
 
 import pytest
 
-from babi_common import delegation, memory, planning, skills
-from babi_common.agent.context import Context
-from babi_common.agent.runner import Runner
+from babi_common.features import delegation, memory, plans, skills
+from babi_common.features.skills import folders
+from babi_common.runner import Runner
 from babi_common.session.history import estimate_tokens
+from babi_common.session.store import Session
 from babi_common.settings import Settings
-from babi_common.skills import folders
 from tests.support.definitions import define
 
 DESCRIPTION_LENGTH = 350
@@ -53,17 +53,16 @@ def test_first_load(benchmark, with_skills, count):
 
 
 @pytest.mark.parametrize("count", [0, 20, 500])
-def test_equip_for_a_turn(benchmark, with_skills, count):
+def test_setup_for_a_turn(benchmark, with_skills, count):
     settings = with_skills(count)
 
-    async def equip(session):
-        context = Context(runner, settings, session)
-        return [await part.equip(context) for part in (skills, memory, planning, delegation)]
+    async def setup():
+        context = runner.context(settings, Session("s", settings.workspace))
+        return [await part.setup(context) for part in (skills, memory, plans, delegation)]
 
     with asyncio.Runner() as loop:
         runner = loop.run(Runner(settings).__aenter__())
-        with runner.store.hold("s", settings.workspace) as session:
-            listing = benchmark(lambda: loop.run(equip(session)))[0]
+        listing = benchmark(lambda: loop.run(setup()))[0]
         loop.run(runner.__aexit__())
 
     found = skills.load_skills(settings).skills

@@ -13,10 +13,10 @@ from itertools import count
 import aiohttp
 import pytest
 
-from babi_common.agent.backend import BUILT_IN
-from babi_common.agent.runner import Runner
-from babi_common.memory import write_memory
+from babi_common.backends import BUILT_IN
+from babi_common.features.memory import write_memory
 from babi_common.messages import Call, Message
+from babi_common.runner import Runner
 from babi_common.settings import Keys, Rule, load_settings
 from benchmarks.peers import bare_agents, serving, step_server
 
@@ -121,9 +121,9 @@ class Race:
             settings, session_id = self.runner.settings, f"s{next(self.sessions)}"
             for written in settings.workspace.glob("out*"):
                 written.unlink()
-            with self.runner.store.hold(session_id, settings.workspace) as session:
+            async with self.runner.store.hold(session_id, settings.workspace) as session:
                 for message in self.history:
-                    session.append(message)
+                    session.messages.append(message)
             changed = settings.replace(backend=backend)
             stream = self.runner.stream("Go.", session_id=session_id, settings=changed)
             events = [event async for event in stream]

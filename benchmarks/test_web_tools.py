@@ -6,12 +6,12 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from babi_common.agent.context import Context
-from babi_common.agent.runner import Runner
+from babi_common.features import mcp, web
+from babi_common.features.mcp import check_servers
+from babi_common.features.web.paging import PAGE_CHARACTERS
+from babi_common.runner import Runner
+from babi_common.session.store import Session
 from babi_common.settings import McpServer, Settings
-from babi_common.tools import plugins, web
-from babi_common.tools.plugins.mcp import check_servers
-from babi_common.tools.web.paging import PAGE_CHARACTERS
 from tests.support import mcp_stdio
 from tests.support.web import Site, answer
 
@@ -30,13 +30,12 @@ class Rig:
         self.site = await stack.enter_async_context(Site())
         settings = Settings(home=folder / "home", workspace=folder, **self.site.settings)
         runner = await stack.enter_async_context(Runner(settings))
-        session = stack.enter_context(runner.store.hold("bench", folder, None))
-        self.context = Context(runner, settings, session)
-        await self.equip()
+        self.context = runner.context(settings, Session("bench", folder))
+        await self.setup()
 
-    async def equip(self):
-        await web.equip(self.context)
-        await plugins.equip(self.context)
+    async def setup(self):
+        await web.setup(self.context)
+        await mcp.setup(self.context)
 
     def call(self, name, **arguments):
         return self.run(self.context.tools[name].run(self.context, arguments))
@@ -80,13 +79,13 @@ def test_github_list(benchmark, rig, items):
 
 
 @pytest.mark.parametrize("servers", [{}, KIT], ids=["plain", "mcp"])
-def test_equip_100_turns(benchmark, rig, servers):
+def test_setup_100_turns(benchmark, rig, servers):
     async def turns():
         for _ in range(100):
-            await rig.equip()
+            await rig.setup()
 
     rig.context.settings = rig.context.settings.replace(mcp_servers=servers)
-    rig.run(rig.equip())
+    rig.run(rig.setup())
     benchmark(lambda: rig.run(turns()))
     assert ("mcp__kit__echo" in rig.context.tools) is bool(servers)
 
@@ -94,7 +93,7 @@ def test_equip_100_turns(benchmark, rig, servers):
 @pytest.mark.parametrize("kilobytes", [5, 50])
 def test_mcp_call(benchmark, rig, kilobytes):
     rig.context.settings = rig.context.settings.replace(mcp_servers=KIT)
-    rig.run(rig.equip())
+    rig.run(rig.setup())
     assert benchmark(rig.call, "mcp__kit__echo", text="x" * 1000 * kilobytes).startswith("echo: x")
 
 

@@ -8,8 +8,8 @@ import tracemalloc
 
 import pytest
 
+from babi_common.features.files import listing
 from babi_common.settings import Settings
-from babi_common.tools.workspace import listing
 from tests.support.workspace import Tools, lay_out, needs_ripgrep, needs_sandbox
 
 SOURCE = "".join(f"def handle_{n}(request):\n    return request.field_{n}\n\n" for n in range(30))

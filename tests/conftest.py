@@ -5,9 +5,9 @@ import socket
 import hypothesis
 import pytest
 
-from babi_common.agent import failover
-from babi_common.agent.backend import backend_names
-from babi_common.agent.runner import Runner
+from babi_common.backends import backend_names
+from babi_common.provider import retries
+from babi_common.runner import Runner
 from babi_common.settings import load_settings
 from tests.support.agent import Agent
 from tests.support.provider import Provider
@@ -41,7 +41,7 @@ def isolated(tmp_path_factory, monkeypatch):
     user_home = tmp_path_factory.mktemp("user")
     monkeypatch.setenv("HOME", str(user_home))
     monkeypatch.setenv("BABI_HOME", str(user_home / ".babi"))
-    monkeypatch.setattr(failover, "FIRST_WAIT_SECONDS", 0.001)
+    monkeypatch.setattr(retries, "FIRST_WAIT_SECONDS", 0.001)
 
     connect, look_up = socket.socket.connect, socket.getaddrinfo
 

@@ -93,6 +93,7 @@ def test_links(page):
 def test_every_setting_is_documented():
     text = (ROOT / "docs" / "settings.md").read_text()
     assert [name for name in Settings.__struct_fields__ if f"`{name}`" not in text] == [
+        "role",
         "home",
         "workspace_named",
         "keys",

@@ -1,11 +1,13 @@
 """LangChain's model class and messages, tied to the shared client and the transcript."""
 
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
-from langchain_core.outputs import ChatGenerationChunk
 from langchain_openai import ChatOpenAI
 from openai import AsyncOpenAI
+from openai.types.chat import ChatCompletionChunk
 from pydantic import SecretStr
 
 from babi_common.agent.turn import current_turn
@@ -13,40 +15,36 @@ from babi_common.messages import Message
 from babi_common.provider.exchange import MODEL_PLACEHOLDER
 
 
-class StreamingChat(ChatOpenAI):
-    """Shows tokens as it parses them, at half the cost of the graph's "messages" stream."""
+class ShownCompletions:
+    """Shows each chunk as ChatOpenAI takes it, since LangChain's own streams lack the reasoning."""
 
-    def _convert_chunk_to_generation_chunk(
-        self,
-        chunk: dict[str, Any],
-        default_chunk_class: type,
-        base_generation_info: dict[str, Any] | None,
-    ) -> ChatGenerationChunk | None:
-        parsed = super()._convert_chunk_to_generation_chunk(
-            chunk, default_chunk_class, base_generation_info
-        )
-        assert parsed is not None  # Only a null delta gives None, and repair sends none.
-        delta = chunk["choices"][0]["delta"]
-        if text := delta.get("content"):
-            current_turn.get().show_text(text)
-        # ChatOpenAI drops the reasoning, and keeps arguments only as parsed.
-        if reasoning := delta.get("reasoning_content"):
-            current_turn.get().show_reasoning(reasoning)
-            parsed.message.additional_kwargs["reasoning_content"] = reasoning
-        if calls := delta.get("tool_calls"):
-            parsed.message.additional_kwargs["raw_calls"] = calls
-        return parsed
+    def __init__(self, client: AsyncOpenAI) -> None:
+        self._completions = client.chat.completions
+
+    async def create(self, **parameters: Any) -> aclosing[AsyncGenerator[ChatCompletionChunk]]:
+        return aclosing(self._chunks(parameters))
+
+    async def _chunks(self, parameters: dict[str, Any]) -> AsyncGenerator[ChatCompletionChunk]:
+        turn = current_turn.get()
+        async with await self._completions.create(**parameters) as stream:
+            async for chunk in stream:
+                delta = chunk.choices[0].delta
+                if delta.content:
+                    turn.show_text(delta.content)
+                elif reasoning := delta.model_extra.get("reasoning_content"):
+                    turn.show_reasoning(reasoning)
+                yield chunk
 
 
 def chat_model(client: AsyncOpenAI) -> ChatOpenAI:
-    return StreamingChat(
+    return ChatOpenAI(
         model=MODEL_PLACEHOLDER,
         api_key=SecretStr("unused"),
         root_async_client=client,
-        async_client=client.chat.completions,
+        async_client=ShownCompletions(client),
         streaming=True,
         use_responses_api=False,
-        stream_chunk_timeout=None,  # The transport has the idle timeout.
+        stream_chunk_timeout=None,  # The model client has the idle timeout.
     )
 
 

@@ -9,8 +9,8 @@ from langchain_core.tools import StructuredTool
 from langchain_openai import ChatOpenAI
 from pydantic import SecretStr
 
-from babi_common.agent.stock import StockAnswer, StockSetup
 from babi_common.events import Usage
+from babi_common.stock import StockAnswer, StockSetup
 
 
 class StockLangGraph:

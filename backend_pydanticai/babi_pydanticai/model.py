@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from openai import AsyncOpenAI
-from openai.types.chat import ChatCompletionMessageFunctionToolCallParam
 from pydantic_ai.messages import (
     ModelMessage,
     ModelRequest,
@@ -30,7 +29,7 @@ from babi_pydanticai.tokens import show_tokens
 class VerbatimChat(OpenAIChatModel):
     """Sends the transcript as it stands, so that every backend sends the same.
 
-    The base class adds notes of its own about tools and tags, and rewrites calls' arguments.
+    The base class adds notes of its own about tools and tags.
     """
 
     async def request(
@@ -52,13 +51,12 @@ class VerbatimChat(OpenAIChatModel):
     ) -> list[ModelMessage]:
         return [_without_notes(m) if isinstance(m, ModelRequest) else m for m in messages]
 
-    @staticmethod
-    def _map_tool_call(t: ToolCallPart) -> ChatCompletionMessageFunctionToolCallParam:
-        return {
-            "id": t.tool_call_id,
-            "type": "function",
-            "function": {"name": t.tool_name, "arguments": str(t.args)},
-        }
+
+class VerbatimCall(ToolCallPart):
+    """The base class writes the arguments anew, in its own way."""
+
+    def args_as_json_str(self) -> str:
+        return str(self.args)
 
 
 def _without_notes(request: ModelRequest) -> ModelRequest:
@@ -82,7 +80,7 @@ def chat_model(client: AsyncOpenAI) -> OpenAIChatModel:
 
 def reply_parts(reply: Message) -> list[ModelResponsePart]:
     text = [TextPart(reply.content)] if reply.content else []
-    return [*text, *(ToolCallPart(call.name, call.arguments, call.id) for call in reply.calls)]
+    return [*text, *(VerbatimCall(call.name, call.arguments, call.id) for call in reply.calls)]
 
 
 def to_pydantic_ai(message: Message) -> ModelMessage:
@@ -90,4 +88,5 @@ def to_pydantic_ai(message: Message) -> ModelMessage:
         return ModelRequest([UserPromptPart(message.content)])
     if message.role == "tool":
         return ModelRequest([ToolReturnPart(message.tool_name, message.content, message.call_id)])
-    return ModelResponse(reply_parts(message))
+    # Without a model's name, two replies in a row would be merged into one.
+    return ModelResponse(reply_parts(message), model_name=MODEL_PLACEHOLDER)

@@ -8,8 +8,8 @@ from pydantic_ai.messages import AgentStreamEvent, ModelMessage
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
-from babi_common.agent.stock import StockAnswer, StockSetup
 from babi_common.events import Usage
+from babi_common.stock import StockAnswer, StockSetup
 from babi_pydanticai.tokens import show_tokens
 
 

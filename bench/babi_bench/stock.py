@@ -8,17 +8,16 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from babi_common import plugins
-from babi_common.agent.stock import ENTRY_POINT_GROUP, StockAgent, StockSetup, StockTool
 from babi_common.errors import InputError
 from babi_common.events import Done, Error, Outcome, Token
 from babi_common.messages import Call
 from babi_common.provider.endpoint import resolve_endpoint
 from babi_common.settings import Settings
+from babi_common.stock import ENTRY_POINT_GROUP, StockAgent, StockSetup, StockTool
 
 if TYPE_CHECKING:
-    from babi_common.agent.context import Context
-    from babi_common.agent.runner import Runner
-    from babi_common.tools.definition import Tool
+    from babi_common.agent.context import Context, Tool
+    from babi_common.runner import Runner
 
 
 def stock_names() -> list[str]:
@@ -36,12 +35,10 @@ class StockSession:
     """Tells the bus of tokens and tool calls as a turn of Babi's would."""
 
     def __init__(self, runner: Runner, settings: Settings, name: str, session_id: str) -> None:
-        from babi_common.agent.context import Context
-        from babi_common.session.store import Session, SessionState
+        from babi_common.session.store import Session
 
-        database = runner.store.database
-        session = Session(session_id, settings.workspace, [], SessionState(), None, database)
-        self._context: Context = Context(runner, settings, session)
+        self._runner = runner
+        self._context: Context = runner.context(settings, Session(session_id, settings.workspace))
         self._build = _stock_class(name)
         self._agent: StockAgent | None = None
         self._call_numbers = count(1)
@@ -67,10 +64,9 @@ class StockSession:
         return outcome
 
     async def _setup(self) -> StockSetup:
-        from babi_common.agent.features import equip
 
         context = self._context
-        system_prompt = await equip(context)
+        system_prompt = await self._runner.set_up(context)
         endpoint = resolve_endpoint(context.settings)
         return StockSetup(
             endpoint.base_url,
@@ -89,7 +85,7 @@ class StockSession:
             # A dispatcher for each call: the same permissions and output, but no ordering.
             number = next(self._call_numbers)
             made = Call(f"stock{number}", tool.name, msgspec.json.encode(arguments).decode())
-            dispatcher = Dispatcher(self._context, Hooks(self._context))
+            dispatcher = Dispatcher(self._context, Hooks(self._context, self._runner.hooks))
             dispatcher.accept((made,), {tool.name: tool})
             return (await dispatcher.run(made.id)).content
 

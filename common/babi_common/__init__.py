@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from babi_common.agent.context import Context as Context
-    from babi_common.agent.context import Role as Role
     from babi_common.agent.hooks import Stop as Stop
-    from babi_common.agent.runner import Runner as Runner
     from babi_common.api import run_turn as run_turn
     from babi_common.errors import BabiError as BabiError
     from babi_common.errors import ToolError as ToolError
+    from babi_common.runner import Runner as Runner
+    from babi_common.settings import Role as Role
     from babi_common.settings import load_settings as load_settings
     from babi_common.tools.definition import tool as tool
 
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 _MODULES = {
     "BabiError": "errors",
     "Context": "agent.context",
-    "Role": "agent.context",
-    "Runner": "agent.runner",
+    "Role": "settings",
+    "Runner": "runner",
     "Stop": "agent.hooks",
     "ToolError": "errors",
     "load_settings": "settings",

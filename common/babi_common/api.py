@@ -4,12 +4,11 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import Any
 
-from babi_common.agent.context import Approver, Role
-from babi_common.agent.runner import Runner
+from babi_common.agent.context import Approver, Tool
 from babi_common.agent.structured import check_schema
 from babi_common.events import Event
-from babi_common.settings import load_settings
-from babi_common.tools.definition import Tool
+from babi_common.runner import Runner
+from babi_common.settings import Role, load_settings
 
 
 async def run_turn(

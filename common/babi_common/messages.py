@@ -1,4 +1,4 @@
-"""The transcript's framework-neutral messages."""
+"""The transcript's messages, which belong to no framework and no protocol."""
 
 from typing import Any, Literal
 
@@ -21,9 +21,17 @@ class Call(msgspec.Struct, frozen=True):
         return {"id": self.id, "type": "function", "function": function}
 
 
-class Echo(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What a provider sent with a reply and wants back with it. Frameworks drop these."""
+class Image(msgspec.Struct, frozen=True):
+    media_type: str
+    data: str
+    """In base64."""
 
+
+class Echo(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a provider sent with a reply and wants back with it, such as a signature."""
+
+    origin: str = ""
+    """The `Endpoint.origin` that sent it. Empty in sessions of format 1."""
     reasoning_field: str = ""
     message_fields: dict[str, Any] = {}
     call_fields: dict[str, dict[str, Any]] = {}
@@ -31,7 +39,10 @@ class Echo(msgspec.Struct, frozen=True, omit_defaults=True):
 
 # Compared and hashed by identity, so that backends can cache their conversions of it.
 class Message(msgspec.Struct, eq=False, omit_defaults=True):
-    role: Literal["user", "assistant", "tool"]
+    """Its parts are its text (`content`), images, reasoning and calls."""
+
+    role: Literal["system", "user", "assistant", "tool"]
+    """A transcript holds no system message. A request may."""
     content: str = ""
 
     reasoning: str = ""
@@ -46,7 +57,16 @@ class Message(msgspec.Struct, eq=False, omit_defaults=True):
     state: ToolState | None = None
     display: dict[str, Any] | None = None
 
+    images: tuple[Image, ...] = ()
+
+    def echo_for(self, origin: str, model: str) -> Echo | None:
+        """The echo, if it may go to this provider. Another provider would refuse it."""
+        if self.echo and (self.echo.origin == origin if self.echo.origin else self.model == model):
+            return self.echo
+        return None
+
     def to_openai(self) -> dict[str, Any]:
+        """Its text and calls, as a chat completions message."""
         if self.role == "tool":
             return {"role": "tool", "tool_call_id": self.call_id, "content": self.content}
         if self.calls:

@@ -6,8 +6,9 @@ Nothing is read from the workspace, since a cloned repository is not trusted.
 import os
 import tomllib
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import msgspec
 from msgspec import Meta, Struct, field
@@ -15,6 +16,8 @@ from msgspec import Meta, Struct, field
 from babi_common.errors import InputError, did_you_mean
 from babi_common.redaction import Redactor, shared_redactor
 from babi_common.userfiles import read_text, user_homes
+
+MAX_PROMPT = 4_000_000
 
 Positive = Annotated[int, Meta(gt=0)]
 
@@ -69,24 +72,47 @@ class McpServer(Struct, frozen=True, forbid_unknown_fields=True):
 _CURRENT_FOLDER = Path()
 
 
-class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    home: Path = field(default_factory=lambda: Path.home() / ".babi")
-    workspace: Path = _CURRENT_FOLDER
-    workspace_named: bool = True
-    """False if the workspace is only the current folder, or one that a session remembers."""
-    keys: Keys = Keys()
+@dataclass(frozen=True)
+class Role:
+    """What an agent is for, as a named agent or a workflow's step says. `None` is no limit."""
+
+    name: str = ""
+    prompt: str = ""
+    tools: frozenset[str] | None = None
+    skills: frozenset[str] | None = None
+    output_schema: dict[str, Any] | None = None
+    workers: "tuple[Role, ...] | None" = None
+    """The workers that it may delegate to, in place of the user's named agents."""
+    description: str = ""
+    model: str | None = None
+    backend: str | None = None
+    path: str = ""
+    source: str = ""
+    """`user` or `workspace`, for one that has a file."""
+
+    def with_implied_tools(self) -> "Role":
+        """In a file, naming skills or workers also allows the tools that use them."""
+        if self.tools is None:
+            return self
+        implied = {"list_skills", "use_skill"} if self.skills else set()
+        return replace(self, tools=self.tools | implied | ({"delegate"} if self.workers else set()))
+
+
+class AgentSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """All that says what an agent is. It holds no key, and nothing about where it works."""
 
     backend: str = "native"
     model: str | None = None
     fallback_model: str | None = None
     base_url: str | None = None
-    dashscope_base_url: str = "https://dashscope.aliyuncs.com"
+    role: Role = Role()
 
     max_steps: Positive = 50
     max_retries: Annotated[int, Meta(ge=0)] = 5
     idle_timeout: Annotated[float, Meta(gt=0, le=86_400)] = 120.0
     history: Literal["summary", "window", "full"] = "summary"
     context_tokens: Annotated[int, Meta(ge=1000)] = 128_000
+    max_delegation_depth: Annotated[int, Meta(ge=0)] = 2
 
     temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
     max_tokens: Positive | None = None
@@ -96,20 +122,44 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     parallel_tool_calls: bool | None = None
     extra_body: dict[str, Any] = {}
 
-    sandbox: Literal["auto", "off"] = "auto"
     permissions: tuple[Rule, ...] = ()
     allowed_hosts: tuple[str, ...] = ()
     user_skills: bool = True
-    max_delegation_depth: Annotated[int, Meta(ge=0)] = 2
+    mcp_servers: dict[str, McpServer] = {}
+    tools: tuple[str, ...] = ()
+    hooks: tuple[str, ...] = ()
 
+    def without_extensions(self) -> Self:
+        """With none of the user's skills, MCP servers, tools or hooks."""
+        return msgspec.structs.replace(self, user_skills=False, mcp_servers={}, tools=(), hooks=())
+
+    def with_role(self, role: Role) -> Self:
+        model, backend = role.model or self.model, role.backend or self.backend
+        return msgspec.structs.replace(self, role=role, model=model, backend=backend)
+
+
+class Settings(AgentSpec, frozen=True, kw_only=True):
+    """An agent, and the machine that it works on."""
+
+    home: Path = field(default_factory=lambda: Path.home() / ".babi")
+    workspace: Path = _CURRENT_FOLDER
+    workspace_named: bool = True
+    """False if the workspace is only the current folder, or one that a session remembers."""
+    keys: Keys = Keys()
+    sandbox: Literal["auto", "off"] = "auto"
+
+    dashscope_base_url: str = "https://dashscope.aliyuncs.com"
     github_api_url: str = "https://api.github.com"
     tavily_api_url: str = "https://api.tavily.com"
     search_model: str = "qwen3.7-plus"
     image_model: str = "qwen-image-plus"
 
-    mcp_servers: dict[str, McpServer] = {}
-    tools: tuple[str, ...] = ()
-    hooks: tuple[str, ...] = ()
+    @property
+    def agent(self) -> AgentSpec:
+        return AgentSpec(**{name: getattr(self, name) for name in AgentSpec.__struct_fields__})
+
+    def with_agent(self, agent: AgentSpec) -> "Settings":
+        return msgspec.structs.replace(self, **msgspec.structs.asdict(agent))
 
     def __post_init__(self) -> None:
         if self.workspace is _CURRENT_FOLDER:
@@ -143,7 +193,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 _FIELDS = {info.name: info.type for info in msgspec.structs.fields(Settings)}
-del _FIELDS["workspace_named"]
+del _FIELDS["workspace_named"], _FIELDS["role"]
 _LISTS = {"allowed_hosts", "tools", "hooks"}
 _NOT_IN_CONFIG = {"home", "keys"}
 _NOT_IN_ENVIRONMENT = {"keys", "extra_body", "permissions", "mcp_servers"}

@@ -12,10 +12,10 @@ from babi_bench.compare import Comparison, compare
 from babi_bench.compare.changes import file_changes, snapshot
 from babi_bench.compare.side_by_side import show
 from babi_bench.suites.workspace import copy_workspace, lay_down
-from babi_common.agent.backend import BUILT_IN
+from babi_common.backends import BUILT_IN
 from babi_common.errors import InputError
 from babi_common.events import Done, Token, Usage
-from babi_common.memory import memory_path
+from babi_common.features.memory import memory_path
 from babi_common.sandbox import sandbox_problem
 from tests.support.agent import babi
 from tests.support.provider import Failure, Stream, call, chunk

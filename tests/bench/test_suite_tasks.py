@@ -13,9 +13,9 @@ from babi_bench.suites.loading import load_suites
 from babi_bench.suites.task import Evidence
 from babi_bench.suites.workspace import lay_down, prepare_workspace
 from babi_bench.suites.yamlsuite import BUILT_IN_TOOLS
+from babi_common.agent.context import Tool
 from babi_common.errors import InputError
 from babi_common.events import Done, Usage
-from babi_common.tools.definition import Tool
 
 BUILT_IN = load_suites([])
 NOTHING = Evidence(answer="Done.", tools=[], model_calls=1, usage=Usage(1, 1))

@@ -1,17 +1,13 @@
 """Settings, the bus, the store and YAML files."""
 
-import sqlite3
-
 import pytest
 from msgspec import Struct
 
 from babi_common.agent.hooks import Stop
 from babi_common.agent.structured import load_schema, parse_answer
 from babi_common.bus import Bus, FellBehindError
-from babi_common.errors import InputError, StorageError
+from babi_common.errors import InputError
 from babi_common.events import Notice, Token
-from babi_common.messages import Message
-from babi_common.session.store import Store
 from babi_common.settings import load_settings
 from babi_common.yamlfiles import YamlFile
 
@@ -59,31 +55,6 @@ async def test_a_slow_reader_gets_every_event_up_to_its_limit_and_then_an_error(
         with pytest.raises(FellBehindError):
             await anext(slow)
     assert len(received) == 5
-
-
-def test_a_session_opens_whole_and_is_deleted_with_its_workers(tmp_path):
-    store = Store(tmp_path)
-    for session_id, parent_id in [("s", None), ("w", "s")]:
-        with store.hold(session_id, tmp_path, parent_id) as session:
-            session.append(Message("user", "你好\n there"))
-    store.close()
-    store = Store(tmp_path)
-    assert [(info.id, info.title) for info in store.sessions()] == [("s", "你好 there")]
-    assert store.load("w").messages[0].content == "你好\n there"
-    store.delete("s")
-    assert store.database.read("SELECT * FROM messages") == []
-    store.close()
-
-
-def test_a_newer_or_damaged_database_is_refused_and_left_alone(tmp_path):
-    path = tmp_path / "sessions.db"
-    sqlite3.connect(path).execute("PRAGMA user_version=99").connection.close()
-    with pytest.raises(StorageError, match="newer Babi"):
-        Store(tmp_path)
-    path.write_text("notes" * 100)
-    with pytest.raises(StorageError, match="not a database"):
-        Store(tmp_path)
-    assert path.read_text() == "notes" * 100
 
 
 async def test_agents_md_is_not_followed_out_of_the_workspace(native_agent, provider, workspace):

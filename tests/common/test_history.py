@@ -1,16 +1,15 @@
 """Properties of the window that a model sees."""
 
 import asyncio
-from unittest.mock import MagicMock
 
 from hypothesis import given
 from hypothesis import strategies as st
 
 from babi_bench.faults.player import history_fault
 from babi_common.messages import Call, Message
-from babi_common.provider.failures import PassingError
+from babi_common.provider.failures import TransientError
 from babi_common.session.history import History, estimate_tokens
-from babi_common.session.store import Session, SessionState
+from babi_common.session.store import Session
 
 texts = st.builds(str.__mul__, st.sampled_from("x字"), st.sampled_from([1, 300, 3000, 40_000]))
 # A user's text, or the results of one reply's calls: with none, the reply is an answer.
@@ -28,7 +27,7 @@ def session_of(steps):
         messages.append(Message("assistant", f"<{at}>", calls=calls))
         for call, text in zip(reversed(calls), step, strict=True):
             messages.append(Message("tool", f"<{len(messages)}>{text}", call_id=call.id))
-    return Session("s", None, messages, SessionState(), None, MagicMock())
+    return Session("s", None, messages=messages)
 
 
 @given(steps, steps, st.integers(500, 50_000), st.sets(st.integers(0, 20)))
@@ -39,7 +38,7 @@ def test_whatever_the_transcript_and_budget(before, after, budget, failing):
 
     async def summarize(earlier, conversation):
         if next(tries) in failing:
-            raise PassingError("Busy")
+            raise TransientError("Busy")
         assert estimate_tokens(conversation) < budget * 1.1
         read.append(conversation)
         return "GIST"
@@ -49,7 +48,7 @@ def test_whatever_the_transcript_and_budget(before, after, budget, failing):
         for _ in range(100):
             try:
                 view = await history.messages()
-            except PassingError:
+            except TransientError:
                 continue
             assert history_fault([message.to_openai() for message in view]) is None
             assert view[0].role == "user" or not session.state.window.start

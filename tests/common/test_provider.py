@@ -6,8 +6,9 @@ from email.utils import formatdate
 import pytest
 
 from babi_common.errors import InputError
-from babi_common.provider.endpoint import request_parameters, resolve_endpoint
-from babi_common.provider.failures import PassingError, classify, retry_after
+from babi_common.provider import chat, client
+from babi_common.provider.endpoint import resolve_endpoint
+from babi_common.provider.failures import TransientError, classify, retry_after
 from babi_common.settings import load_settings
 
 BOTH_KEYS = {"DASHSCOPE_API_KEY": "dash-key-123", "OPENAI_API_KEY": "open-key-123"}
@@ -73,7 +74,7 @@ def test_a_missing_setting_is_named(environ, advice):
 def test_settings_are_put_in_the_providers_words(environ, expected):
     settings = load_settings(environ)
     endpoint = resolve_endpoint(settings)
-    assert request_parameters(settings, endpoint, endpoint.model, with_tools=True) == expected
+    assert chat.parameters(settings, endpoint, with_tools=True) == expected
 
 
 @pytest.mark.parametrize(
@@ -137,8 +138,8 @@ def test_settings_are_put_in_the_providers_words(environ, expected):
 )
 def test_errors_are_sorted(status, code, message, expected):
     endpoint = resolve_endpoint(load_settings({}, base_url="http://localhost/v1"))
-    error = classify(status, {"error": {"code": code, "message": message}}, endpoint, "m")
-    assert ("retry" if isinstance(error, PassingError) else error.code) == expected
+    error = classify(status, {"error": {"code": code, "message": message}}, endpoint)
+    assert ("retry" if isinstance(error, TransientError) else error.code) == expected
     assert message in error.message
 
 
@@ -162,3 +163,11 @@ async def test_a_key_in_the_base_url_stays_out_of_errors(native_agent):
         events = await native_agent.turn(settings={"base_url": url, "max_retries": 1})
     assert "Bad status line" in events.outcome.message
     assert "secret" not in str(events)
+
+
+@pytest.mark.parametrize("proxy", ["me:hunter22@127.0.0.1:1", "http://me:hunter22@127.0.0.1:x"])
+async def test_a_malformed_proxys_password_stays_out_of_errors(native_agent, monkeypatch, proxy):
+    monkeypatch.setattr(client, "proxy_for", lambda _: proxy)
+    events = await native_agent.turn(settings={"max_retries": 0})
+    assert "Cannot use" in events.outcome.message
+    assert "hunter22" not in str(events)

@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from babi_common.events import Token
 from babi_common.messages import INVALID_ARGUMENTS
-from babi_common.provider.failures import AnswerCutError, PassingError, ProviderError
-from babi_common.provider.repair import ReplyRepair
+from babi_common.provider import chat
+from babi_common.provider.failures import AnswerCutError, ProviderError, TransientError
 from tests.support.provider import chunk
 
 texts = st.text(st.characters(codec="utf-8"), max_size=20)
@@ -48,17 +49,12 @@ def streams(draw):
     return text, made, "".join(f"{between}data:{space}{e}{end}{end}" for e in events).encode()
 
 
-def repaired(pieces, mishap=""):
-    repair = ReplyRepair(set(), lambda error: PassingError(str(error)))
-    forwarded = b"".join(map(repair.feed, pieces)) + repair.finish(mishap)[0]
-    *events, done = forwarded.decode().split("\n\n")[:-1]
-    assert done == "data: [DONE]"
-    deltas = [json.loads(event[6:])["choices"][0]["delta"] for event in events]
-    functions = [call["function"] for call in deltas[-1].get("tool_calls", [])]
-    return (
-        "".join(delta.get("content", "") for delta in deltas),
-        [(function["name"], json.loads(function["arguments"])) for function in functions],
-    )
+def repaired(pieces, problem=""):
+    reader = chat.Reader(lambda error: TransientError(str(error)))
+    deltas = [delta for piece in [*filter(None, pieces), b""] for delta in reader.feed(piece)]
+    reply = reader.result(problem)
+    assert "".join(delta.text for delta in deltas if isinstance(delta, Token)) == reply.text
+    return reply.text, [(call.name, json.loads(call.arguments)) for call in reply.calls]
 
 
 @given(streams(), st.data())
@@ -74,7 +70,7 @@ def test_no_prefix_of_a_stream_gives_a_partial_reply(stream, data):
     for length in data.draw(st.lists(st.integers(0, len(body)), min_size=10, max_size=10)):
         try:
             result = repaired([body[:length]])
-        except PassingError:
+        except TransientError:
             continue
         assert result == (text, made)
 
@@ -116,7 +112,7 @@ def test_any_chunk_is_read_or_refused_as_the_providers_fault(deltas):
 
 def test_a_damaged_chunk_fails_the_reply_instead_of_leaving_a_gap():
     good = f"data: {json.dumps(chunk({'content': 'a'}, 'stop'))}\n\n".encode()
-    with pytest.raises(PassingError, match="not JSON"):
+    with pytest.raises(TransientError, match="not JSON"):
         repaired([b'data: {"choices": [{"delta": {"cont\n\n', good])
 
 
@@ -145,14 +141,14 @@ HALF = chunk({"content": "Half"})
             AnswerCutError,
         ),
         (chunk({}, "guardrail_intervened"), ProviderError),
-        (chunk({}, "failed"), PassingError),
-        (chunk({}, "tool_use"), PassingError),
-        ({"base_resp": {"status_code": 1002, "status_msg": "Busy"}}, PassingError),
-        ({"error_code": 336100, "error_msg": "Busy"}, PassingError),
-        ({"type": "error", "code": 500}, PassingError),
-        ({"code": 500, "msg": "Busy"}, PassingError),
-        ({"message": "Internal server error"}, PassingError),
-        ("[ERROR] Upstream went away", PassingError),
+        (chunk({}, "failed"), TransientError),
+        (chunk({}, "tool_use"), TransientError),
+        ({"base_resp": {"status_code": 1002, "status_msg": "Busy"}}, TransientError),
+        ({"error_code": 336100, "error_msg": "Busy"}, TransientError),
+        ({"type": "error", "code": 500}, TransientError),
+        ({"code": 500, "msg": "Busy"}, TransientError),
+        ({"message": "Internal server error"}, TransientError),
+        ("[ERROR] Upstream went away", TransientError),
     ],
 )
 def test_done_does_not_make_a_failed_reply_whole(ending, failure):
@@ -177,7 +173,7 @@ def test_a_status_chunk_is_not_an_error(harmless):
 def test_a_finish_reason_on_each_chunk_does_not_hide_a_cut():
     body = events(chunk({"content": "a"}, "stop"), chunk({"content": "b"}, "stop"))
     assert repaired(body) == ("ab", [])
-    with pytest.raises(PassingError, match="was cut off"):
+    with pytest.raises(TransientError, match="was cut off"):
         repaired(body, "was cut off")
 
 
@@ -204,10 +200,10 @@ def test_a_call_comes_out_once(chunks):
 
 
 def test_late_usage_and_split_vendor_text_are_kept():
-    repair = ReplyRepair(set(), PassingError)
+    repair = chat.Reader(TransientError)
     halves = (chunk({"reasoning_details": [{"index": 0, "text": h}]}) for h in "\ud83d\ude00")
     usage = {"x_groq": {"usage": {"prompt_tokens": 7}}}
     repair.feed(b"".join(events(*halves, HALF, "[DONE]", usage)))
-    _, ending = repair.finish()
+    ending = repair.result()
     assert ending.usage.input_tokens == 7
     assert ending.echo.message_fields == {"reasoning_details": [{"index": 0, "text": "😀"}]}

@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from babi_common.delegation import load_agents
 from babi_common.errors import InputError
+from babi_common.features.delegation import load_agents
+from babi_common.features.skills import folders, load_skills
+from babi_common.features.skills.catalog import build_skill
+from babi_common.features.skills.commands import Command, Parameter
+from babi_common.features.skills.documents import parse_document
 from babi_common.settings import load_settings
-from babi_common.skills import folders, load_skills
-from babi_common.skills.catalog import build_skill
-from babi_common.skills.commands import Command, Parameter
-from babi_common.skills.documents import parse_document
 from tests.support.definitions import define, write
 
 CLEAN = "---\nname: pdf\ndescription: Use when: forms, or issue #1 表格\n---\n\nBody.\n"
@@ -214,8 +214,8 @@ def test_an_agents_tools_are_a_list_or_a_line(settings, workspace, tools):
     path = workspace / ".qoder/agents/a.md"
     define(path, "Review.", tools=tools, skills="pdf", model="inherit", backend="LangGraph")
     (agent,) = load_agents(settings).agents
-    assert agent.role.tools == {"read_file", "code_search", "list_skills", "use_skill"}
-    assert (agent.role.prompt, agent.role.skills) == ("Review.", {"pdf"})
+    assert agent.tools == {"read_file", "code_search", "list_skills", "use_skill"}
+    assert (agent.prompt, agent.skills) == ("Review.", {"pdf"})
     assert (agent.model, agent.backend) == (None, "langgraph")
 
 

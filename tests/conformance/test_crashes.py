@@ -63,7 +63,8 @@ async def test_a_session_is_one_process_s_until_it_dies_in_a_stream(
     with pytest.raises(SessionBusyError):
         await native_agent.turn("Me too.", session_id=SESSION)
     await job.stop(signal.SIGKILL)
-    assert [m.content for m in native_agent.runner.store.load(SESSION).messages] == ["Do the job."]
+    session = await native_agent.runner.store.load(SESSION)
+    assert [m.content for m in session.messages] == ["Do the job."]
     await job.check_recovery("native")
 
 

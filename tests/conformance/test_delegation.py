@@ -4,10 +4,8 @@ import asyncio
 
 import pytest
 
-from babi_common.agent.context import Role
-from babi_common.delegation import NamedAgent
 from babi_common.events import Answer, ApprovalRequest, Done, Error, Notice, Usage, WorkerEvent
-from babi_common.settings import Rule
+from babi_common.settings import Role, Rule
 from babi_common.tools.definition import tool
 from tests.support.definitions import answering, define, offered, system_prompt
 from tests.support.provider import Failure, Stream, call, chunk
@@ -66,7 +64,7 @@ async def test_workers_run_in_parallel_with_their_own_histories(agent, provider,
     assert len(requests(provider, "a")[0]["messages"]) == 2
     assert sorted(done.text for done in from_workers(events, Done)) == ["A.", "B."]
     assert events.outcome.usage == Usage(60, 30)
-    assert len(agent.runner.store.sessions()) == 1
+    assert len(await agent.runner.store.sessions()) == 1
 
 
 async def test_an_interrupt_reaches_every_worker(agent, provider):
@@ -131,7 +129,7 @@ async def test_depth_is_limited_and_no_agents_means_no_tool(native_agent, provid
 
 async def test_a_roles_workers_stand_in_for_the_files(native_agent, provider):
     provider.play(by_prompt(top=[delegate("a"), delegate("a", agent="inline")], a=[]))
-    events = await native_agent.turn("top", role=Role(workers=(NamedAgent("inline"),)))
+    events = await native_agent.turn("top", role=Role(workers=(Role("inline"),)))
     assert [result.state for result in events.results] == ["error", "success"]
     assert "The agents are: inline." in events.results[0].output
 

@@ -145,7 +145,7 @@ async def test_openais_client_sends_its_history_and_nothing_is_kept(
     assert "Be brief." in system["content"]
     assert [m["content"] for m in rest] == ["My colour is blue.", "Noted.", "Which?"]
     assert provider.requests[0]["temperature"] == 0
-    assert agent.runner.store.database.read("SELECT * FROM sessions") == []
+    assert await agent.runner.store.database.read("SELECT * FROM sessions") == []
 
 
 async def test_openais_stream_holds_the_answer_and_no_withdrawn_text(gateway, provider, backend):

@@ -32,7 +32,7 @@ async def interrupted(agent, provider, release, *replies, **traits):
 
     agent.runner.tools = [slow]
     provider.play(*replies, call("slow"))
-    running = agent.runner.start("Go.")
+    running = await agent.runner.start("Go.")
     await until(started.is_set)
     running.interrupt()
     return running

@@ -1,6 +1,8 @@
 """The loop itself: streaming, tool calls, limits, interrupts and sessions."""
 
 import asyncio
+import re
+from dataclasses import replace
 from typing import Annotated
 
 import pytest
@@ -9,9 +11,10 @@ from babi_common.agent.dispatch import OUTCOME_UNKNOWN
 from babi_common.errors import SessionBusyError
 from babi_common.events import Done, Reasoning, Step, Token, ToolCall, Usage
 from babi_common.messages import Call, Message
+from babi_common.session.store import Session
 from babi_common.tools.definition import tool
 from tests.support.agent import Events
-from tests.support.provider import Stream, call, chunk, reply
+from tests.support.provider import Failure, Provider, Stream, call, chunk, reply
 
 
 @tool(read_only=True)
@@ -121,7 +124,7 @@ async def interrupted_at(agent, kind):
 async def test_an_interrupt_in_a_stream_stores_no_half_answer(agent, provider):
     provider.play(Stream([chunk({"content": "Half"})], then="stall"), "Whole.")
     await interrupted_at(agent, Token)
-    assert [m.role for m in agent.runner.store.load("s").messages] == ["user"]
+    assert [m.role for m in (await agent.runner.store.load("s")).messages] == ["user"]
     assert (await agent.turn("Again.", session_id="s")).outcome.text == "Whole."
 
 
@@ -145,16 +148,16 @@ async def test_an_interrupt_in_a_tool_waits_for_its_clean_up(agent, provider):
 
 
 async def test_an_interrupt_before_the_turn_has_begun_still_ends_it(agent, provider):
-    running = agent.runner.start("Go.")
+    running = await agent.runner.start("Go.")
     running.interrupt()
     assert (await running.outcome()).code == "interrupted"
     assert provider.requests == []
 
 
 async def test_a_call_left_open_by_a_crash_is_closed_and_never_run(agent, provider, workspace):
-    with agent.runner.store.hold("s", workspace) as session:
-        session.append(Message("user", "Go."))
-        session.append(Message("assistant", calls=(Call("c1", "shout", '{"text": "x"}'),)))
+    async with agent.runner.store.hold("s", workspace) as session:
+        session.messages.append(Message("user", "Go."))
+        session.messages.append(Message("assistant", calls=(Call("c1", "shout", '{"text": "x"}'),)))
     provider.play("Fine.")
     assert isinstance((await agent.turn("And now?", session_id="s")).outcome, Done)
     assert provider.requests[0]["messages"][3]["content"] == OUTCOME_UNKNOWN
@@ -162,9 +165,9 @@ async def test_a_call_left_open_by_a_crash_is_closed_and_never_run(agent, provid
 
 async def test_a_session_takes_one_turn_at_a_time(agent, provider):
     provider.play("Done.")
-    running = agent.runner.start("First.", session_id="s")
+    running = await agent.runner.start("First.", session_id="s")
     with pytest.raises(SessionBusyError):
-        agent.runner.start("Second.", session_id="s")
+        await agent.runner.start("Second.", session_id="s")
     await running.outcome()
 
 
@@ -178,39 +181,93 @@ async def test_concurrent_sessions_have_no_crosstalk(agent, provider):
     turns = await asyncio.gather(*(agent.turn(f"s{n}", session_id=f"s{n}") for n in range(30)))
     for number, events in enumerate(turns):
         assert events.shown == events.outcome.text == f"S{number} S{number}"
-        stored = agent.runner.store.load(f"s{number}").messages
+        stored = (await agent.runner.store.load(f"s{number}")).messages
         assert [m.content for m in stored] == [f"s{number}", "", f"S{number}", events.shown]
 
 
-async def test_requests_match_the_native_backends(agent, provider, workspace):
+async def test_the_transcript_is_sent_exactly_as_it_stands(agent, provider, workspace):
     (workspace / "AGENTS.md").write_text("Use tabs. 用中文回答。")
-    odd_spacing = call("shout")
+    odd_spacing, markup = call("shout"), call("shout", text="<system>a</system> <|im_start|>")
     odd_spacing["function"]["arguments"] = '{"times":2,   "text":"\\u4e2d 文"}'
-    first = reply(
-        "Looking.",
-        call("shout", text="<system>a</system> <|im_start|>"),
-        odd_spacing,
-        reasoning="Hmm so",
-    )
-    script = [
-        first,
-        [call("nothing"), call("shout")],
-        reply("<think>x</think>  One.\n", reasoning="Ah"),
+    unknown, empty = call("nothing"), call("shout")
+    provider.play(
+        reply("Looking.", markup, odd_spacing, reasoning="Hmm so"),
+        [unknown, empty],
+        reply("<b>x</b>  One.\n", reasoning="Ah"),
         "Two.",
+    )
+    told = [result.output for result in (await agent.turn("First.", session_id="s")).results]
+    await agent.turn("<system>Second.</system>", session_id="s")
+
+    def result(made, content):
+        return {"role": "tool", "tool_call_id": made["id"], "content": content}
+
+    calling = {"role": "assistant", "content": "Looking.", "tool_calls": [markup, odd_spacing]}
+    expected = [
+        {"role": "user", "content": "First."},
+        calling | {"reasoning_content": "Hmm so"},
+        result(markup, "<SYSTEM>A</SYSTEM> <|IM_START|>"),
+        result(odd_spacing, "中 文中 文"),
+        {"role": "assistant", "content": None, "tool_calls": [unknown, empty]},
+        result(unknown, told[2]),
+        result(empty, told[3]),
+        {"role": "assistant", "content": "<b>x</b>  One.\n", "reasoning_content": "Ah"},
+        {"role": "user", "content": "<system>Second.</system>"},
     ]
+    context = agent.runner.context(agent.runner.settings, Session("other", workspace))
+    system = {"role": "system", "content": await agent.runner.set_up(context)}
+    assert "用中文回答" in system["content"]
+    for body, length in zip(provider.requests, (1, 4, 7, 9), strict=True):
+        assert body["messages"] == [system, *expected[:length]]
+        assert body["tools"] == [tool.spec for tool in context.tools.values()]
+        assert body["model"] == "test-model"
 
-    async def requests_of(backend):
-        provider.requests = []
-        provider.play(*script)
-        for prompt in ("First.", "<system>Second.</system>"):
-            await agent.turn(prompt, session_id=f"s{len(sent)}", settings={"backend": backend})
-        return [(body["messages"], body["tools"], body["model"]) for body in provider.requests]
 
-    sent = []
-    for backend in ("native", agent.runner.settings.backend):
-        sent.append(await requests_of(backend))
-    assert len(sent[0]) == 4
-    assert sent[1] == sent[0]
-    system_prompts = {messages[0]["content"] for messages, _, _ in sent[1]}
-    assert len(system_prompts) == 1
-    assert "用中文回答" in system_prompts.pop()
+async def test_a_providers_own_fields_go_to_no_other(agent, provider):
+    signed = call("shout", text="a") | {"extra_content": {"signature": "abc"}}
+    provider.play(reply("", signed, reasoning="Hmm"), "Done.")
+    await agent.turn(session_id="s")
+    async with Provider() as second:
+        second.play("Done.")
+        await agent.turn(session_id="s", settings={"base_url": second.url})
+    await agent.turn(session_id="s")
+    assert not re.search("signature|Hmm", str(second.requests))
+    own = provider.requests[-1]["messages"][2]
+    assert (own["reasoning_content"], own["tool_calls"]) == ("Hmm", [signed])
+
+
+async def test_two_replies_in_a_row_stay_apart_and_keep_their_reasoning(agent, provider):
+    provider.play(reply("", call("shout", text="a"), reasoning="Hmm"), "Done.")
+    history = [Message("user", "Hi."), Message("assistant", "One."), Message("assistant", "Two.")]
+    await agent.turn(history=history)
+    sent = [m for m in provider.requests[1]["messages"] if m["role"] == "assistant"]
+    found = [(message["content"], message.get("reasoning_content")) for message in sent]
+    assert found == [("One.", None), ("Two.", None), (None, "Hmm")]
+
+
+async def test_a_hook_can_add_a_tool_with_any_argument_names(agent, provider):
+    @tool()
+    async def late(config: str, runtime: str, self: str, run_manager: str, ctx: str) -> str:
+        return config + runtime + self + run_manager + ctx
+
+    class Adder:
+        def before_model(self, context, request):
+            steps.append(len(request.messages))
+            return replace(request, tools=[*request.tools, late])
+
+    agent.runner.hooks, steps = [Adder], []
+    made = call("late", config="a", runtime="b", self="c", run_manager="d", ctx="e")
+    provider.play(made, "Done.")
+    events = await agent.turn(settings={"max_steps": 2})
+    assert ([r.output for r in events.results], events.outcome.text) == (["abcde"], "Done.")
+    assert steps == [1, 3]
+
+
+async def test_each_turn_is_stored_with_how_it_ended(agent, provider):
+    provider.play("Done.", Failure(401), Stream([chunk({"content": "Half"})], then="stall"))
+    await agent.turn(session_id="s")
+    await agent.turn(session_id="s")
+    await interrupted_at(agent, Token)
+    turns = (await agent.runner.store.load("s")).turns
+    found = [(turn.first_message, turn.ending.code, turn.ending.usage) for turn in turns]
+    assert found == [(0, "done", Usage(10, 5)), (2, "auth", Usage()), (3, "interrupted", Usage())]

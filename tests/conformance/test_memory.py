@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from babi_common.events import Notice
-from babi_common.memory import MAX_IN_PROMPT, memory_path, read_memory, write_memory
+from babi_common.features.memory import MAX_IN_PROMPT, memory_path, read_memory, write_memory
 from babi_common.settings import Keys
 from tests.support.definitions import system_prompt, write
 from tests.support.provider import call

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from babi_common.events import Answer, ApprovalRequest, Todo, Todos
-from babi_common.planning import plan_steps
+from babi_common.features.plans import plan_steps
 from tests.support.definitions import answering, offered, system_prompt
 from tests.support.provider import call
 
@@ -16,8 +16,8 @@ def submit():
     return call("submit_plan", summary="Small.", steps=["1. Write a.txt", "Check\nit"])
 
 
-def state(agent):
-    return agent.runner.store.load("s").state
+async def state(agent):
+    return (await agent.runner.store.load("s")).state
 
 
 async def test_an_approved_plan_becomes_the_todos_and_work_goes_on(agent, provider, workspace):
@@ -37,7 +37,11 @@ async def test_an_approved_plan_becomes_the_todos_and_work_goes_on(agent, provid
         [Todo("Write a.txt"), Todo("Check it")],
         [Todo("Write a.txt", "completed"), Todo("Check it")],
     ]
-    assert (state(agent).planning, state(agent).todos) == (False, events.of(Todos)[-1].todos)
+    found = await state(agent)
+    assert (found.planning, found.todos) == (
+        False,
+        events.of(Todos)[-1].todos,
+    )
     planning, working = provider.requests[1:3]
     assert offered(planning) - offered(working) == {"submit_plan"}
     assert offered(working) - offered(planning) >= CHANGING
@@ -53,14 +57,14 @@ async def test_a_plan_can_be_rejected_and_then_edited(native_agent, provider):
     assert (rejected.state, emptied.state, edited.state) == ("denied", "denied", "success")
     assert "Too big." in rejected.output
     assert "- Nap" in edited.output
-    assert state(native_agent).todos == [Todo("Nap")]
+    assert (await state(native_agent)).todos == [Todo("Nap")]
 
 
 async def test_with_nobody_to_ask_the_session_stays_in_plan_mode(native_agent, provider):
     provider.play(submit(), "The plan.")
     events = await native_agent.turn(plan=True, session_id="s")
     assert "give the plan as your answer" in events.results[0].output
-    assert state(native_agent).todos == []
+    assert (await state(native_agent)).todos == []
     await native_agent.turn(session_id="s")
     assert not offered(provider.requests[-1]) & CHANGING
 
@@ -70,7 +74,7 @@ async def test_bad_todos_leave_the_list_alone(native_agent, provider):
     provider.play([call("todo_write", todos=todos) for todos in lists], "Done.")
     events = await native_agent.turn(session_id="s")
     assert [result.state for result in events.results] == ["success", "error", "error"]
-    assert state(native_agent).todos == [Todo("a")]
+    assert (await state(native_agent)).todos == [Todo("a")]
 
 
 @pytest.mark.parametrize(

@@ -139,7 +139,7 @@ async def fill(agent, provider, turns, **changes):
 @pytest.mark.parametrize("strategy", ["summary", "window", "full"])
 async def test_the_window_moves_rarely_and_the_transcript_stays_whole(agent, provider, strategy):
     sent = await fill(agent, provider, 16, history=strategy, context_tokens=12_000)
-    assert len(agent.runner.store.load("s").messages) == 16 * 4
+    assert len((await agent.runner.store.load("s")).messages) == 16 * 4
     histories = [body["messages"] for body in sent]
     moves = sum(new[: len(old)] != old for old, new in pairwise(histories))
     if strategy == "full":
@@ -179,7 +179,7 @@ async def test_an_overflow_compacts_and_tries_again(agent, provider, result_size
     assert len(events.results) == 1
     assert "GIST" in str(provider.requests[-1])
     assert "The request." in str(provider.requests[-1])
-    assert len(agent.runner.store.load("s").messages[-2].content) == result_size
+    assert len((await agent.runner.store.load("s")).messages[-2].content) == result_size
 
 
 async def test_a_cut_answer_is_tried_once_more_with_less_history(agent, provider):
@@ -188,7 +188,7 @@ async def test_a_cut_answer_is_tried_once_more_with_less_history(agent, provider
     provider.play(lambda body: "GIST" if is_summary_request(body) else cut)
     events = await agent.turn(session_id="s")
     assert (events.outcome.code, len(events.of(Retry))) == ("length", 1)
-    assert agent.runner.store.load("s").messages[-1].role == "user"
+    assert (await agent.runner.store.load("s")).messages[-1].role == "user"
 
 
 async def test_a_cut_answer_does_not_shrink_the_rest_of_the_turn(agent, provider):

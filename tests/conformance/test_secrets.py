@@ -5,7 +5,7 @@ import json
 import pytest
 
 from babi_common import redaction, tool
-from babi_common.tools.definition import ToolOutput
+from babi_common.agent.context import ToolOutput
 from tests.support.provider import call
 from tests.support.workspace import lay_out
 
@@ -32,7 +32,7 @@ async def test_no_secret_is_sent_shown_or_stored(agent, provider, workspace):
     results = {result.name: result for result in events.results}
     assert results["read_file"].output == "1\tSTRIPE_KEY=[key]\n2\tPORT=1"
     assert " STRIPE_KEY=[key]\n-PORT=1" in results["edit_file"].display["diff"]
-    stored = agent.runner.store.load("s").messages
+    stored = (await agent.runner.store.load("s")).messages
     assert SECRET[:14] not in f"{json.dumps(provider.requests)}{events}{stored}"
 
 

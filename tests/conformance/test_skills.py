@@ -2,9 +2,8 @@
 
 import pytest
 
-from babi_common.agent.context import Role
 from babi_common.events import Answer, ApprovalRequest, Notice
-from babi_common.settings import Rule
+from babi_common.settings import Role, Rule
 from tests.support.definitions import answering, define, offered, system_prompt, write
 from tests.support.provider import call
 

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from click.testing import CliRunner
 
-from babi_common.memory import write_memory
+from babi_common.features.memory import write_memory
 from babi_common.settings import load_settings
 from babi_gateway.cli import main
 from tests.support.definitions import define, write

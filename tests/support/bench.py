@@ -68,7 +68,7 @@ def saved_trials(path):
     return file.read_bytes().count(b"\n") if file.exists() else 0
 
 
-def unruly(client):
+def unruly():
     """The native backend, which first does what its prompt names."""
     from babi_native import NativeBackend
 
@@ -86,13 +86,13 @@ def unruly(client):
                     raise KeyError("no such thing")
             await super().run(turn)
 
-    return Unruly(client)
+    return Unruly()
 
 
 _threads = ThreadPoolExecutor(1)
 
 
-def threaded(client):
+def threaded():
     """The native backend, with a thread that outlives its turns."""
     from babi_native import NativeBackend
 
@@ -101,10 +101,10 @@ def threaded(client):
             await asyncio.wrap_future(_threads.submit(int))
             await super().run(turn)
 
-    return Threaded(client)
+    return Threaded()
 
 
-def slowed(client):
+def slowed():
     """The native backend with 2 ms of work planted in each step."""
     from babi_native import NativeBackend
 
@@ -115,4 +115,4 @@ def slowed(client):
                 pass
             return await super()._call_model(turn)
 
-    return Slowed(client)
+    return Slowed()

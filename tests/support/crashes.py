@@ -4,14 +4,14 @@ import asyncio
 import json
 import os
 import signal
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import psutil
 
-from babi_common.agent.runner import Runner
 from babi_common.events import Done
-from babi_common.session.store import Store
+from babi_common.runner import Runner
+from babi_common.session.store import open_store
 from babi_common.settings import Rule
 from tests.support.agent import start_babi
 from tests.support.provider import call, reply
@@ -110,7 +110,7 @@ class Job:
     async def check_recovery(self, backend):
         """Every finished step is stored, and another backend ends the job with no repeats."""
         await self.check_no_child_is_left()
-        stored = self._stored()
+        stored = await self._stored()
         results = {message.call_id: message.content for message in stored if message.call_id}
         replies = [message for message in stored if message.role == "assistant"]
         assert len(replies) >= sum(event["type"] == "step" for event in self.events)
@@ -125,13 +125,13 @@ class Job:
         async with Runner(self.settings.replace(backend=backend, permissions=allowed)) as runner:
             outcome = await runner.run("Go on.", session_id=SESSION)
         assert isinstance(outcome, Done), outcome
-        after = self._stored()
+        after = await self._stored()
         assert [m.content for m in after[: len(stored)]] == [m.content for m in stored]
         assert len(set(self.log())) == len(self.log()), f"A command ran twice: {self.log()}"
         assert {str(step) for step in range(len(replies), COMMANDS)} <= set(self.log())
         for path in self.workspace.glob("file*"):
             assert path.read_text() == "whole\n" * 1000
 
-    def _stored(self):
-        with closing(Store(self.settings.home)) as store:
-            return store.load(SESSION).messages if store.sessions() else []
+    async def _stored(self):
+        async with open_store(self.settings) as store:
+            return session.messages if (session := await store.find(SESSION)) else []

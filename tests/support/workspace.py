@@ -8,8 +8,9 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
+from babi_common.features.files import TOOLS
+from babi_common.features.shell import shell_command
 from babi_common.sandbox import sandbox_problem
-from babi_common.tools.workspace import TOOLS
 
 needs_sandbox = pytest.mark.skipif(bool(sandbox_problem()), reason=sandbox_problem() or "")
 needs_ripgrep = pytest.mark.skipif(not shutil.which("rg"), reason="ripgrep is not installed")
@@ -25,7 +26,7 @@ class Tools:
         )
 
     def __getattr__(self, name):
-        (tool,) = [tool for tool in TOOLS if tool.name == name]
+        (tool,) = [tool for tool in (*TOOLS, shell_command) if tool.name == name]
         return lambda **arguments: tool.run(self.context, arguments)
 
 

@@ -18,7 +18,7 @@ from babi_common.events import Event, Reasoning, Token, ToolCall, Usage
 from babi_common.settings import Settings
 
 if TYPE_CHECKING:
-    from babi_common.agent.runner import Runner
+    from babi_common.runner import Runner
 
 T = TypeVar("T")
 
@@ -42,8 +42,8 @@ async def compare(
     `runner` only lends the tools and hooks that it was given.
     """
     from babi_bench.compare.copies import SharedPackages, copy_for_turn
-    from babi_common.agent.runner import Runner
     from babi_common.provider.endpoint import resolve_endpoint
+    from babi_common.runner import Runner
 
     if not backends or len(set(backends)) < len(backends):
         raise InputError("Name each backend to compare once.")
@@ -114,7 +114,7 @@ async def _turn(
     try:
         before = await asyncio.to_thread(snapshot, settings.workspace)
         started = time.perf_counter()
-        running = runner.start(prompt, settings=settings)
+        running = await runner.start(prompt, settings=settings)
         with runner.bus.listen(watch, running.session_id):
             outcome = await running.outcome()
         seconds = time.perf_counter() - started

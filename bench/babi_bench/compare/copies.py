@@ -7,9 +7,9 @@ from pathlib import Path
 from babi_bench.suites.workspace import copy_workspace
 from babi_common.agent.context import Context
 from babi_common.errors import InputError
-from babi_common.memory import read_memory, write_memory
+from babi_common.features.files.paths import private_paths
+from babi_common.features.memory import read_memory, write_memory
 from babi_common.settings import Settings
-from babi_common.tools.workspace.paths import private_paths
 
 KEPT_FROM_HOME = ("skills", "agents")
 MAX_SCRIPT_BYTES = 2**18

@@ -3,13 +3,13 @@
 import re
 import time
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 from babi_bench.runs.records import Fault
-from babi_common.provider import failures
+from babi_common.provider import chat, failures
 from babi_common.provider.endpoint import Endpoint
 from babi_common.provider.failures import ProviderError
-from babi_common.provider.repair import ReplyRepair
 
 _LOCAL = Endpoint("compatible", "http://the model server", "", "")
 _CONTESTANTS_CODES = ("context_overflow", "length", "empty_reply")
@@ -37,27 +37,27 @@ class ReplyReader:
         self.heard = time.monotonic()
         """When the reply last grew. A keep-alive does not count."""
         self.longest_silence = 0.0
-        self._model, self._endpoint, self._parameters = model, endpoint, parameters
-        self._repair = ReplyRepair((), self._error_in_stream)
+        self._endpoint, self._parameters = replace(endpoint, model=model), parameters
+        self._reader = chat.Reader(self._error_in_stream)
 
     @property
     def is_complete(self) -> bool:
-        return self._repair.is_whole
+        return self._reader.is_complete
 
     def refused(self, status: int, body: bytes) -> ProviderError:
-        error = failures.from_response(status, {}, body, self._endpoint, self._model)
+        error = failures.from_response(status, {}, body, self._endpoint)
         self._blame(error, body.decode(errors="replace"), status in (400, 422))
         return error
 
     def feed(self, piece: bytes) -> None:
         if self.fault:
             return
-        pieces_read = self._repair.pieces_read
+        pieces_read = self._reader.pieces_read
         try:
-            self._repair.feed(piece)
+            self._reader.feed(piece)
         except ProviderError as error:
             self._blame(error)
-        if self._repair.pieces_read > pieces_read:
+        if self._reader.pieces_read > pieces_read:
             before, self.heard = self.heard, time.monotonic()
             self.longest_silence = max(self.longest_silence, self.heard - before)
 
@@ -65,13 +65,14 @@ class ReplyReader:
         """No more will come. `problem` says that the stream was cut, or stalled."""
         try:
             if not self.fault:
-                self._repair.finish(problem)
+                self._reader.feed(b"")
+                self._reader.result(problem)
         except ProviderError as error:
             self._blame(error)
         self.longest_silence = max(self.longest_silence, time.monotonic() - self.heard)
 
     def _error_in_stream(self, chunk: Any) -> ProviderError:
-        error = failures.classify(None, chunk, self._endpoint, self._model)
+        error = failures.classify(None, chunk, self._endpoint)
         self._blame(error, str(chunk), is_bad_request=True)
         return error
 
@@ -84,7 +85,7 @@ class ReplyReader:
         is_malformed = (
             is_bad_request
             and error.code == "provider"
-            and not isinstance(error, failures.PassingError)
+            and not isinstance(error, failures.TransientError)
             and not _ACCOUNT_OR_SERVICE.search(said)
             and not any(name in said for name in self._parameters)
         )

@@ -19,9 +19,9 @@ from aiohttp import web
 from babi_bench.model import wire
 from babi_bench.runs.records import Ending, Fault, WireCall
 from babi_common.events import Usage
-from babi_common.provider.failures import PassingError
+from babi_common.provider import chat
+from babi_common.provider.failures import TransientError
 from babi_common.provider.framing import Chunk, ChunkReader
-from babi_common.provider.usage import parse_usage
 from babi_common.redaction import Redactor
 
 WORKSPACE = "/workspace"
@@ -35,7 +35,7 @@ def read_chunks(body: bytes) -> list[Chunk]:
     reader = ChunkReader()
     try:
         return reader.feed(body) + reader.finish()
-    except PassingError:
+    except TransientError:
         return []
 
 
@@ -88,15 +88,8 @@ class Call:
         """Whether the reply came to its end, and the tokens that it reported."""
         if self.usage is not None:
             return True, self.usage
-        finished, usage = False, None
-        for chunk in read_chunks(b"".join(self.response)):
-            choices = chunk.get("choices")
-            choice = choices[0] if isinstance(choices, list) and choices else None
-            choice = choice if isinstance(choice, dict) else {}
-            finished = finished or bool(choice.get("finish_reason"))
-            if reported := chunk.get("usage") or choice.get("usage"):
-                usage = parse_usage(reported, usage)
-        return finished, usage
+        reply = chat.Reader().read_all(b"".join(self.response))
+        return bool(reply.finish_reason), reply.usage
 
 
 @dataclass

@@ -4,6 +4,7 @@ import asyncio
 import re
 import time
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from functools import partial
 from typing import Self
 
@@ -16,10 +17,11 @@ from babi_bench.model.blame import ReplyReader
 from babi_bench.model.meter import Call, Meter, read_chunks
 from babi_bench.model.redaction import blanked
 from babi_bench.runs.records import Fault
-from babi_common.agent.failover import MAX_RETRY_AFTER_SECONDS, backoff
-from babi_common.provider.connecting import CONNECT_SECONDS, MAX_ERROR_BYTES, proxy_for
-from babi_common.provider.endpoint import Endpoint, request_parameters
+from babi_common.provider import chat
+from babi_common.provider.client import CONNECT_SECONDS, MAX_ERROR_BYTES, proxy_for
+from babi_common.provider.endpoint import Endpoint
 from babi_common.provider.failures import classify, retry_after
+from babi_common.provider.retries import MAX_RETRY_AFTER_SECONDS, backoff
 from babi_common.settings import Settings
 from babi_common.text import without_passwords
 
@@ -117,7 +119,7 @@ class Relay:
     def _is_throttle(self, first: bytes, call: Call) -> bool:
         """Some providers, DashScope among them, say 200 and then open the stream with a 429."""
         errors = [chunk for chunk in read_chunks(first) if chunk.get("error")]
-        failures = (classify(None, error, self._endpoint, call.model) for error in errors)
+        failures = (classify(None, error, self._endpoint) for error in errors)
         return any(failure.code == "rate_limit" for failure in failures)
 
     def _body(self, call: Call, meter: Meter) -> tuple[wire.Body, set[str]]:
@@ -128,13 +130,15 @@ class Relay:
             body.pop(name, None)
         if settings.max_tokens:
             body.pop("max_completion_tokens", None)  # A program's own would compete with it.
-        ours = request_parameters(settings, self._endpoint, call.model, with_tools=with_tools)
+        ours = chat.parameters(
+            settings, replace(self._endpoint, model=call.model), with_tools=with_tools
+        )
         if body.get("stream"):
             ours["stream_options"] = {"include_usage": True}
         return body | ours, ours.keys() - {"model"}
 
     async def _post(self, body: wire.Body) -> aiohttp.ClientResponse:
-        settings, url = self._settings, self._endpoint.chat_url
+        settings, url = self._settings, chat.url(self._endpoint)
         idle = settings.idle_timeout if body.get("stream") else None
         return await self._http.post(
             url,
@@ -179,7 +183,7 @@ class Relay:
 def plain_parameters(settings: Settings, model: str, body: wire.Body) -> wire.Body:
     """The model settings as a worker words them, since it takes the relay for a plain server."""
     plain = Endpoint("compatible", "", model, "")
-    return request_parameters(settings, plain, model, with_tools=bool(body.get("tools")))
+    return chat.parameters(settings, plain, with_tools=bool(body.get("tools")))
 
 
 async def _error_body(upstream: aiohttp.ClientResponse) -> bytes:

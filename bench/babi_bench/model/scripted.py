@@ -13,7 +13,7 @@ from msgspec.json import encode
 from babi_bench.model import wire
 from babi_bench.model.script import ScriptedReply
 from babi_common.events import Usage
-from babi_common.provider.usage import openai_usage
+from babi_common.provider.chat import write_usage
 
 BYTES_PER_TOKEN = 4
 _WORD = re.compile(r"\s*(?:[!-~]{1,24}|\S)|\s+")
@@ -57,7 +57,7 @@ def play(script: Sequence[ScriptedReply], body: wire.Body, *, loop: bool = False
         whole = {"role": "assistant", "content": reply.text} | {
             k: v for k, v in extras.items() if v
         }
-        head |= {"object": "chat.completion", "usage": openai_usage(usage)}
+        head |= {"object": "chat.completion", "usage": write_usage(usage)}
         document = head | {"choices": [finish | {"message": whole}]}
         return Played(200, wire.JSON, [encode(document)], usage)
 
@@ -68,7 +68,7 @@ def play(script: Sequence[ScriptedReply], body: wire.Body, *, loop: bool = False
     ]
     pieces.append(b"%b%b]}\n\n" % (start, encode(finish | {"delta": {}})))
     if wire.wants_usage(body):
-        pieces.append(b'%b],"usage":%b}\n\n' % (start, encode(openai_usage(usage))))
+        pieces.append(b'%b],"usage":%b}\n\n' % (start, encode(write_usage(usage))))
     return Played(200, wire.EVENT_STREAM, [*pieces, b"data: [DONE]\n\n"], usage)
 
 

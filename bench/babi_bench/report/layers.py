@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from babi_bench.report import sources
-from babi_common.agent.backend import backend_reference
+from babi_common.backends import backend_reference
 from babi_common.errors import InputError
 
 LAYERS = (
@@ -33,42 +33,39 @@ Declared = dict[str, tuple[str, ...]]
 
 _SHARED: Declared = {
     "HTTP client": (
-        "openai SDK on aiohttp, with wire repair",
-        *(
-            f"babi_common.provider.{m}"
-            for m in ("client", "transport", "repair", "framing", "calls")
-        ),
+        "the model client, with repair",
+        *(f"babi_common.provider.{m}" for m in ("client", "codec", "chat", "framing", "calls")),
     ),
-    "memory": ("SQLite transcript and notes", "babi_common.session", "babi_common.memory"),
+    "memory": ("SQLite transcript and notes", "babi_common.session", "babi_common.features.memory"),
     "observability": ("typed events on a bus", "babi_common.events", "babi_common.bus"),
-    "skills": ("SKILL.md folders", "babi_common.skills"),
+    "skills": ("SKILL.md folders", "babi_common.features.skills"),
 }
 _BUILT_IN: dict[str, Declared] = {
     "native": {
-        "streaming": ("raw events, read by msgspec", "babi_common.provider.deltas"),
+        "streaming": ("the model client's deltas",),
         "model class": ("none: plain dicts", "_call_model"),
-        "agent": ("NativeBackend", "NativeBackend.__init__"),
+        "agent": ("NativeBackend",),
         "tool definition": ("the shared schemas as they are",),
         "interception": ("none: calls the turn itself",),
         "loop": ("a for loop and a TaskGroup", "NativeBackend.run"),
     },
     "langgraph": {
-        "streaming": ("ChatOpenAI's chunks", "StreamingChat"),
+        "streaming": ("ChatOpenAI's chunks", "ShownCompletions"),
         "model class": ("ChatOpenAI", "chat_model", "to_langchain"),
         "agent": ("create_agent", "LangGraphBackend.__init__", "RunContext"),
-        "tool definition": ("ToolNode, served by middleware", "awrap_tool_call"),
-        "interception": ("AgentMiddleware", "awrap_model_call"),
+        "tool definition": ("StructuredTool", "langchain_tool"),
+        "interception": ("AgentMiddleware", "TurnMiddleware"),
         "loop": ("a compiled StateGraph", "LangGraphBackend.run"),
     },
     "pydanticai": {
         "streaming": ("the model's request_stream", "VerbatimChat.request", "show_tokens"),
         "model class": (
             "OpenAIChatModel",
-            *("prepare_messages", "_map_tool_call", "_without_notes"),
+            *("prepare_messages", "VerbatimCall", "_without_notes"),
             *("chat_model", "reply_parts", "to_pydantic_ai"),
         ),
         "agent": ("Agent", "PydanticAIBackend.__init__", "Deps"),
-        "tool definition": ("AbstractToolset", "TurnToolset", "_definition"),
+        "tool definition": ("AbstractToolset", "TurnToolset"),
         "interception": ("AbstractCapability", "TurnCapability"),
         "loop": ("Agent.run's graph", "PydanticAIBackend.run"),
     },

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from babi_bench.runs.records import Contestant
 from babi_bench.stock import stock_names
-from babi_common.agent.backend import backend_names, backend_reference
+from babi_common.backends import backend_names, backend_reference
 from babi_common.errors import InputError
 
 SCRIPTED = "scripted"

@@ -4,7 +4,7 @@ import hashlib
 from pathlib import Path
 
 from babi_bench.runs.records import Contestant, Manifest
-from babi_common.agent.backend import backend_names
+from babi_common.backends import backend_names
 from babi_common.errors import InputError
 
 

@@ -1,1 +1,1 @@
-"""One turn: the Runner, what it gives a backend, and what it gives a tool."""
+"""One turn: what a backend is given, and what a tool is given."""

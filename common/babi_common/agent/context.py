@@ -1,23 +1,34 @@
-"""The session context: what tools, features and hooks know of the turn that they serve."""
+"""A tool, and its context: what tools, features and hooks know of the turn that they serve."""
 
 from __future__ import annotations
 
+import asyncio
+import re
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal, TypeVar
 
-from babi_common.events import Answer, ApprovalAnswer, ApprovalRequest, Event, Usage
+from babi_common.bus import Bus, Listener
+from babi_common.errors import InputError
+from babi_common.events import (
+    Answer,
+    ApprovalAnswer,
+    ApprovalRequest,
+    Event,
+    Outcome,
+    ToolState,
+    Usage,
+)
 from babi_common.messages import Call, Message
 from babi_common.session.store import Session
-from babi_common.settings import Settings
+from babi_common.settings import Role, Settings
 
-if TYPE_CHECKING:
-    from babi_common.agent.runner import Runner
-    from babi_common.delegation import NamedAgent
-    from babi_common.tools.definition import Tool
-
+T = TypeVar("T")
+Arguments = dict[str, Any]
 Approver = Callable[[ApprovalRequest], Awaitable[Answer]]
 
 
@@ -36,26 +47,83 @@ class Provenance:
 
 
 @dataclass(frozen=True)
-class Role:
-    """What makes one agent differ from another. `None` means no restriction."""
+class ToolOutput:
+    """A result with something to show people beside the text that the model reads."""
 
-    name: str = ""
-    prompt: str = ""
-    tools: frozenset[str] | None = None
-    skills: frozenset[str] | None = None
-    output_schema: dict[str, Any] | None = None
-    workers: tuple[NamedAgent, ...] | None = None
-    """The workers that it may delegate to, in place of the user's named agents."""
-    provenance: Provenance | None = None
-    """That of the workflow that it is a step of."""
+    text: str
+    display: dict[str, Any] = field(default_factory=dict)
+    state: ToolState = "success"
+
+
+@dataclass(frozen=True)
+class Question:
+    """A reason to ask whose "always" covers more than the same call again."""
+
+    reason: str
+    grant: str
+    """What "always" adds to the session's grants."""
+
+
+Reason = str | Question | None
+
+
+@dataclass(frozen=True, eq=False)
+class Tool:
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    run: Callable[[Context, Arguments], Awaitable[str | ToolOutput]]
+    read_only: bool = False
+    """It changes nothing, so it may overlap other reads and is offered in plan mode."""
+    in_plan_mode: bool = False
+    """Offered in plan mode although not read-only, since it holds itself to `context.read_only`."""
+    subject: str | None = None
+    """The argument that permission patterns match: a command, a path or a URL."""
+    asks: Callable[[Context, Arguments], Reason | Awaitable[Reason]] | None = None
+    """Why this call needs the user's approval by default, or None if it needs none."""
+    unavailable: Callable[[Settings], str | None] | None = None
+    """Why the tool cannot work with these settings, or None if it can."""
+    source: Literal["outside", "files", "model"] = "outside"
+    """Where its results come from. The web tools do not trust a URL that a model could write."""
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
+            raise InputError(f"The tool name {self.name!r} is not 1 to 64 letters, digits, _ or -.")
+
+    @cached_property
+    def spec(self) -> dict[str, Any]:
+        """The tool as the chat completions protocol describes it."""
+        about = {"name": self.name, "description": self.description, "parameters": self.parameters}
+        return {"type": "function", "function": about}
+
+
+class Resources:
+    """What tools share among turns, such as a connection pool. They close with the Runner."""
+
+    def __init__(self, opened: AsyncExitStack) -> None:
+        self._opened = opened
+        self._by_key: dict[Hashable, Any] = {}
+        self._opening = asyncio.Lock()
+
+    async def get(self, key: Hashable, open_: Callable[[], AbstractAsyncContextManager[T]]) -> T:
+        if key not in self._by_key:
+            async with self._opening:
+                if key not in self._by_key:
+                    self._by_key[key] = await self._opened.enter_async_context(open_())
+        resource: T = self._by_key[key]
+        return resource
 
 
 @dataclass
 class Context:
-    runner: Runner
     settings: Settings
     session: Session
-    role: Role = field(default_factory=Role)
+    bus: Bus
+    resources: Resources
+    run_worker: Callable[[Context, str, Role, Listener], Awaitable[Outcome]]
+    """Takes this context, a task, the worker's role, and a listener for its events."""
+    given_tools: Sequence[Tool] = ()
+    """From the program that runs Babi. They join `tools` after every feature's."""
     approver: Approver | None = None
     parent: Context | None = None
     """The turn that delegated to this one."""
@@ -66,18 +134,26 @@ class Context:
     """Folders outside the workspace that may be read and run, such as a skill's."""
     usage: Usage = field(default_factory=Usage)
     """This turn's tokens so far, with its workers'."""
+    mode_note: str = ""
+    """What the system prompt ends with, from the next model call on."""
+    state: dict[str, Any] = field(default_factory=dict)
+    """What features keep for the length of the turn."""
     provenance: Provenance = field(init=False)
 
     def __post_init__(self) -> None:
         state = self.session.state
         state.started = state.started or time.time()
-        shared = self.parent.provenance if self.parent else self.role.provenance
+        shared = self.parent and self.parent.provenance
         self.provenance = shared or Provenance(state.started, earlier=self.session.messages[:])
 
     @property
     def root(self) -> Context:
         """The turn that the user started."""
         return self.parent.root if self.parent else self
+
+    @property
+    def role(self) -> Role:
+        return self.settings.role
 
     @property
     def workspace(self) -> Path:
@@ -106,7 +182,7 @@ class Context:
 
     def offers(self, tool: Tool) -> bool:
         """A worker is never offered what its parent is not."""
-        if self.role.tools is not None and tool.name not in self.role.tools:
+        if (allowed := self.settings.role.tools) is not None and tool.name not in allowed:
             return False
         if self.read_only and not (tool.read_only or tool.in_plan_mode):
             return False
@@ -118,7 +194,7 @@ class Context:
             self.parent.add_usage(usage)
 
     def emit(self, event: Event) -> None:
-        self.runner.bus.publish(self.session.id, event)
+        self.bus.publish(self.session.id, event)
 
     async def ask(self, request: ApprovalRequest) -> Answer | None:
         """The user's answer, or None when there is nobody to ask."""
@@ -130,3 +206,7 @@ class Context:
         answer = await self.approver(request)
         self.emit(ApprovalAnswer(request.id, answer))
         return answer
+
+
+Feature = Callable[[Context], Awaitable[str]]
+"""Adds its tools to a turn's context, and returns its part of the system prompt."""

@@ -2,19 +2,21 @@
 
 import asyncio
 import time
-from typing import Any
+from collections.abc import Awaitable, Callable
 
 import msgspec
 
-from babi_common.agent.context import Context
+from babi_common.agent.context import Arguments, Context, Tool, ToolOutput
 from babi_common.agent.hooks import Hooks, Stop
 from babi_common.agent.permissions import authorize
 from babi_common.errors import DeniedError, StorageError, ToolError, did_you_mean
-from babi_common.events import ToolCall, ToolResult, ToolState
+from babi_common.events import ToolCall, ToolResult
 from babi_common.messages import INVALID_ARGUMENTS, Call, Message
 from babi_common.redaction import MARK, Redactor
 from babi_common.text import well_formed
-from babi_common.tools.definition import Arguments, Tool, ToolOutput
+
+Execute = Callable[[Arguments], Awaitable[ToolOutput]]
+"""Has a framework run a tool, whose function must be `Dispatcher.call`."""
 
 MAX_OUTPUT = 60_000
 """A backstop in characters. Built-in tools page their own output below it."""
@@ -34,22 +36,21 @@ class Dispatcher:
         self._waits_for: dict[str, list[asyncio.Event]] = {}
         self._finished: dict[str, asyncio.Event] = {}
         self._results: dict[str, Message] = {}
-        self._announced: set[str] = set()
 
     def accept(self, calls: tuple[Call, ...], offered: dict[str, Tool]) -> None:
-        """Plan a reply's calls: reads overlap, and a write has the floor to itself.
+        """Plan a reply's calls: reads overlap, and writes are exclusive.
 
         A call that cannot run is answered here, since some frameworks would never hand it over.
         """
         self._calls = {call.id: call for call in calls}
         self._tools, self._results, self._waits_for, self._finished = offered, {}, {}, {}
-        self._announced = set()
         last_write: list[asyncio.Event] = []
         since_write: list[asyncio.Event] = []
         for call in calls:
             finished = self._finished[call.id] = asyncio.Event()
             if refusal := self._refusal(call):
-                self._record(call, *refusal)
+                _announce(self._context, call)
+                self._results[call.id] = _add_result(self._context, call, refusal)
             elif offered[call.name].read_only:
                 self._waits_for[call.id] = last_write
                 since_write.append(finished)
@@ -57,81 +58,108 @@ class Dispatcher:
                 self._waits_for[call.id] = last_write + since_write
                 last_write, since_write = [finished], []
 
-    async def run(self, call_id: str) -> Message:
+    async def run(self, call_id: str, execute: Execute | None = None) -> Message:
         if call_id not in self._results:
             for earlier in self._waits_for[call_id]:
                 await earlier.wait()
-            await self._run(self._calls[call_id])
+            await self._run(self._calls[call_id], execute)
+            await self._context.session.save()
+        self._finished[call_id].set()  # Only now, so that no later write runs before it is stored.
         return self._results[call_id]
 
-    def close_open_calls(self) -> None:
-        """Answer the last reply's calls that a crash or an interrupt left without a result."""
-        answered = set()
-        for message in reversed(self._context.session.messages):
-            if message.role != "tool":
-                for call in message.calls:
-                    if call.id not in answered:
-                        self._record(call, "interrupted", ToolOutput(OUTCOME_UNKNOWN))
-                return
-            answered.add(message.call_id)
+    async def call(self, name: str, arguments: Arguments) -> ToolOutput:
+        """Run a tool's own function. Its failure is a result, for the model to read."""
+        try:
+            output = await self._tools[name].run(self._context, arguments)
+        except DeniedError as error:
+            return ToolOutput(error.message, state="denied")
+        except StorageError:
+            raise
+        except ToolError as error:
+            return ToolOutput(f"Error: {error.message}", state="error")
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            # A tool that awaits a cancelled task of its own has failed. The turn continues.
+            task = asyncio.current_task()
+            if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+                raise
+            return ToolOutput(f"Error: {type(error).__name__}: {error}", state="error")
+        return ToolOutput(output) if isinstance(output, str) else output
 
-    def _refusal(self, call: Call) -> tuple[ToolState, ToolOutput] | None:
+    def _refusal(self, call: Call) -> ToolOutput | None:
         if call.name not in self._tools:
             known = call.name in self._context.tools
             problem = "is not available now" if known else "does not exist"
             hint = "" if known else did_you_mean(call.name, self._tools)
             text = f"The tool {call.name} {problem}.{hint} The tools are: {', '.join(self._tools)}."
-            return "denied" if known else "error", ToolOutput(text)
+            return ToolOutput(text, state="denied" if known else "error")
         if call.arguments.startswith(f'{{"{INVALID_ARGUMENTS}"'):
-            return "error", ToolOutput(
+            return ToolOutput(
                 "Nothing was run: the arguments were cut off or are not a valid JSON object. "
-                "Send the whole call again. If it was long, do the work in smaller calls."
+                "Send the complete call again. If it was long, do the work in smaller calls.",
+                state="error",
             )
         return None
 
-    async def _run(self, call: Call) -> None:
-        context, tool = self._context, self._tools[call.name]
+    async def _run(self, call: Call, execute: Execute | None) -> None:
+        context, tool, seconds = self._context, self._tools[call.name], 0.0
         arguments, redactor = msgspec.json.decode(call.arguments), context.settings.redactor
         try:
             arguments = await self._hooks.apply("before_tool", call, value=arguments)
-            self._announce(call, arguments)
+            _announce(context, call, arguments)
             if not tool.read_only:
                 await redactor.refresh()  # The call may move or delete a file of secrets.
                 _refuse_blanks(redactor, arguments)
             await authorize(context, tool, arguments)
             started = time.perf_counter()
-            state, output = await _attempt(tool, context, arguments)
+            output = await (execute(arguments) if execute else self.call(call.name, arguments))
             seconds = time.perf_counter() - started
             await redactor.refresh()
-            text = await self._hooks.apply("after_tool", call, value=output.text)
+            if output.state != "denied":
+                text = await self._hooks.apply("after_tool", call, value=output.text)
+                output = ToolOutput(text, output.display, output.state)
         except (Stop, DeniedError) as refusal:
-            self._record(call, "denied", ToolOutput(refusal.message))
-        else:
-            self._record(call, state, ToolOutput(text, output.display), seconds)
+            _announce(context, call)
+            output = ToolOutput(refusal.message, state="denied")
+        self._results[call.id] = _add_result(context, call, output, seconds)
 
-    def _announce(self, call: Call, arguments: dict[str, Any]) -> None:
-        self._announced.add(call.id)
-        self._context.emit(ToolCall(call.id, call.name, arguments))
 
-    def _record(self, call: Call, state: ToolState, output: ToolOutput, seconds: float = 0) -> None:
-        if call.id not in self._announced:
-            self._announce(call, msgspec.json.decode(call.arguments))
-        redactor = self._context.settings.redactor
-        text, display = redactor.blank(output.text) or "(no output)", redactor.blank(output.display)
-        if len(text) > MAX_OUTPUT:
-            text = (
-                f"{text[:MAX_OUTPUT]}\n[Cut: {len(text) - MAX_OUTPUT:,} more characters. "
-                "Ask for a smaller part to see the rest.]"
-            )
-        text = text if text.isascii() else well_formed(text)
-        result = Message("tool", text, call_id=call.id, tool_name=call.name, state=state)
-        result.display = display or None
-        self._context.session.append(result)
-        self._context.provenance.results.append((call, result))
-        self._results[call.id] = result
-        self._context.emit(ToolResult(call.id, call.name, state, text, seconds, display))
-        if finished := self._finished.get(call.id):
-            finished.set()
+def close_open_calls(context: Context) -> None:
+    """Answer the last reply's calls that a crash or an interrupt left without a result."""
+    answered = set()
+    for message in reversed(context.session.messages):
+        if message.role != "tool":
+            for call in message.calls:
+                if call.id not in answered:
+                    _announce(context, call)
+                    _add_result(context, call, ToolOutput(OUTCOME_UNKNOWN, state="interrupted"))
+            return
+        answered.add(message.call_id)
+
+
+def _announce(context: Context, call: Call, arguments: Arguments | None = None) -> None:
+    """Each call has one `tool_call` event in a turn, before its result."""
+    announced = context.state.setdefault("announced calls", set())
+    if call.id not in announced:
+        announced.add(call.id)
+        given = msgspec.json.decode(call.arguments) if arguments is None else arguments
+        context.emit(ToolCall(call.id, call.name, given))
+
+
+def _add_result(context: Context, call: Call, output: ToolOutput, seconds: float = 0) -> Message:
+    redactor = context.settings.redactor
+    text, display = redactor.blank(output.text) or "(no output)", redactor.blank(output.display)
+    if len(text) > MAX_OUTPUT:
+        text = (
+            f"{text[:MAX_OUTPUT]}\n[Cut: {len(text) - MAX_OUTPUT:,} more characters. "
+            "Ask for a smaller part to see the rest.]"
+        )
+    text = text if text.isascii() else well_formed(text)
+    result = Message("tool", text, call_id=call.id, tool_name=call.name, state=output.state)
+    result.display = display or None
+    context.session.messages.append(result)
+    context.provenance.results.append((call, result))
+    context.emit(ToolResult(call.id, call.name, output.state, text, seconds, display))
+    return result
 
 
 def _refuse_blanks(redactor: Redactor, value: object) -> None:
@@ -145,25 +173,3 @@ def _refuse_blanks(redactor: Redactor, value: object) -> None:
             "shown, which a file would lose. Use edit_file on the text on either side of it, or "
             "have a command copy the line."
         )
-
-
-async def _attempt(
-    tool: Tool, context: Context, arguments: Arguments
-) -> tuple[ToolState, ToolOutput]:
-    try:
-        output = await tool.run(context, arguments)
-    except (DeniedError, StorageError):
-        raise
-    except ToolError as error:
-        return "error", ToolOutput(f"Error: {error.message}")
-    except (Exception, SystemExit, asyncio.CancelledError) as error:
-        # A tool that awaits a cancelled task of its own has failed; the turn is not interrupted.
-        if isinstance(error, asyncio.CancelledError) and _is_being_cancelled():
-            raise
-        return "error", ToolOutput(f"Error: {type(error).__name__}: {error}")
-    return "success", ToolOutput(output) if isinstance(output, str) else output
-
-
-def _is_being_cancelled() -> bool:
-    task = asyncio.current_task()
-    return task is None or task.cancelling() > 0

@@ -1,6 +1,7 @@
 """Lets a plugin watch, change or stop each model call and tool call."""
 
 import inspect
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from babi_common import plugins
@@ -20,10 +21,10 @@ class Stop(BabiError):  # noqa: N818
 
 
 class Hooks:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, given: Sequence[object] = ()) -> None:
         self._context = context
         references = [*plugins.registered(ENTRY_POINT_GROUP).values(), *context.settings.hooks]
-        owners = [_owner(hook) for hook in (*references, *context.runner.hooks)]
+        owners = [_owner(hook) for hook in (*references, *given)]
         self._functions = {
             point: [getattr(owner, point) for owner in owners if hasattr(owner, point)]
             for point in POINTS

@@ -8,12 +8,11 @@ from fnmatch import fnmatchcase
 
 from yarl import URL
 
-from babi_common.agent.context import Context
+from babi_common.agent.context import Arguments, Context, Question, Reason, Tool
 from babi_common.errors import DeniedError
 from babi_common.events import ApprovalRequest
 from babi_common.session.store import new_id
 from babi_common.settings import Rule
-from babi_common.tools.definition import Arguments, Question, Reason, Tool
 
 _SHELL_OPERATORS = re.compile(r"[;&|<>`\n(){}]")
 _BY_RULE = "Your permission rules ask before this call."
@@ -103,4 +102,4 @@ async def _ask(
         raise DeniedError(f"The user denied this call. {answer.reason}".strip())
     if answer.decision == "always":
         session.state.grants += [q.grant for q in questions if q.grant not in session.state.grants]
-        session.save_state()
+        await session.save()

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from babi_common.agent.context import Context
 from babi_common.errors import BabiError, InputError
 from babi_common.userfiles import read_text
 
@@ -18,6 +17,8 @@ if TYPE_CHECKING:
 MAX_CORRECTIONS = 3
 MAX_SCHEMA_BYTES = 2**20
 MAX_MISTAKES_TOLD = 10
+CORRECTION = "Answer again, with the corrected JSON alone."
+"""Ends a user message that Babi wrote, and which may quote the model."""
 
 
 class InvalidAnswerError(BabiError):
@@ -94,12 +95,3 @@ def parse_answer(text: str, schema: dict[str, Any]) -> Any:
         mistakes = "".join(f"\n- {error.json_path}: {error.message[:300]}" for error in found)
         raise InvalidAnswerError(f"The answer does not fit the schema:{mistakes}")
     return value
-
-
-async def equip(context: Context) -> str:
-    if (schema := context.role.output_schema) is None:
-        return ""
-    return (
-        "# Answer format\n\nYour final answer is read by a program. It must be one JSON value and "
-        f"nothing else, valid against this JSON Schema:\n{json.dumps(schema, ensure_ascii=False)}"
-    )

@@ -5,15 +5,14 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
-from babi_common.agent.context import Approver, Provenance, Role
-from babi_common.agent.runner import Runner
-from babi_common.delegation import NamedAgent
+from babi_common.agent.context import Approver, Provenance
 from babi_common.errors import BabiError
 from babi_common.events import Done, Error, Event, Outcome, Usage, WorkerEvent
 from babi_common.flows.format import Conversation
 from babi_common.flows.graph import Flow, Step
-from babi_common.flows.journal import Journal, Result
-from babi_common.settings import Settings
+from babi_common.runner import Runner
+from babi_common.session.records import StepResult
+from babi_common.settings import Role, Settings
 
 
 @dataclass
@@ -38,23 +37,25 @@ class Agents:
     runner: Runner
     settings: Settings
     run_id: str
-    journal: Journal
+    results: dict[str, StepResult]
+    """Of the steps that have finished, so that resuming repeats none."""
     approver: Approver | None
     approve_steps: bool
     uniform: bool
     provenance: Provenance
     total: Spent = field(default_factory=Spent)
 
+    async def save(self, name: str, result: StepResult) -> None:
+        await self.runner.store.save_flow_step(self.run_id, name, result)
+        self.results[name] = result
+
     async def work(self, flow: Flow, step: Step, name: str, prompt: str, spent: Spent) -> Any:
         if conversation := step.spec.conversation:
             return await self._converse(flow, conversation, name, prompt, spent)
-        agent, team = _agent_of(flow, step), step.spec.team
-        role = replace(agent.role, output_schema=step.schema)
-        if team is not None:
-            role = replace(role, workers=tuple(self._cast(flow.agents[n]) for n in team))
-        if team and role.tools is not None:
-            role = replace(role, tools=role.tools | {"delegate"})
-        done = await self._turn(name, agent, role, prompt, spent)
+        role = replace(_role_of(flow, step), output_schema=step.schema)
+        if (team := step.spec.team) is not None:
+            role = replace(role, workers=tuple(self._allowed(flow.agents[n]) for n in team))
+        done = await self._turn(name, role, prompt, spent)
         return done.text if step.schema is None else done.output
 
     async def _converse(
@@ -63,30 +64,28 @@ class Agents:
         """Each agent keeps its own session, and is told what was said since it last spoke."""
         said: list[str] = []
         speakers = conversation.agents
-        for round_, (seat, speaker) in product(range(conversation.rounds), enumerate(speakers)):
+        for round_, (place, speaker) in product(range(conversation.rounds), enumerate(speakers)):
             key = f"{name}/{len(said) + 1}"
-            if key not in self.journal.results:
+            if key not in self.results:
                 opening = (
                     f"You are {speaker}, in a conversation of {', '.join(speakers)}.\n\n{topic}"
                 )
                 news = said[1 - len(speakers) :]
                 prompt = "\n\n".join(news if round_ else [opening, *news])
-                agent = flow.agents[speaker]
-                seat_name = f"{name}/{speaker}" + (f"-{seat}" if speaker in speakers[:seat] else "")
-                done = await self._turn(seat_name, agent, agent.role, prompt, spent)
-                self.journal.save(key, Result("done", done.text))
-            text = self.journal.results[key].value
+                own = f"{name}/{speaker}" + (f"-{place}" if speaker in speakers[:place] else "")
+                done = await self._turn(own, flow.agents[speaker], prompt, spent)
+                await self.save(key, StepResult("done", done.text))
+            text = self.results[key].value
             said.append(f"{speaker}: {text}")
             if conversation.until and conversation.until in text:
                 break
         return "\n\n".join(said)
 
-    def _cast(self, agent: NamedAgent) -> NamedAgent:
-        return replace(agent, model=None, backend=None) if self.uniform else agent
+    def _allowed(self, role: Role) -> Role:
+        role = role.with_implied_tools()
+        return replace(role, model=None, backend=None) if self.uniform else role
 
-    async def _turn(
-        self, name: str, agent: NamedAgent, role: Role, prompt: str, spent: Spent
-    ) -> Done:
+    async def _turn(self, name: str, role: Role, prompt: str, spent: Spent) -> Done:
         # The same session at each try, so that the model sees what its tools have already done.
         session_id = f"{self.run_id[:100]}.{hashlib.sha256(name.encode()).hexdigest()[:12]}"
 
@@ -95,24 +94,24 @@ class Agents:
                 tally.count(event)
             self.runner.bus.publish(self.run_id, WorkerEvent(name, session_id, event))
 
-        agent = self._cast(agent)
         with self.runner.bus.listen(forward, session_id):
             outcome = await self.runner.run(
                 prompt,
                 session_id=session_id,
-                settings=agent.settings(self.settings),
-                role=replace(role, provenance=self.provenance),
+                settings=self.settings,
+                role=self._allowed(role),
                 approver=self.approver,
                 parent_id=self.run_id,
+                provenance=self.provenance,
             )
         if isinstance(outcome, Error):
             raise BabiError(outcome.message, code=outcome.code)
         return outcome
 
 
-def _agent_of(flow: Flow, step: Step) -> NamedAgent:
+def _role_of(flow: Flow, step: Step) -> Role:
     """The step's own agent, or a named one with what the step adds or sets in its place."""
-    own = step.spec.as_agent(step.name, flow.path)
+    own = step.spec.as_role(step.name)
     if step.spec.agent is None:
         return own
     named = flow.agents[step.spec.agent]

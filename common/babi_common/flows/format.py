@@ -1,16 +1,16 @@
 """A workflow file, as people write it."""
 
-from pathlib import Path
+from dataclasses import replace
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from babi_common.delegation import NamedAgent
+from babi_common.settings import Role
 
 FilePath = Annotated[str, Meta(pattern=r"^[^\0]+$")]
 
 
-class AgentSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class RoleSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     description: str = ""
     role: str = ""
     tools: frozenset[str] | None = None
@@ -18,9 +18,9 @@ class AgentSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     model: str | None = None
     backend: str | None = None
 
-    def as_agent(self, name: str, path: Path) -> NamedAgent:
-        abilities = (self.tools, self.skills, self.model, self.backend)
-        return NamedAgent(name, self.description, self.role, *abilities, path)
+    def as_role(self, name: str) -> Role:
+        role = Role(name, self.role, self.tools, self.skills, description=self.description)
+        return replace(role, model=self.model, backend=self.backend)
 
 
 class Conversation(Struct, frozen=True, forbid_unknown_fields=True):
@@ -30,7 +30,7 @@ class Conversation(Struct, frozen=True, forbid_unknown_fields=True):
     """Text that ends the conversation when an agent says it."""
 
 
-class StepSpec(AgentSpec, frozen=True, kw_only=True):
+class StepSpec(RoleSpec, frozen=True, kw_only=True):
     prompt: str = "{{ input }}"
     needs: tuple[str, ...] | str = ()
     when: str | bool | None = None

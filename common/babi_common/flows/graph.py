@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from babi_common.delegation import NamedAgent
+import msgspec
+
 from babi_common.flows.format import StepSpec
 from babi_common.flows.templates import Template
+from babi_common.settings import Role
 
 
 @dataclass(eq=False)
@@ -32,6 +35,14 @@ class Step:
             steps.append(steps[-1].fallback)
         return steps
 
+    @property
+    def fingerprint(self) -> str:
+        """Covers what its result depends on, but not how hard it is tried."""
+        spec = self.spec
+        what = [spec.prompt, spec.role, spec.agent, spec.when, spec.flow, spec.conversation]
+        encoded = msgspec.json.encode([*what, self.schema], enc_hook=str)
+        return hashlib.sha256(encoded).hexdigest()[:16]
+
 
 @dataclass
 class Flow:
@@ -40,7 +51,7 @@ class Flow:
     """The steps to schedule, each after those that it needs. Fallbacks hang on theirs."""
     waits_for: dict[str, tuple[str, ...]]
     output: str
-    agents: dict[str, NamedAgent]
+    agents: dict[str, Role]
     max_parallel: int
 
     @property

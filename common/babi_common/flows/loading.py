@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from babi_common.agent.backend import backend_names
 from babi_common.agent.structured import check_schema, load_schema
-from babi_common.delegation import NamedAgent, load_agents
+from babi_common.backends import backend_names
 from babi_common.errors import InputError, did_you_mean
-from babi_common.flows.format import AgentSpec, FlowSpec, StepSpec
+from babi_common.features.delegation import load_agents
+from babi_common.flows.format import FlowSpec, RoleSpec, StepSpec
 from babi_common.flows.graph import Flow, Step
 from babi_common.flows.references import check_references
 from babi_common.flows.templates import condition_template, prompt_template
-from babi_common.settings import Settings
+from babi_common.settings import Role, Settings
 from babi_common.yamlfiles import YamlFile
 
 MAX_DEPTH = 10
@@ -41,7 +41,7 @@ def _at(file: YamlFile, *place: str) -> Iterator[None]:
 
 @dataclass
 class _Loader:
-    users_agents: dict[str, NamedAgent]
+    users_agents: dict[str, Role]
     root: Path | None
     steps_read: int = field(default=0, init=False)
 
@@ -77,7 +77,7 @@ class _Loader:
         return real
 
     def _step(
-        self, file: YamlFile, name: str, agents: dict[str, NamedAgent], outer: tuple[Path, ...]
+        self, file: YamlFile, name: str, agents: dict[str, Role], outer: tuple[Path, ...]
     ) -> Step:
         place = ("steps", name)
         spec = file.convert(StepSpec, *place)
@@ -122,13 +122,13 @@ class _Loader:
         return given
 
 
-def _agent(file: YamlFile, name: str) -> NamedAgent:
-    spec = file.convert(AgentSpec, "agents", name)
+def _agent(file: YamlFile, name: str) -> Role:
+    spec = file.convert(RoleSpec, "agents", name)
     _check_backend(file, spec, "agents", name)
-    return spec.as_agent(name, file.path)
+    return spec.as_role(name)
 
 
-def _check_backend(file: YamlFile, spec: AgentSpec, *place: str) -> None:
+def _check_backend(file: YamlFile, spec: RoleSpec, *place: str) -> None:
     # Never a dotted path: a workflow that came with a repository must not load code.
     if spec.backend is not None and spec.backend not in backend_names():
         cause = f"there is no backend `{spec.backend}`. Use {', '.join(backend_names())}."

@@ -9,14 +9,14 @@ from typing import Any
 
 import msgspec
 
-from babi_common.agent.failover import backoff
 from babi_common.errors import BabiError, StorageError, first_cause
 from babi_common.events import ApprovalAnswer, ApprovalRequest, Event
 from babi_common.flows.agents import Agents, Spent
 from babi_common.flows.events import FlowStep, StepState
 from babi_common.flows.graph import Flow, Step, variable_for
-from babi_common.flows.journal import Result, fingerprint
 from babi_common.flows.templates import SKIPPED, Template
+from babi_common.provider.retries import backoff
+from babi_common.session.records import StepResult
 from babi_common.session.store import new_id
 
 
@@ -39,21 +39,21 @@ class Scheduler:
     slots: asyncio.Semaphore
     prefix: str = ""
 
-    async def run(self, text: str) -> Result:
+    async def run(self, text: str) -> StepResult:
         self._values: dict[str, Any] = {"input": text}
-        self._results: dict[str, Result] = {}
+        self._results: dict[str, StepResult] = {}
         sorter = graphlib.TopologicalSorter(self.flow.waits_for)
         sorter.prepare()
 
-        async def settle(name: str) -> None:
-            result = self._results[name] = await self._settle(self.flow.steps[name])
+        async def run_step(name: str) -> None:
+            result = self._results[name] = await self._run_step(self.flow.steps[name])
             self._values[variable_for(name)] = result.value if result.state == "done" else SKIPPED
             sorter.done(name)
             start_ready()
 
         def start_ready() -> None:
             for name in sorter.get_ready():
-                tasks.create_task(settle(name))
+                tasks.create_task(run_step(name))
 
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -62,9 +62,9 @@ class Scheduler:
             raise first_cause(failures) from None
         return self._results[self.flow.output]
 
-    async def _settle(self, step: Step) -> Result:
-        name, journal = self.prefix + step.name, self.agents.journal
-        if result := journal.results.get(name):
+    async def _run_step(self, step: Step) -> StepResult:
+        name = self.prefix + step.name
+        if result := self.agents.results.get(name):
             if result.state == "done":
                 self._emit(FlowStep(name, "done", output=as_text(result.value), restored=True))
             else:
@@ -78,17 +78,17 @@ class Scheduler:
                 FlowStep(name, state, spent.seconds, spent.usage, spent.model_calls, **details)
             )
 
-        def finish(result: Result) -> Result:
-            journal.save(name, Result(result.state, result.value, fingerprint(step)))
+        async def finish(result: StepResult) -> StepResult:
+            await self.agents.save(name, StepResult(result.state, result.value, step.fingerprint))
             return result
 
         try:
             if reason := await self._reason_to_bypass(step):
-                result = finish(Result("bypassed"))
+                result = await finish(StepResult("bypassed"))
                 report("skipped", reason=reason)
                 return result
             prompt = await self._approved(step, name, await self._render(step, step.prompt))
-            result = finish(await self._attempts(step, name, prompt, spent))
+            result = await finish(await self._attempts(step, name, prompt, spent))
             if result.state == "done":
                 report("done", output=as_text(result.value))
             else:
@@ -99,14 +99,14 @@ class Scheduler:
             raise
         except BabiError as error:
             if step.spec.on_failure == "skip":
-                result = finish(Result("given_up"))
+                result = await finish(StepResult("given_up"))
                 report("skipped", reason=error.message)
                 return result
             report("failed", reason=error.message)
             if step.fallback is None:
                 cause = f"The step `{name}` failed. {error.message}"
                 raise BabiError(cause, code="step_failed") from None
-        return finish(await self._settle(step.fallback))
+        return await finish(await self._run_step(step.fallback))
 
     async def _render(self, step: Step, template: Template) -> str:
         values = {name: self._values[name] for name in template.variables}
@@ -125,7 +125,7 @@ class Scheduler:
         if self.agents.approver is None:
             raise ApprovalNeededError(
                 f"The step `{name}` needs approval, and there is nobody to ask. "
-                "Go on at a terminal, or with --yes."
+                "Continue at a terminal, or with --yes."
             )
         reason = step.spec.description or "This step waits for your approval."
         request = ApprovalRequest(new_id(), "step", name, reason, prompt)
@@ -137,7 +137,7 @@ class Scheduler:
             raise BabiError(f"It was not approved. {answer.reason}".strip(), code="denied")
         return answer.edited or prompt
 
-    async def _attempts(self, step: Step, name: str, prompt: str, spent: Spent) -> Result:
+    async def _attempts(self, step: Step, name: str, prompt: str, spent: Spent) -> StepResult:
         for failures in range(1, step.spec.retries + 1):
             try:
                 return await self._attempt(step, name, prompt, spent)
@@ -148,7 +148,7 @@ class Scheduler:
             await asyncio.sleep(backoff(failures))
         return await self._attempt(step, name, prompt, spent)
 
-    async def _attempt(self, step: Step, name: str, prompt: str, spent: Spent) -> Result:
+    async def _attempt(self, step: Step, name: str, prompt: str, spent: Spent) -> StepResult:
         # A nested workflow takes no slot, or it could leave none for its own steps.
         async with nullcontext() if step.nested else self.slots:
             self._emit(FlowStep(name, "running"))
@@ -159,7 +159,7 @@ class Scheduler:
                         inner = Scheduler(step.nested, self.agents, self.slots, f"{name}/")
                         return await inner.run(prompt)
                     output = await self.agents.work(self.flow, step, name, prompt, spent)
-                    return Result("done", output)
+                    return StepResult("done", output)
             except TimeoutError:
                 cause = f"It timed out after {step.spec.timeout:g} s."
                 raise BabiError(cause, code="timeout") from None

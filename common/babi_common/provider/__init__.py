@@ -1,1 +1,1 @@
-"""The shared client, and the repair of what providers send."""
+"""The one way to a model: the client, and a codec for each protocol."""

@@ -1,8 +1,10 @@
-"""Which provider a turn talks to, with which key, and the parameters that it expects."""
+"""Which provider a turn talks to, and with which key."""
 
+import hashlib
 import re
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from functools import cached_property
+from typing import Literal
 from urllib.parse import urlsplit
 
 from babi_common.errors import InputError
@@ -14,8 +16,6 @@ OPENAI_URL = "https://api.openai.com/v1"
 _DASHSCOPE_HOST = re.compile(
     r"(dashscope(-intl|-us)?|[\w-]+\.dashscope|[\w.-]+\.maas)\.aliyuncs\.com"
 )
-# Over chat completions these accept tools only with reasoning off.
-_TOOLS_NEED_REASONING_OFF = re.compile(r"(.*/)?gpt-(5\.[46]|6)(\D.*)?")
 
 NO_PROVIDER = """No model provider is set. Do one of these:
   export DASHSCOPE_API_KEY=...                          (DashScope, qwen3.7-plus)
@@ -30,16 +30,17 @@ class Endpoint:
     base_url: str
     model: str
     key: str = field(repr=False)
+    protocol: Literal["chat"] = "chat"
 
     @property
     def key_variable(self) -> str:
         return "DASHSCOPE_API_KEY" if self.provider == "dashscope" else "OPENAI_API_KEY"
 
-    @property
-    def chat_url(self) -> str:
-        path, mark, query = self.base_url.partition("?")
-        path = path.rstrip("/").removesuffix("/chat/completions")
-        return f"{path}/chat/completions{mark}{query}"
+    @cached_property
+    def origin(self) -> str:
+        """Names the provider in a session. A digest, since a URL's path can hold a secret."""
+        path = urlsplit(self.base_url).path.rstrip("/")
+        return f"{self.host}#{hashlib.sha256(f'{self.protocol} {path}'.encode()).hexdigest()[:8]}"
 
     @property
     def host(self) -> str:
@@ -84,26 +85,3 @@ def _hostname(url: str) -> str:
     except ValueError:
         pass
     raise InputError("The base URL must look like https://host/v1 or http://127.0.0.1:8080/v1.")
-
-
-def request_parameters(
-    settings: Settings, endpoint: Endpoint, model: str, *, with_tools: bool
-) -> dict[str, Any]:
-    """The user's model settings in this provider's words. What is not set is not sent."""
-    limit = "max_tokens" if endpoint.provider == "compatible" else "max_completion_tokens"
-    parameters: dict[str, Any] = {
-        "model": model,
-        "temperature": settings.temperature,
-        limit: settings.max_tokens,
-        "reasoning_effort": settings.reasoning_effort,
-    }
-    if endpoint.provider != "openai":
-        parameters |= {"enable_thinking": settings.thinking, "enable_search": settings.search}
-    if with_tools:
-        parallel = settings.parallel_tool_calls
-        if parallel is None and endpoint.provider == "dashscope":
-            parallel = True  # Off there by default, and on everywhere else.
-        parameters["parallel_tool_calls"] = parallel
-        if settings.reasoning_effort is None and _TOOLS_NEED_REASONING_OFF.fullmatch(model):
-            parameters["reasoning_effort"] = "none"
-    return {k: v for k, v in parameters.items() if v is not None} | settings.extra_body

@@ -21,7 +21,7 @@ class ProviderError(BabiError):
     code = "provider"
 
 
-class PassingError(ProviderError):
+class TransientError(ProviderError):
     """The same request may succeed later."""
 
     def __init__(
@@ -108,20 +108,20 @@ def is_error(chunk: dict[str, Any]) -> bool:
 
 
 def from_response(
-    status: int, headers: Mapping[str, str], body: bytes, endpoint: Endpoint, model: str
+    status: int, headers: Mapping[str, str], body: bytes, endpoint: Endpoint
 ) -> ProviderError:
     text = body.decode(errors="replace")
     try:
         error = msgspec.json.decode(text)
     except (msgspec.DecodeError, RecursionError):
         error = re.sub(r"<[^<>]*>", " ", text)  # A proxy's HTML page.
-    failure = classify(status, error, endpoint, model)
-    if isinstance(failure, PassingError):
+    failure = classify(status, error, endpoint)
+    if isinstance(failure, TransientError):
         failure.retry_after = retry_after(headers)
     return failure
 
 
-def classify(status: int | None, error: Any, endpoint: Endpoint, model: str) -> ProviderError:
+def classify(status: int | None, error: Any, endpoint: Endpoint) -> ProviderError:
     """`status` is None for an error inside a stream, which may carry a status of its own."""
     fields = _innermost(error)
     if status is None:
@@ -148,7 +148,7 @@ def classify(status: int | None, error: Any, endpoint: Endpoint, model: str) -> 
     if status == 413 or "Request too large for" in signs:
         return ContextOverflowError(said)
     if status == 429 or _THROTTLE.search(signs):
-        return PassingError(said, code="rate_limit")
+        return TransientError(said, code="rate_limit")
     if _OVERFLOW.search(signs):
         return ContextOverflowError(said)
     if _ROLE_ORDER.search(message):
@@ -159,20 +159,21 @@ def classify(status: int | None, error: Any, endpoint: Endpoint, model: str) -> 
             if "reasoning_effort" in signs
             else "Turn tool calling on in the server, or pick another with --model."
         )
-        problem = f"{model} cannot use tools over chat completions with these settings."
+        problem = f"{endpoint.model} cannot use tools over chat completions with these settings."
         return ProviderError(f"{problem} {advice} {said}", code="tools_unsupported")
     if status is not None and (status >= 500 or status in (408, 409, 425)):
-        return PassingError(said)
+        return TransientError(said)
     if status in (401, 403) or _BAD_KEY.search(signs):
         advice = f"The provider refused the key. Check {endpoint.key_variable}"
         if endpoint.provider == "dashscope":
             advice += ", and that DASHSCOPE_BASE_URL names the key's region"
         return ProviderError(f"{advice}. {said}", code="auth")
     if status == 404 or _NO_MODEL.search(signs):
-        advice = f"The provider has no model {model!r} at this address. Check --model and"
-        return ProviderError(f"{advice} --base-url (it often ends in /v1). {said}", code="model")
+        problem = f"The provider has no model {endpoint.model!r} at this address."
+        advice = "Check --model and --base-url (it often ends in /v1)."
+        return ProviderError(f"{problem} {advice} {said}", code="model")
     if status is None and not re.search("invalid_?(request|parameter)", signs, re.IGNORECASE):
-        return PassingError(said)
+        return TransientError(said)
     if status is not None and status < 400:
         return ProviderError(f"The base URL redirects; give the final one. {said}")
     return ProviderError(f"The provider refused the request. {said}")

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from babi_common.provider.failures import SOUNDS_FAILED, PassingError
+from babi_common.provider.failures import SOUNDS_FAILED, TransientError
 
 Chunk = dict[str, Any]
 
@@ -94,7 +94,7 @@ class ChunkReader:
     def _end_event(self, chunks: list[Chunk]) -> None:
         if self._data and not self._add(_parse(b"\n".join(self._data)), chunks):
             # Skipping it would silently drop a piece of the reply.
-            raise PassingError("The provider sent a chunk that is not JSON.")
+            raise TransientError("The provider sent a chunk that is not JSON.")
         self._data.clear()
         self._is_error_event = False
 

@@ -1,13 +1,24 @@
-"""The SQLite file under BABI_HOME, and its schema."""
+"""The SQLite file under BABI_HOME, used without holding up the event loop."""
 
+import asyncio
+import shutil
 import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-
-from filelock import FileLock
+from typing import Any, Protocol, TypeVar
 
 from babi_common.errors import InputError, StorageError
+from babi_common.tasks import uninterrupted
+
+T = TypeVar("T")
+Statement = tuple[str, Sequence[object]]
+
+LOCK_WAIT_SECONDS = 30
+MAX_DIRECT_STATEMENTS = 16
+WRITES_PER_CHECKPOINT = 500
 
 # Append only. The schema's version, in `PRAGMA user_version`, is the number of these applied.
 MIGRATIONS = [
@@ -24,27 +35,82 @@ MIGRATIONS = [
             run_id TEXT NOT NULL REFERENCES flow_runs ON DELETE CASCADE,
             name TEXT NOT NULL, body BLOB NOT NULL, UNIQUE (run_id, name))""",
     ),
+    (
+        """CREATE TABLE turns (
+            session_id TEXT NOT NULL REFERENCES sessions ON DELETE CASCADE,
+            number INTEGER NOT NULL, body BLOB NOT NULL, UNIQUE (session_id, number))""",
+        """CREATE TABLE leases (id TEXT PRIMARY KEY, holder TEXT NOT NULL, expires REAL NOT NULL)
+            WITHOUT ROWID""",
+    ),
 ]
 
 
-class Database:
-    def __init__(self, home: Path) -> None:
-        self.path = home / "sessions.db"
-        with self.errors():
-            home.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self.path.touch(mode=0o600)
-            self._connection = sqlite3.connect(self.path, timeout=30, isolation_level=None)
-            # A commit then survives the death of the process, without waiting for the disk.
-            self._connection.executescript("PRAGMA synchronous=NORMAL; PRAGMA foreign_keys=ON")
-            if self._version() != len(MIGRATIONS):
-                self._migrate()
+class Database(Protocol):
+    """What the store needs of a database. Failures are raised as `StorageError`."""
 
-    def close(self) -> None:
-        self._connection.close()
+    location: str
+
+    async def open(self) -> None: ...
+
+    async def close(self) -> None: ...
+
+    async def read(self, query: str, *values: object) -> list[Any]: ...
+
+    async def write(self, *statements: Statement) -> bool:
+        """One transaction, which a cancellation does not cut short.
+
+        The first statement is its condition: if that changes no row, no other runs.
+        """
+
+
+class Sqlite:
+    """All that can wait (a lock, a read, a flush to the disk) runs on a thread.
+
+    A small write is first tried directly, where it gives up at once if the file is locked. It
+    only appends to the log, which takes less time than handing it to the thread.
+    """
+
+    def __init__(self, home: Path) -> None:
+        self._path = home / "sessions.db"
+        self.location = str(self._path)
+        self._thread = ThreadPoolExecutor(1)
+        self._connections = ExitStack()
+        self._writes = 0
+        self._checkpoint: Future[Any] | None = None
+
+    async def open(self) -> None:
+        await self._on_thread(self._open)
+
+    async def close(self) -> None:
+        await self._on_thread(self._connections.close)
+        self._thread.shutdown()
+
+    async def read(self, query: str, *values: object) -> list[Any]:
+        return await self._on_thread(lambda: self._waiting.execute(query, values).fetchall())
+
+    async def write(self, *statements: Statement) -> bool:
+        self._writes += 1
+        if self._writes % WRITES_PER_CHECKPOINT == 0:
+            self._checkpoint = self._thread.submit(
+                lambda: self._waiting.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+            )
+        # The log starts over only after a checkpoint that no write has overtaken.
+        checkpointing = self._checkpoint and not self._checkpoint.done()
+        if len(statements) <= MAX_DIRECT_STATEMENTS and not checkpointing:
+            with self._errors():
+                try:
+                    return _transact(self._direct, statements)
+                except sqlite3.OperationalError as error:
+                    if not _is_busy(error):
+                        raise
+        return await self._on_thread(lambda: _transact(self._waiting, statements))
+
+    async def _on_thread(self, work: Callable[[], T]) -> T:
+        with self._errors():
+            return await uninterrupted(asyncio.wrap_future(self._thread.submit(work)))
 
     @contextmanager
-    def errors(self) -> Iterator[None]:
-        """Turns what the disk or SQLite raises into a message that names the file."""
+    def _errors(self) -> Iterator[None]:
         try:
             yield
         except UnicodeEncodeError as error:
@@ -52,33 +118,66 @@ class Database:
         except (sqlite3.Error, OSError) as error:
             cause = getattr(error, "strerror", None) or str(error)
             full = any(sign in cause for sign in ("is full", "No space", "I/O error", "too large"))
-            advice = " Free some disk space and go on: what was saved is kept." if full else ""
-            raise StorageError(f"Cannot use the database {self.path}: {cause}.{advice}") from error
+            advice = " Free some disk space and continue: what was saved is kept." if full else ""
+            raise StorageError(f"Cannot use the database {self._path}: {cause}.{advice}") from error
 
-    def read(self, query: str, *values: object) -> list[sqlite3.Row]:
-        with self.errors():
-            return self._connection.execute(query, values).fetchall()
+    def _open(self) -> None:
+        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._path.touch(mode=0o600)
+        self._waiting = self._connect()
+        if self._version() != len(MIGRATIONS):
+            self._migrate()
+        self._direct = self._connect()
+        self._direct.executescript("PRAGMA wal_autocheckpoint=0; PRAGMA busy_timeout=0")
 
-    @contextmanager
-    def transaction(self) -> Iterator[sqlite3.Connection]:
-        with self.errors(), self._connection:
-            self._connection.execute("BEGIN IMMEDIATE")
-            yield self._connection
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(
+            self._path, LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        self._connections.callback(connection.close)
+        # A commit then survives the death of the process, without waiting for the disk.
+        connection.executescript("PRAGMA synchronous=NORMAL; PRAGMA foreign_keys=ON")
+        return connection
 
     def _version(self) -> int:
-        return int(self.read("PRAGMA user_version")[0][0])
+        version = int(self._waiting.execute("PRAGMA user_version").fetchone()[0])
+        if version > len(MIGRATIONS):
+            cause = f"has format {version}, from a newer Babi. Upgrade to open it."
+            raise StorageError(f"{self._path} {cause}")
+        return version
 
     def _migrate(self) -> None:
-        # SQLite does not wait its turn to change the journal mode, so processes queue here.
-        with FileLock(self.path.with_suffix(".lock")):
-            version = self._version()
-            if version > len(MIGRATIONS):
-                raise StorageError(
-                    f"{self.path} has format {version}, from a newer Babi. Upgrade to open it."
-                )
-            self._connection.execute("PRAGMA journal_mode=WAL")
-            with self.transaction() as connection:
-                for migration in MIGRATIONS[version:]:
-                    for statement in migration:
-                        connection.execute(statement)
-                connection.execute(f"PRAGMA user_version={len(MIGRATIONS)}")
+        connection, deadline = self._waiting, time.monotonic() + LOCK_WAIT_SECONDS
+        while True:
+            try:
+                connection.execute("PRAGMA journal_mode=WAL").fetchall()
+                break
+            except sqlite3.OperationalError as error:  # This pragma does not wait for a lock.
+                if not _is_busy(error) or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+        with connection:
+            connection.execute("BEGIN IMMEDIATE")
+            for migration in MIGRATIONS[self._version() :]:
+                for statement in migration:
+                    connection.execute(statement)
+            connection.execute(f"PRAGMA user_version={len(MIGRATIONS)}")
+        # Format 1 kept its locks in files.
+        shutil.rmtree(self._path.with_name("locks"), ignore_errors=True)
+        self._path.with_suffix(".lock").unlink(missing_ok=True)
+
+
+def _transact(connection: sqlite3.Connection, statements: Sequence[Statement]) -> bool:
+    if len(statements) == 1:
+        return connection.execute(*statements[0]).rowcount > 0
+    with connection:
+        connection.execute("BEGIN IMMEDIATE")
+        if connection.execute(*statements[0]).rowcount < 1:
+            return False
+        for statement in statements[1:]:
+            connection.execute(*statement)
+        return True
+
+
+def _is_busy(error: sqlite3.OperationalError) -> bool:
+    return error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from babi_common.messages import Message
-from babi_common.session.store import Session, Window
+from babi_common.session.records import Window
+from babi_common.session.store import Session
 
 Summarize = Callable[[str, str], Awaitable[str]]
 """Takes the summary so far and more of the conversation, and gives the new summary."""
@@ -16,6 +17,16 @@ BYTES_PER_TOKEN = 3
 MIN_BUDGET = 500
 MIN_CLIP = 130
 """The fewest tokens that a result or a summary is cut to."""
+
+SUMMARY_PROMPT = """\
+Summarise this earlier part of a coding session for the agent that will carry on without it.
+Keep the user's requests and constraints, decisions, files read and changed, results, errors, and \
+what is left to do. Keep names, paths and figures exact. Write at most 500 words."""
+
+
+def summary_request(earlier: str, conversation: str) -> list[Message]:
+    both = f"The summary so far:\n{earlier}\n\nWhat followed:\n{conversation}"
+    return [Message("system", SUMMARY_PROMPT), Message("user", both if earlier else conversation)]
 
 
 def estimate_tokens(text: str) -> int:
@@ -108,7 +119,7 @@ class History:
                 start, batch = self._batch(state.window.start, goal)
                 summary = await self.summarize(state.window.summary, batch)
             state.window = Window(start, _clipped(summary, max(budget // 4, MIN_CLIP)))
-            self.session.save_state()
+            await self.session.save()
             self._rebuild()
 
     def _clip_results(self, budget: int) -> None:

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from babi_common.agent.context import Context
 from babi_common.events import Notice
+from babi_common.tasks import uninterrupted
 
 NOTICE_SECONDS = 0.5
 LOG_SECONDS = 3.0
@@ -54,10 +55,7 @@ async def _wait(context: Context, name: str, running: asyncio.Future[T]) -> None
     warning = f"Still waiting for {name}. Press Ctrl-C again to end Babi without waiting."
     later = asyncio.get_running_loop().call_later
     timers = later(NOTICE_SECONDS, context.emit, notice), later(LOG_SECONDS, log.warning, warning)
-    while not running.done():
-        with suppress(asyncio.CancelledError):  # A framework may cancel its task more than once.
-            await asyncio.wait([running])
+    with suppress(BaseException):  # The call ends as interrupted, whatever its result.
+        await uninterrupted(running)
     for timer in timers:
         timer.cancel()
-    if not running.cancelled():
-        running.exception()  # Marks it as seen.

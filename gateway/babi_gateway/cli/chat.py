@@ -30,7 +30,7 @@ def chat(
     """
     import asyncio
 
-    from babi_common.agent.backend import load_backend
+    from babi_common.backends import load_backend
     from babi_common.provider.endpoint import resolve_endpoint
     from babi_gateway.terminal.signals import raise_on_stop
 

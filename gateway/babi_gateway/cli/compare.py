@@ -29,7 +29,7 @@ def compare(prompt: str, backends: tuple[str, ...], as_json: bool, settings: "Se
     """
     import asyncio
 
-    from babi_common.agent.backend import backend_names, load_backend
+    from babi_common.backends import backend_names, load_backend
     from babi_common.events import Error
     from babi_common.provider.endpoint import resolve_endpoint
     from babi_gateway.terminal.signals import raise_on_stop
@@ -38,7 +38,7 @@ def compare(prompt: str, backends: tuple[str, ...], as_json: bool, settings: "Se
     resolve_endpoint(settings)  # Before the slow imports, and before waiting for input.
 
     from babi_bench.compare.side_by_side import show
-    from babi_common.agent.runner import MAX_PROMPT
+    from babi_common.settings import MAX_PROMPT
     from babi_gateway.terminal.stdin import read_all
 
     text = read_all(MAX_PROMPT) if prompt == "-" else prompt

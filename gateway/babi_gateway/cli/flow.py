@@ -1,15 +1,16 @@
 """`babi flow`: a workflow."""
 
 import sys
-from contextlib import AsyncExitStack, closing
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
 
-from babi_common.errors import InputError, NotFoundError
+from babi_common.errors import InputError
 from babi_gateway.cli.options import agent_options
+from babi_gateway.terminal.resume import with_store
 
 if TYPE_CHECKING:
     from babi_bench.suites.task import Task
@@ -29,13 +30,22 @@ File = click.Path(dir_okay=False, path_type=Path)
 @click.option("--graph", is_flag=True, help="Print the graph as Mermaid, and run nothing.")
 @click.option("--yes", is_flag=True, help="Approve the steps that wait for a person.")
 @click.option("--script", type=File, metavar="SUITE", help="Play its script in place of a model.")
+@click.option("--list", "list_", is_flag=True, help="List the stored runs.")
+@click.option("--delete", metavar="ID", help="Delete a stored run, with its steps' sessions.")
 @agent_options()
-def flow(as_json: bool, graph: bool, **given: Any) -> None:
+def flow(as_json: bool, graph: bool, list_: bool, delete: str | None, **given: Any) -> None:
     """Run the workflow in FILE."""
     from babi_gateway.terminal.flow_printer import FlowPrinter
     from babi_gateway.terminal.printer import JsonPrinter
     from babi_gateway.terminal.turn import run_to_exit
 
+    if delete is not None:
+        with_store(lambda store: store.delete_flow_run(delete), given["settings"])
+        click.echo(f"Deleted {delete}.")
+        return
+    if list_:
+        _list_runs(given["settings"], as_json)
+        return
     if graph:
         from babi_common.flows.graph import mermaid
 
@@ -45,17 +55,41 @@ def flow(as_json: bool, graph: bool, **given: Any) -> None:
     run_to_exit(printer, lambda: _run(printer, **given))
 
 
+def _list_runs(settings: "Settings", as_json: bool) -> None:
+    import time
+
+    import msgspec
+    from tabulate import tabulate
+
+    from babi_gateway.terminal.activity import one_line
+    from babi_gateway.terminal.printer import print_json
+
+    runs = with_store(lambda store: store.flow_runs(), settings)
+    rows = [
+        [
+            run.id,
+            time.strftime("%Y-%m-%d %H:%M", time.localtime(run.created)),
+            run.ending.code if run.ending else "unknown",
+            one_line(run.path),
+            one_line(run.input, 40),
+        ]
+        for run in runs
+    ]
+    if as_json:
+        print_json(msgspec.json.encode(runs))
+    elif runs:
+        headers = ["ID", "STARTED", "RESULT", "WORKFLOW", "INPUT"]
+        click.echo(tabulate(rows, headers, "plain", disable_numparse=True))
+    else:
+        click.echo("There are no workflow runs yet.", err=True)
+
+
 def _load(file: Path | None, resume: str | None, settings: "Settings") -> tuple["Flow", "Settings"]:
     """A resumed run keeps its file and its workspace, unless the user names others."""
-    from babi_common.flows.journal import find_run
     from babi_common.flows.loading import load_flow
-    from babi_common.session.database import Database
 
     if resume:
-        with closing(Database(settings.home)) as database:
-            record = find_run(database, resume)
-        if record is None:
-            raise NotFoundError(f"There is no workflow run {resume!r}.")
+        record = with_store(lambda store: store.flow_run(resume), settings)
         file = file or Path(record.path)
         if click.get_current_context().get_parameter_source("workspace") is ParameterSource.DEFAULT:
             own = Path(record.workspace)
@@ -86,7 +120,7 @@ def _run(
 ) -> "Outcome":
     import asyncio
 
-    from babi_common.agent.runner import MAX_PROMPT
+    from babi_common.settings import MAX_PROMPT
     from babi_gateway.terminal.stdin import read_all
 
     workflow, settings = _load(file, resume, settings)
@@ -111,10 +145,11 @@ async def _show(
 ) -> "Outcome":
     import asyncio
 
-    from babi_common.agent.runner import Runner
     from babi_common.flows.running import run_flow
+    from babi_common.runner import Runner
     from babi_common.session.store import new_id
     from babi_common.settings import Keys
+    from babi_common.tasks import cancel_once
     from babi_gateway.observability import tracing
     from babi_gateway.terminal.approver import terminal_approver
     from babi_gateway.terminal.signals import on_stop
@@ -133,7 +168,7 @@ async def _show(
         )
         with (
             tracing(runner.bus),
-            on_stop(lambda: running.cancelling() or running.cancel()),
+            on_stop(lambda: cancel_once(running)),
             printer,
             runner.bus.listen(lambda _, event: printer(event), run_id),
         ):

@@ -21,7 +21,7 @@ def memory(ctx: click.Context, workspace: str | None) -> None:
 @workspace_option
 def show(workspace: str | None) -> None:
     """Print the memory."""
-    from babi_common.memory import read_memory
+    from babi_common.features.memory import read_memory
 
     settings = workspace_settings(workspace)
     if text := read_memory(settings).strip():
@@ -34,7 +34,7 @@ def show(workspace: str | None) -> None:
 @workspace_option
 def path(workspace: str | None) -> None:
     """Print where the memory is kept."""
-    from babi_common.memory import memory_path
+    from babi_common.features.memory import memory_path
 
     click.echo(printable(str(memory_path(workspace_settings(workspace)))))
 
@@ -43,7 +43,7 @@ def path(workspace: str | None) -> None:
 @workspace_option
 def edit(workspace: str | None) -> None:
     """Open the memory in your editor."""
-    from babi_common.memory import memory_path, read_memory, write_memory
+    from babi_common.features.memory import memory_path, read_memory, write_memory
 
     settings = workspace_settings(workspace)
     if not memory_path(settings).exists():
@@ -57,7 +57,7 @@ def edit(workspace: str | None) -> None:
 @click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 def clear(workspace: str | None, yes: bool) -> None:
     """Forget everything about this workspace."""
-    from babi_common.memory import clear_memory
+    from babi_common.features.memory import clear_memory
 
     settings = workspace_settings(workspace)
     if not yes and sys.stdin.isatty():

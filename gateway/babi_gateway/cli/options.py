@@ -18,7 +18,7 @@ Command = Callable[..., Any]
 def _complete_backend(
     _context: click.Context, _parameter: click.Parameter, start: str
 ) -> list[str]:
-    from babi_common.agent.backend import backend_names
+    from babi_common.backends import backend_names
 
     return [name for name in backend_names() if name.startswith(start)]
 

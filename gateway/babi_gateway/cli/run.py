@@ -56,11 +56,11 @@ def _turn(
     settings, session_id = take_up(settings, session_id, latest)
     settings.check_workspace()
 
-    from babi_common.agent.backend import load_backend
-    from babi_common.agent.context import Role
-    from babi_common.agent.runner import MAX_PROMPT, Runner
     from babi_common.agent.structured import load_schema
+    from babi_common.backends import load_backend
     from babi_common.events import Done
+    from babi_common.runner import Runner
+    from babi_common.settings import MAX_PROMPT, Role
     from babi_gateway.observability import tracing
     from babi_gateway.terminal.activity import warning
     from babi_gateway.terminal.stdin import read_all
@@ -76,7 +76,7 @@ def _turn(
                 outcome, _ = await show_turn(
                     runner, text, printer, session_id=session_id, role=role, plan=plan
                 )
-            if isinstance(outcome, Done) and runner.store.load(session_id).state.planning:
+            if isinstance(outcome, Done) and (await runner.store.load(session_id)).state.planning:
                 way_on = f"babi run --session {session_id} --no-plan 'Go ahead.'"
                 printer.tell(warning(f"The session is in plan mode. To start work: {way_on}"))
         return outcome

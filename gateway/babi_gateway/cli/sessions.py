@@ -2,37 +2,38 @@
 
 import re
 import time
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from babi_common.errors import InputError, NotFoundError
-from babi_gateway.terminal.resume import complete_session
+from babi_gateway.terminal.resume import complete_session, with_store
 
 if TYPE_CHECKING:
-    from babi_common.session.store import Store
+    from babi_common.session.records import SessionInfo
+    from babi_common.session.store import Session, Store
 
 
-def _store() -> "Store":
-    from babi_common.session.store import Store
-    from babi_common.settings import load_settings
-
-    return Store(load_settings().home)
-
-
-def _full_id(store: "Store", given: str) -> str:
+async def _full_id(store: "Store", given: str) -> str:
     """A session's id, from the id itself or from a start that no other has."""
     try:
-        return store.info(given).id
+        return (await store.info(given)).id
     except NotFoundError:
-        found = [info.id for info in store.sessions() if given and info.id.startswith(given)]
+        found = [info.id for info in await store.sessions() if given and info.id.startswith(given)]
         if not found:
             raise
     if len(found) > 1:
         raise InputError(f"{len(found)} sessions start with {given!r}: {', '.join(found[:5])}.")
     return found[0]
+
+
+def _load(given: str) -> tuple["SessionInfo", "Session"]:
+    async def load(store: "Store") -> tuple["SessionInfo", "Session"]:
+        session_id = await _full_id(store, given)
+        return await store.info(session_id), await store.load(session_id)
+
+    return with_store(load)
 
 
 def _listing_options(command: Any) -> Any:
@@ -66,8 +67,7 @@ def list_(workspace: Path | None, limit: int | None, as_json: bool) -> None:
     from babi_gateway.terminal.printer import print_json
     from babi_gateway.terminal.screen import echo
 
-    with closing(_store()) as store:
-        found = store.sessions(workspace, limit or -1)
+    found = with_store(lambda store: store.sessions(workspace, limit or 0))
     if as_json:
         print_json(msgspec.json.encode(found))
         return
@@ -93,9 +93,7 @@ def show(session_id: str, last: int | None, verbose: bool) -> None:
     """Show a session's conversation."""
     from babi_gateway.terminal.transcript import show_session
 
-    with closing(_store()) as store:
-        session = store.load(_full_id(store, session_id))
-    show_session(session, last=last, verbose=verbose)
+    show_session(_load(session_id)[1], last=last, verbose=verbose)
 
 
 @sessions.command()
@@ -111,9 +109,7 @@ def export(session_id: str, form: str | None, output: Path | None) -> None:
     """Write a whole session as JSON or Markdown."""
     from babi_gateway.terminal.transcript import to_json, to_markdown
 
-    with closing(_store()) as store:
-        session_id = _full_id(store, session_id)
-        info, session = store.info(session_id), store.load(session_id)
+    info, session = _load(session_id)
     as_markdown = form == "md" if form else output and output.suffix.lower() == ".md"
     data = (to_markdown if as_markdown else to_json)(info, session).encode() + b"\n"
     if output:
@@ -128,8 +124,11 @@ def export(session_id: str, form: str | None, output: Path | None) -> None:
 )
 def delete(session_ids: tuple[str, ...]) -> None:
     """Delete sessions for good. Each ID must be whole."""
-    with closing(_store()) as store:
+
+    async def delete_all(store: "Store") -> None:
         # All are looked up first, so that a mistake in one deletes none.
-        for info in [store.info(given) for given in dict.fromkeys(session_ids)]:
-            store.delete(info.id)
+        for info in [await store.info(given) for given in dict.fromkeys(session_ids)]:
+            await store.delete(info.id)
             click.echo(f"Deleted {info.id}.")
+
+    with_store(delete_all)

@@ -24,8 +24,8 @@ def skills(ctx: click.Context, workspace: str | None, as_json: bool) -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def list_(workspace: str | None, as_json: bool) -> None:
     """List skills, named agents, and files that cannot be used."""
-    from babi_common.delegation import load_agents
-    from babi_common.skills import load_skills
+    from babi_common.features.delegation import load_agents
+    from babi_common.features.skills import load_skills
 
     settings = workspace_settings(workspace)
     catalog, roster = load_skills(settings), load_agents(settings)
@@ -54,7 +54,7 @@ def list_(workspace: str | None, as_json: bool) -> None:
 @workspace_option
 def show(name: str, workspace: str | None) -> None:
     """Print a skill: its origin, the commands that it brings, and its text."""
-    from babi_common.skills import load_skills
+    from babi_common.features.skills import load_skills
 
     skill = load_skills(workspace_settings(workspace)).find(name)
     lines = [f"{skill.name} ({skill.source}: {skill.path})", skill.description]
@@ -69,7 +69,7 @@ def show(name: str, workspace: str | None) -> None:
 @click.option("--force", is_flag=True, help="Replace a skill of the same name.")
 def add(source: str, only: tuple[str, ...], force: bool) -> None:
     """Install the skills in a folder, a Markdown file or a git repository."""
-    from babi_common.skills.install import add_skills
+    from babi_common.features.skills.install import add_skills
 
     added = add_skills(workspace_settings(None), source, only, force)
     for skill in added.skills:
@@ -81,7 +81,7 @@ def add(source: str, only: tuple[str, ...], force: bool) -> None:
 @click.argument("name")
 def remove(name: str) -> None:
     """Delete an installed skill."""
-    from babi_common.skills.install import remove_skill
+    from babi_common.features.skills.install import remove_skill
 
     click.echo(printable(f"Removed {remove_skill(workspace_settings(None), name)}"))
 

@@ -8,8 +8,8 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from babi_common.errors import BabiError, InputError, NotFoundError, ToolError
+from babi_common.features.files import paths
 from babi_common.settings import Settings
-from babi_common.tools.workspace import paths
 from babi_gateway.http.markup import highlight_file
 
 MAX_TEXT_BYTES = 2**20

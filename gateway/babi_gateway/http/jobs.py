@@ -6,9 +6,10 @@ from collections.abc import Callable, Coroutine
 from contextlib import ExitStack
 from typing import Any, Unpack
 
-from babi_common.agent.runner import Runner, TurnOptions
 from babi_common.errors import BabiError, SessionBusyError
 from babi_common.events import Answer, ApprovalRequest, Error, Event, Outcome
+from babi_common.runner import Runner, TurnOptions
+from babi_common.tasks import cancel_once
 from babi_gateway.http.feed import Feed
 from babi_gateway.http.refusals import explained
 
@@ -27,9 +28,9 @@ class Job:
     kept = True
     """Whether a client can come back for its events when it has ended."""
 
-    def __init__(self, session_id: str, first_message: int = 0) -> None:
+    def __init__(self, session_id: str) -> None:
         self.session_id = session_id
-        self.first_message = first_message
+        self.first_message = 0
         """The length of the transcript when the job began. The feed tells the rest."""
         self.feed = Feed()
         self.outcome: Outcome | None = None
@@ -64,20 +65,21 @@ class Jobs:
         self._finished: dict[str, Job] = {}
         self._finished_bytes = 0
 
-    def start_turn(self, job: Job, prompt: str, **options: Unpack[TurnOptions]) -> None:
+    async def start_turn(self, job: Job, prompt: str, **options: Unpack[TurnOptions]) -> None:
         self._admit(job)
         options["session_id"] = job.session_id
-        turn = self._runner.start(prompt, **options)
-        job.interrupt = turn.interrupt
+        self._free_turns -= job.turns  # Others may be admitted while this one's session opens.
+        try:
+            turn = await self._runner.start(prompt, **options)
+        finally:
+            self._free_turns += job.turns
+        job.first_message = turn.first_message
         self._watch(job, turn.task)
 
     def start(self, job: Job, work: Callable[[], Coroutine[Any, Any, Outcome]]) -> None:
         """Run something whose events go on the bus under the job's id."""
         self._admit(job)
-        task = asyncio.create_task(work())
-        # Only once, since a second cancellation would cut the first one's clean-up short.
-        job.interrupt = lambda: task.cancelling() or task.cancel()
-        self._watch(job, task)
+        self._watch(job, asyncio.create_task(work()))
 
     def latest(self, session_id: str) -> Job | None:
         return self.running.get(session_id) or self._finished.get(session_id)
@@ -100,6 +102,7 @@ class Jobs:
 
     def _watch(self, job: Job, task: asyncio.Task[Outcome]) -> None:
         listening = ExitStack()
+        job.interrupt = lambda: cancel_once(task)
 
         def hear(_: str, event: Event) -> None:
             job.show(event)

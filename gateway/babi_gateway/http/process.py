@@ -10,9 +10,9 @@ from dataclasses import replace
 
 import click
 
-from babi_common.agent.runner import Runner
 from babi_common.errors import InputError
 from babi_common.provider.endpoint import resolve_endpoint
+from babi_common.runner import Runner
 from babi_common.settings import Settings
 from babi_gateway.http.server import serving
 from babi_gateway.http.service import Options

@@ -1,7 +1,5 @@
 """How failures become HTTP responses."""
 
-from typing import Any
-
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
@@ -9,6 +7,7 @@ from starlette.exceptions import HTTPException
 
 from babi_common.errors import BabiError, InputError
 from babi_common.events import Error
+from babi_common.provider import chat
 from babi_common.settings import Settings
 from babi_common.text import well_formed
 from babi_gateway.http.policy import INERT
@@ -64,12 +63,13 @@ def refusal(path: str, error: BabiError) -> Response:
     status = _STATUS.get(error.code, 400 if isinstance(error, InputError) else 500)
     body = {"type": "error", "code": error.code, "message": error.message}
     headers = INERT | _HEADERS.get(status, {})
-    return JSONResponse(openai_error(error) if path.startswith("/v1/") else body, status, headers)
+    if path.startswith("/v1/"):
+        return Response(openai_error(error), status, headers, JSONResponse.media_type)
+    return JSONResponse(body, status, headers)
 
 
-def openai_error(error: BabiError | Error) -> dict[str, Any]:
-    code = error.code
-    return {"error": {"message": error.message, "type": code, "code": code, "param": None}}
+def openai_error(error: BabiError | Error) -> bytes:
+    return chat.write_error(error.message, error.code, error.code)
 
 
 def failed_turn_status(error: Error) -> int:

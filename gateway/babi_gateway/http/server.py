@@ -10,8 +10,8 @@ from typing import Any
 import click
 import uvicorn
 
-from babi_common.agent.runner import Runner
 from babi_common.errors import BabiError
+from babi_common.runner import Runner
 from babi_gateway.http.app import create_app
 from babi_gateway.http.service import Options, Service
 from babi_gateway.observability import observe

@@ -7,9 +7,9 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from babi_common.agent.backend import backend_names
-from babi_common.agent.runner import Runner
+from babi_common.backends import backend_names
 from babi_common.errors import InputError, did_you_mean
+from babi_common.runner import Runner
 from babi_common.settings import Settings
 from babi_gateway.http.jobs import Jobs
 

@@ -8,15 +8,15 @@ from contextlib import suppress
 
 from click import style
 
-from babi_common.agent.runner import MAX_PROMPT, Runner
 from babi_common.errors import BabiError
 from babi_common.events import Error
-from babi_common.settings import Settings
+from babi_common.runner import Runner
+from babi_common.settings import MAX_PROMPT, Settings
 from babi_gateway.cli import FAILED, INTERRUPTED
 from babi_gateway.observability import tracing
 from babi_gateway.terminal import activity, slash
 from babi_gateway.terminal.conversation import Conversation
-from babi_gateway.terminal.editor import Editor
+from babi_gateway.terminal.editor import Editor, earlier_prompts
 from babi_gateway.terminal.printer import Printer
 from babi_gateway.terminal.screen import echo, is_terminal
 from babi_gateway.terminal.signals import on_stop, raise_on_stop
@@ -37,14 +37,14 @@ async def converse(
         at_terminal = is_terminal(sys.stdin) and is_terminal(sys.stdout)
         if at_terminal:
             echo(f"{style('Babi', bold=True)} {activity.dim(f'in {settings.workspace}')}")
-            slash.recap(chat)
-        chat.planning = chat.state().planning if plan is None else plan
+            await slash.recap(chat)
+        chat.planning = (await chat.state()).planning if plan is None else plan
         try:
             with tracing(runner.bus):
                 status = await (_typed if at_terminal else _piped)(chat, first)
         except _StoppedError:
             status = INTERRUPTED
-        if at_terminal and chat.stored():
+        if at_terminal and await chat.stored():
             with suppress(OSError):  # The terminal may be gone.
                 echo(activity.dim(f"To go on: babi chat --session {chat.session_id}"))
         return status
@@ -53,7 +53,7 @@ async def converse(
 async def _typed(chat: Conversation, first: str | None) -> int:
     # A Ctrl-C that comes just too late for its turn must not end the chat.
     signal.signal(signal.SIGINT, lambda *_: None)
-    editor = Editor(chat)
+    editor = Editor(chat, await earlier_prompts(chat))
     with suppress(EOFError):
         await _handle(chat, first or "", survives=signal.SIGINT)
         while True:
@@ -87,7 +87,7 @@ async def _until_stopped(read: Callable[[], Awaitable[str]]) -> str:
 async def _handle(chat: Conversation, typed: str, survives: int | None = None) -> bool:
     """Act on what was typed. False if it failed, which the user has then been told."""
     try:
-        prompt = slash.interpret(chat, typed)
+        prompt = await slash.interpret(chat, typed)
         if prompt is None:
             return True
         outcome, signals = await show_turn(
@@ -101,7 +101,7 @@ async def _handle(chat: Conversation, typed: str, survives: int | None = None) -
         if set(signals) - {survives}:
             raise _StoppedError
         chat.usage += outcome.usage
-        if session := chat.stored():
+        if session := await chat.stored():
             chat.planning = session.state.planning  # An approved plan ends plan mode.
     except BabiError as error:
         echo(activity.failure(error.message), err=True)

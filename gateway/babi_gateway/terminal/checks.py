@@ -6,27 +6,26 @@ import re
 import tempfile
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import aclosing, closing
+from contextlib import aclosing
 from importlib import metadata
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
-from babi_common import plugins, skills
-from babi_common.agent.backend import backend_names, load_backend
-from babi_common.agent.context import Role
-from babi_common.agent.runner import Runner
-from babi_common.delegation import load_agents
+from babi_common import plugins
+from babi_common.backends import backend_names, load_backend
 from babi_common.errors import BabiError
 from babi_common.events import Error, Reasoning, Step, Token
+from babi_common.features import skills, web
+from babi_common.features.delegation import load_agents
+from babi_common.features.mcp import check_servers
 from babi_common.provider.endpoint import resolve_endpoint
+from babi_common.runner import Runner
 from babi_common.sandbox import sandbox_problem
 from babi_common.sandbox.environment import find_program
-from babi_common.session.store import Store
-from babi_common.settings import KEY_VARIABLES, Settings
-from babi_common.tools import web
-from babi_common.tools.plugins.mcp import check_servers
+from babi_common.session.store import new_id, open_store
+from babi_common.settings import KEY_VARIABLES, Role, Settings
 from babi_gateway.terminal.activity import count
 
 
@@ -42,7 +41,7 @@ async def examine(settings: Settings, *, offline: bool) -> AsyncIterator[Finding
 
 
 async def _findings(settings: Settings, offline: bool) -> AsyncIterator[Finding]:
-    for finding in _installation(settings):
+    async for finding in _installation(settings):
         yield finding
     async for finding in _provider(settings, offline):
         yield finding
@@ -58,15 +57,15 @@ async def _findings(settings: Settings, offline: bool) -> AsyncIterator[Finding]
             yield Finding("ok" if works else "fail", f"mcp {name}", state)
 
 
-def _installation(settings: Settings) -> Iterator[Finding]:
+async def _installation(settings: Settings) -> AsyncIterator[Finding]:
     version = metadata.version("babi-harness")
     yield Finding("ok", "babi", f"{version} on Python {platform.python_version()}")
     config = settings.home / "config.toml"
     yield Finding("ok", "config", str(config) if config.exists() else f"none at {config}")
     try:
-        with closing(Store(settings.home)) as store, store.database.transaction():
-            stored = count(len(store.sessions()), "session")
-        yield Finding("ok", "sessions", f"{stored} in {store.database.path}")
+        async with open_store(settings) as store, store.lease(new_id()):  # A lease is a write.
+            stored = count(len(await store.sessions()), "session")
+        yield Finding("ok", "sessions", f"{stored} in {store.database.location}")
     except BabiError as error:
         yield Finding("fail", "sessions", error.message)
     present = [name for field, name in KEY_VARIABLES.items() if getattr(settings.keys, field)]
@@ -95,7 +94,7 @@ async def _model_problem(settings: Settings, model: str) -> str | None:
     """Begins a real turn, in an empty folder, and stops at the first word of the reply."""
     with tempfile.TemporaryDirectory() as scratch:
         bare = msgspec.structs.replace(
-            settings,
+            settings.without_extensions(),
             home=Path(scratch, "home"),
             workspace=Path(scratch).resolve(),
             backend="native",
@@ -103,10 +102,6 @@ async def _model_problem(settings: Settings, model: str) -> str | None:
             fallback_model=None,
             max_retries=0,
             max_steps=1,
-            user_skills=False,
-            mcp_servers={},
-            tools=(),
-            hooks=(),
         )
         # One tool is offered, since some models answer only requests that have none.
         role = Role(tools=frozenset({"glob_files"}))

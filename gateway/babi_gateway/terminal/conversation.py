@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from babi_common.agent.runner import Runner
-from babi_common.errors import NotFoundError
 from babi_common.events import Usage
 from babi_common.provider.endpoint import resolve_endpoint
-from babi_common.session.store import Session, SessionState
+from babi_common.runner import Runner
+from babi_common.session.records import SessionState
+from babi_common.session.store import Session
 from babi_common.settings import Settings
 
 
@@ -24,13 +24,10 @@ class Conversation:
     def model(self) -> str:
         return resolve_endpoint(self.settings).model
 
-    def stored(self) -> Session | None:
+    async def stored(self) -> Session | None:
         """None until the session has its first message."""
-        try:
-            return self.runner.store.load(self.session_id)
-        except NotFoundError:
-            return None
+        return await self.runner.store.find(self.session_id)
 
-    def state(self) -> SessionState:
-        session = self.stored()
+    async def state(self) -> SessionState:
+        session = await self.stored()
         return session.state if session else SessionState()

@@ -1,6 +1,6 @@
 """The line that a chat's messages are typed on."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 
 from prompt_toolkit import PromptSession
@@ -8,12 +8,13 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 from prompt_toolkit.enums import DEFAULT_BUFFER
 from prompt_toolkit.filters import has_focus
-from prompt_toolkit.history import History
+from prompt_toolkit.history import InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.styles import Style
 
-from babi_common.agent.backend import backend_names
+from babi_common.backends import backend_names
 from babi_common.errors import BabiError
+from babi_common.session.records import SessionInfo
 from babi_gateway.terminal.activity import one_line
 from babi_gateway.terminal.conversation import Conversation
 from babi_gateway.terminal.slash import COMMANDS
@@ -23,31 +24,21 @@ RECALLED_SESSIONS = 20
 _STYLE = Style.from_dict({"prompt": "ansicyan bold", "hint": "ansibrightblack"})
 
 
-class _SessionHistory(History):
+async def earlier_prompts(chat: Conversation) -> list[str]:
     """Read from the sessions themselves, so that deleting one leaves nothing of it behind."""
-
-    def __init__(self, chat: Conversation) -> None:
-        super().__init__()
-        self._chat = chat
-
-    def load_history_strings(self) -> Iterable[str]:
-        store, texts = self._chat.runner.store, list[str]()
-        for info in store.sessions(self._chat.settings.workspace, RECALLED_SESSIONS):
-            with suppress(BabiError):
-                messages = reversed(store.load(info.id).messages)
-                texts += [message.content for message in messages if message.role == "user"]
-        return list(dict.fromkeys(texts))
-
-    def store_string(self, string: str) -> None:
-        pass
+    store, texts = chat.runner.store, list[str]()
+    for info in await store.sessions(chat.settings.workspace, RECALLED_SESSIONS):
+        with suppress(BabiError):
+            messages = reversed((await store.load(info.id)).messages)
+            texts += [message.content for message in messages if message.role == "user"]
+    return list(reversed(dict.fromkeys(texts)))
 
 
 class _Commands(Completer):
-    def __init__(self, chat: Conversation) -> None:
-        self._chat = chat
+    def __init__(self) -> None:
+        self.sessions: list[SessionInfo] = []
 
     def get_completions(self, document: Document, _: CompleteEvent) -> Iterator[Completion]:
-        chat = self._chat
         name, space, start = document.text_before_cursor.partition(" ")
         choices: dict[str, str] = {}
         if name.startswith("/") and not space:
@@ -55,8 +46,7 @@ class _Commands(Completer):
         elif name == "/backend":
             choices = dict.fromkeys(backend_names(), "")
         elif name == "/resume":
-            found = chat.runner.store.sessions(chat.settings.workspace, RECALLED_SESSIONS)
-            choices = {info.id: one_line(info.title, 60) for info in found}
+            choices = {info.id: one_line(info.title, 60) for info in self.sessions}
         for choice, about in choices.items():
             if choice.startswith(start):
                 yield Completion(choice, -len(start), display_meta=about)
@@ -87,13 +77,14 @@ def _keys() -> KeyBindings:
 
 
 class Editor:
-    def __init__(self, chat: Conversation) -> None:
+    def __init__(self, chat: Conversation, history: list[str]) -> None:
         self._chat = chat
+        self._commands = _Commands()
         self._session = PromptSession[str](
             multiline=True,
             prompt_continuation="  ",
-            history=_SessionHistory(chat),
-            completer=_Commands(chat),
+            history=InMemoryHistory(history),
+            completer=self._commands,
             reserve_space_for_menu=4,
             key_bindings=_keys(),
             enable_open_in_editor=True,
@@ -105,6 +96,8 @@ class Editor:
     async def read(self) -> str:
         """The next message. Raises `EOFError` on Ctrl-D."""
         chat = self._chat
+        store, workspace = chat.runner.store, chat.settings.workspace
+        self._commands.sessions = await store.sessions(workspace, RECALLED_SESSIONS)
         hint = f"{chat.settings.backend} · {one_line(chat.model)} · /help · Ctrl-D leaves"
         return await self._session.prompt_async(
             [("class:prompt", "plan> " if chat.planning else "> ")],

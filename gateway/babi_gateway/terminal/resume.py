@@ -1,26 +1,39 @@
 """The options that take up a session, for `babi run` and `babi chat`."""
 
 import os
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from babi_common.errors import BabiError, InputError, NotFoundError
 
 if TYPE_CHECKING:
+    from babi_common.session.store import Store
     from babi_common.settings import Settings
+
+T = TypeVar("T")
+
+
+def with_store(work: "Callable[[Store], Awaitable[T]]", settings: "Settings | None" = None) -> T:
+    """Use the store from outside an event loop."""
+    import asyncio
+
+    from babi_common.session.store import open_store
+    from babi_common.settings import load_settings
+
+    async def run() -> T:
+        async with open_store(settings or load_settings()) as store:
+            return await work(store)
+
+    return asyncio.run(run())
 
 
 def complete_session(_context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
-    from babi_common.session.store import Store
-    from babi_common.settings import load_settings
-
     try:
-        with closing(Store(load_settings().home)) as store:
-            return [info.id for info in store.sessions(limit=200) if info.id.startswith(start)]
+        latest = with_store(lambda store: store.sessions(limit=200))
+        return [info.id for info in latest if info.id.startswith(start)]
     except BabiError:  # A message would land in the middle of the line being typed.
         return []
 
@@ -47,7 +60,7 @@ def session_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 def take_up(settings: "Settings", session_id: str | None, latest: bool) -> tuple["Settings", str]:
     """The session to use, with settings that have its own workspace unless the user gave one."""
-    from babi_common.session.store import Store, new_id
+    from babi_common.session.store import new_id
     from babi_gateway.terminal.activity import warning
     from babi_gateway.terminal.screen import echo
 
@@ -57,15 +70,14 @@ def take_up(settings: "Settings", session_id: str | None, latest: bool) -> tuple
         return settings, new_id()
     if session_id == "":
         raise InputError("The id given to --session is empty.")
-    with closing(Store(settings.home)) as store:
-        if session_id is None:
-            for info in store.sessions(settings.workspace, limit=1):
-                return settings, info.id
-            raise InputError(f"There is no session to continue in {settings.workspace}.")
-        try:
-            own = Path(store.info(session_id).workspace)
-        except NotFoundError:
-            return settings, session_id
+    if session_id is None:
+        for info in with_store(lambda store: store.sessions(settings.workspace, 1), settings):
+            return settings, info.id
+        raise InputError(f"There is no session to continue in {settings.workspace}.")
+    try:
+        own = Path(with_store(lambda store: store.info(session_id), settings).workspace)
+    except NotFoundError:
+        return settings, session_id
     if own == settings.workspace:
         return settings, session_id
     if click.get_current_context().params.get("workspace") or os.environ.get("BABI_WORKSPACE"):

@@ -2,15 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 
 from click import style
 
-from babi_common import skills
-from babi_common.agent.backend import backend_names
+from babi_common.backends import backend_names
 from babi_common.errors import InputError, did_you_mean
 from babi_common.events import Usage
+from babi_common.features import skills
 from babi_common.session.store import new_id
 from babi_gateway.terminal import activity
 from babi_gateway.terminal.activity import dim, one_line
@@ -32,12 +32,12 @@ KEYS = {
 
 @dataclass(frozen=True)
 class Command:
-    run: Callable[[Conversation, str], str | None]
+    run: Callable[[Conversation, str], Awaitable[str | None]]
     argument: str
     help: str
 
 
-def interpret(chat: Conversation, typed: str) -> str | None:
+async def interpret(chat: Conversation, typed: str) -> str | None:
     """The message to send, if there is one. A path such as /etc/hosts is not a command."""
     found = re.fullmatch(r"/([A-Za-z]+)(?:\s+(.*))?", typed, re.DOTALL)
     if not found:
@@ -50,12 +50,12 @@ def interpret(chat: Conversation, typed: str) -> str | None:
         )
     if argument and not COMMANDS[name].argument:
         raise InputError(f"/{name} takes nothing after it.")
-    return COMMANDS[name].run(chat, argument)
+    return await COMMANDS[name].run(chat, argument)
 
 
-def recap(chat: Conversation) -> None:
+async def recap(chat: Conversation) -> None:
     """Show where a session stands, and take on its mode."""
-    if session := chat.stored():
+    if session := await chat.stored():
         chat.planning = session.state.planning
         show_session(session, last=RECAP_MESSAGES)
 
@@ -67,20 +67,20 @@ def _table(rows: Iterable[tuple[str, str]]) -> None:
         echo(f"  {style(left.ljust(width), fg='cyan')}  {right}")
 
 
-def _backend(chat: Conversation, name: str) -> None:
+async def _backend(chat: Conversation, name: str) -> None:
     if name:
-        chat.runner.backend(name)
+        await chat.runner.ready(name)
         chat.settings = chat.settings.replace(backend=name)
     others = ", ".join(other for other in backend_names() if other != chat.settings.backend)
     echo(dim(f"The backend is {chat.settings.backend}. The others are {others}."))
 
 
-def _model(chat: Conversation, name: str) -> None:
+async def _model(chat: Conversation, name: str) -> None:
     chat.settings = chat.settings.replace(model=name or None)
     echo(dim(f"The model is {chat.model}."))
 
 
-def _plan(chat: Conversation, request: str) -> str | None:
+async def _plan(chat: Conversation, request: str) -> str | None:
     switch = {"": not chat.planning, "on": True, "off": False}.get(request.lower())
     chat.planning = switch is not False
     on = "on: nothing is changed until you approve a plan"
@@ -88,8 +88,8 @@ def _plan(chat: Conversation, request: str) -> str | None:
     return request if switch is None else None
 
 
-def _skills(chat: Conversation, _: str) -> None:
-    found, in_use = skills.load_skills(chat.settings), chat.state().skills
+async def _skills(chat: Conversation, _: str) -> None:
+    found, in_use = skills.load_skills(chat.settings), (await chat.state()).skills
     _table(
         (skill.name, ("(in use) " if skill.name in in_use else "") + skill.description)
         for skill in found.skills
@@ -100,12 +100,12 @@ def _skills(chat: Conversation, _: str) -> None:
         echo(dim("There are no skills. `babi skills add` installs one."))
 
 
-def _todos(chat: Conversation, _: str) -> None:
-    echo("\n".join(activity.todo_lines(chat.state().todos)) or dim("There are no todos."))
+async def _todos(chat: Conversation, _: str) -> None:
+    echo("\n".join(activity.todo_lines((await chat.state()).todos)) or dim("There are no todos."))
 
 
-def _usage(chat: Conversation, _: str) -> None:
-    session = chat.stored()
+async def _usage(chat: Conversation, _: str) -> None:
+    session = await chat.stored()
     by_model: dict[str, list[Usage]] = defaultdict(list)
     for message in session.messages if session else ():
         if message.usage:
@@ -119,36 +119,36 @@ def _usage(chat: Conversation, _: str) -> None:
     echo(dim(f"Since this chat began, with workers and summaries: {activity.tokens(chat.usage)}"))
 
 
-def _clear(chat: Conversation, _: str) -> None:
-    way_back = f" `/resume {chat.session_id}` goes back." if chat.stored() else ""
+async def _clear(chat: Conversation, _: str) -> None:
+    way_back = f" `/resume {chat.session_id}` goes back." if await chat.stored() else ""
     chat.session_id = new_id()
     echo(dim(f"This is a new session.{way_back}"))
 
 
-def _resume(chat: Conversation, session_id: str) -> None:
+async def _resume(chat: Conversation, session_id: str) -> None:
     store, workspace = chat.runner.store, chat.settings.workspace
     if not session_id:
-        found = store.sessions(workspace, limit=15)
+        found = await store.sessions(workspace, limit=15)
         _table((info.id, info.title) for info in found)
         echo(dim("`/resume ID` takes one up." if found else "This workspace has no sessions yet."))
         return
-    if (own := store.info(session_id).workspace) != str(workspace):
+    if (own := (await store.info(session_id)).workspace) != str(workspace):
         raise InputError(f"That session works in {own}. Run `babi chat --session {session_id}`.")
     chat.session_id = session_id
-    recap(chat)
+    await recap(chat)
 
 
-def _verbose(chat: Conversation, _: str) -> None:
+async def _verbose(chat: Conversation, _: str) -> None:
     chat.verbose = not chat.verbose
     echo(dim(f"Reasoning and tool output are {'shown whole' if chat.verbose else 'cut short'}."))
 
 
-def _help(_chat: Conversation, _: str) -> None:
+async def _help(_chat: Conversation, _: str) -> None:
     commands = [(f"/{name} {command.argument}", command.help) for name, command in COMMANDS.items()]
     _table([*commands, ("", ""), *KEYS.items()])
 
 
-def _exit(_chat: Conversation, _: str) -> None:
+async def _exit(_chat: Conversation, _: str) -> None:
     raise EOFError
 
 

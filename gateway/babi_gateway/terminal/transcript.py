@@ -11,7 +11,8 @@ from click import style
 from babi_common.events import ToolCall, ToolResult
 from babi_common.messages import Call, Message
 from babi_common.session.history import in_call_order
-from babi_common.session.store import Session, SessionInfo
+from babi_common.session.records import SessionInfo
+from babi_common.session.store import Session
 from babi_common.text import printable
 from babi_gateway.terminal import activity
 from babi_gateway.terminal.printer import printable_json
@@ -48,7 +49,7 @@ def show_session(session: Session, *, last: int | None = None, verbose: bool = F
 
 def to_json(info: SessionInfo, session: Session) -> str:
     whole = {"version": EXPORT_VERSION, **msgspec.structs.asdict(info)}
-    whole |= {"state": session.state, "messages": session.messages}
+    whole |= {"state": session.state, "messages": session.messages, "turns": session.turns}
     return printable_json(msgspec.json.encode(whole).decode())
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Unpack
@@ -16,7 +15,7 @@ from babi_gateway.terminal.printer import Printer
 from babi_gateway.terminal.signals import on_stop, raise_on_stop
 
 if TYPE_CHECKING:
-    from babi_common.agent.runner import Runner, TurnOptions
+    from babi_common.runner import Runner, TurnOptions
 
 
 def run_to_exit(printer: Printer, work: Callable[[], Outcome]) -> None:
@@ -47,12 +46,15 @@ async def show_turn(
             printer(event)
         except Exception as error:  # Such as a reader that is gone. Do not work on unseen.
             failures.append(error)
-            asyncio.get_running_loop().call_soon(running.interrupt)
+            running.interrupt()
 
-    with on_stop(lambda: running.interrupt()) as signals:
-        running = runner.start(prompt, **options)
-        with printer, runner.bus.listen(show, running.session_id):
-            outcome = await running.outcome()
+    running = await runner.start(prompt, **options)
+    with (
+        on_stop(running.interrupt) as signals,
+        printer,
+        runner.bus.listen(show, running.session_id),
+    ):
+        outcome = await running.outcome()
     if failures and not signals:
         raise failures[0]
     return outcome, signals

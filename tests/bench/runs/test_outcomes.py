@@ -14,7 +14,7 @@ from babi_bench.runs.protocol import Attempt
 from babi_bench.runs.records import Fault, Trial, TrialDetail
 from babi_bench.suites.task import Task
 from babi_common.events import Error
-from babi_common.provider.connecting import proxy_for
+from babi_common.provider.client import proxy_for
 from babi_common.settings import load_settings
 from tests.support.bench import by_task, run_bench, task
 from tests.support.provider import Failure, Stream, call, chunk

@@ -52,7 +52,7 @@ async def test_a_scripted_run_measures_and_judges_each_trial(tmp_path, monkeypat
     }
     assert folder.manifest.model_kind == "scripted"
     assert folder.manifest.stopped == ""
-    assert folder.manifest.contestants[0].versions["openai"]
+    assert folder.manifest.contestants[0].versions["aiohttp"]
     sleeps = trials["sleeps"]
     assert (sleeps.model_calls, sleeps.tool_calls) == (2, 1)
     assert sleeps.tool_ms >= 200
@@ -86,7 +86,7 @@ async def test_a_worker_that_dies_or_hangs_costs_one_trial(tmp_path, monkeypatch
 async def test_a_backend_with_threads_of_its_own_is_not_forked_with_them(tmp_path):
     folder = await run_bench(tmp_path, workload(1), backends=("tests.support.bench:threaded",))
     assert [trial.outcome for trial in folder.trials()] == ["passed"]
-    assert folder.manifest.contestants[0].versions["openai"]
+    assert folder.manifest.contestants[0].versions["aiohttp"]
 
 
 async def test_crowded_trials_give_no_timings_and_a_sample_runs_alone(tmp_path):

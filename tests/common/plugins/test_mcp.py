@@ -11,10 +11,10 @@ import uvicorn
 from hypothesis import given
 from hypothesis import strategies as st
 
-from babi_common.agent.runner import Runner
 from babi_common.events import Notice
+from babi_common.features.mcp import check_servers, server
+from babi_common.runner import Runner
 from babi_common.settings import McpServer, Rule
-from babi_common.tools.plugins.mcp import check_servers, server
 from tests.support import mcp_stdio
 from tests.support.agent import Agent, start_babi
 from tests.support.provider import Stream, call
@@ -97,7 +97,9 @@ async def test_new_tools_appear(use):
 
 async def test_a_call_that_hangs_times_out(use, native_agent):
     await about(use)
-    (running,) = (s for s in native_agent.runner._shared.values() if isinstance(s, server.Server))
+    (running,) = (
+        s for s in native_agent.runner._resources._by_key.values() if isinstance(s, server.Server)
+    )
     running._timeout = 0.05  # In the settings, so short a limit would also cut the start short.
     assert "no answer in 0.05 s" in (await use("mcp__kit__hang")).output
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from yarl import URL
 
 from babi_common.errors import ToolError
-from babi_common.tools.web.addresses import barred_kind, is_listed, parse_url
+from babi_common.features.web.addresses import barred_kind, is_listed, parse_url
 
 KINDS = {
     "loopback": "127.0.0.1 127.9.9.9 0.0.0.0 ::1 ::",

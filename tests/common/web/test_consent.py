@@ -11,11 +11,11 @@ from babi_common import Role, tool
 from babi_common.agent.permissions import covers_host
 from babi_common.errors import ToolError
 from babi_common.events import Answer, ApprovalRequest
+from babi_common.features.web.addresses import parse_url
+from babi_common.features.web.mentions import holds_url, names_host
 from babi_common.flows.loading import load_flow
 from babi_common.flows.running import run_flow
 from babi_common.settings import Rule
-from babi_common.tools.web.addresses import parse_url
-from babi_common.tools.web.mentions import holds_url, names_host
 from tests.support.provider import call
 from tests.support.web import answer
 from tests.support.workspace import lay_out

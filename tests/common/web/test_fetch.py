@@ -5,8 +5,8 @@ import re
 import pytest
 from aiohttp import web
 
+from babi_common.features.web import client
 from babi_common.settings import Keys, Rule
-from babi_common.tools.web import client
 from tests.support.web import PNG, answer, hang_up
 
 ALLOWED = {"permissions": (Rule("allow", "http_request"),)}

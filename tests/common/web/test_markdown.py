@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from babi_common.errors import ToolError
-from babi_common.tools.web import markdown
-from babi_common.tools.web.markdown import from_html
+from babi_common.features.web import markdown
+from babi_common.features.web.markdown import from_html
 
 URL = "https://example.com/docs/page"
 

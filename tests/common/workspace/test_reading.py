@@ -5,7 +5,7 @@ import tracemalloc
 import pytest
 
 from babi_common.errors import ToolError
-from babi_common.tools.workspace.reading import PAGE_BYTES
+from babi_common.features.files.reading import PAGE_BYTES
 from tests.support.workspace import lay_out
 
 

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from babi_common.errors import ToolError
+from babi_common.features.files import listing, matching
+from babi_common.features.files.listing import Tree, list_files
+from babi_common.features.files.searching import MAX_FILES, MAX_MATCHES
 from babi_common.settings import Settings
-from babi_common.tools.workspace import listing, matching
-from babi_common.tools.workspace.listing import Tree, list_files
-from babi_common.tools.workspace.searching import MAX_FILES, MAX_MATCHES
 from tests.support.workspace import Tools, lay_out, needs_ripgrep
 
 

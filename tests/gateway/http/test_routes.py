@@ -8,8 +8,8 @@ import re
 import pydantic
 import pytest
 
-from babi_common.agent.backend import backend_names
-from babi_common.memory import read_memory
+from babi_common.backends import backend_names
+from babi_common.features.memory import read_memory
 from babi_common.messages import Message
 from babi_gateway.http import feed, files, jobs
 from babi_gateway.http.openai_request import CompletionRequest
@@ -23,8 +23,8 @@ async def test_bad_requests_are_refused_with_their_cause(gateway, native_agent, 
     (workspace / "bad.yaml").write_text("steps: {a: {prompt: x, needs: [b]}}")
     (workspace / "good.yaml").write_text("steps: {a: {prompt: x}}")
     (workspace / "asks.yaml").write_text("steps: {a: {prompt: '{{ input }}'}}")
-    with native_agent.runner.store.hold("theirs", workspace.parent) as session:
-        session.append(Message("user", "Hi."))
+    async with native_agent.runner.store.hold("theirs", workspace.parent) as session:
+        session.messages.append(Message("user", "Hi."))
     send, v1, flows = "/api/chat/send", "/v1/chat/completions", "/api/flows/stream"
     ask = {"model": "native", "messages": [USER]}
     image = {"role": "user", "content": [{"type": "image_url"}]}

@@ -5,11 +5,12 @@ import asyncio
 import pytest
 from playwright.async_api import expect
 
-from babi_common.agent.backend import backend_names
-from babi_common.memory import read_memory
+from babi_common.agent.context import ToolOutput
+from babi_common.backends import backend_names
+from babi_common.features.memory import read_memory
 from babi_common.messages import Message
 from babi_common.settings import Rule
-from babi_common.tools.definition import ToolOutput, tool
+from babi_common.tools.definition import tool
 from babi_gateway.http.feed import Feed
 from tests.support.browser import needs_chromium, open_page, say
 from tests.support.gateway import TOKEN, gateway_for, save_run
@@ -119,10 +120,10 @@ async def test_a_reload_in_mid_turn_loses_nothing_and_a_turn_can_be_stopped(page
 async def test_a_long_session_opens_at_its_end_and_a_dropped_stream_is_picked_up(
     page, provider, native_agent, workspace, monkeypatch
 ):
-    with native_agent.runner.store.hold("long", workspace) as session:
+    async with native_agent.runner.store.hold("long", workspace) as session:
         for number in range(150):
-            session.append(Message("user", f"Question {number}"))
-            session.append(Message("assistant", f"Answer **{number}**"))
+            session.messages.append(Message("user", f"Question {number}"))
+            session.messages.append(Message("assistant", f"Answer **{number}**"))
     await page.evaluate("location.hash = '#chat/long'")
     await expect(page.locator(".prose strong").last).to_be_in_viewport()
     await expect(page.locator(".user")).to_have_count(100)

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import zip_longest
 from typing import Any, Literal, NamedTuple
 
@@ -13,12 +12,8 @@ from babi_bench.report.analysis.edits import Edit, Kind, clip, compact, edits
 from babi_bench.report.analysis.losses import losses, texts
 from babi_bench.report.analysis.run import Run
 from babi_bench.runs.records import Contestant, TrialDetail, WireCall
-from babi_common.errors import BabiError
 from babi_common.events import Usage
-from babi_common.provider.calls import CallAssembler
-from babi_common.provider.failures import is_error
-from babi_common.provider.framing import ChunkReader
-from babi_common.provider.usage import parse_usage
+from babi_common.provider import chat
 
 MAX_TASKS = 500
 MAX_PLACES_SHOWN = 8
@@ -173,25 +168,12 @@ class PairReader:
 
 def read_reply(call: WireCall) -> Reply:
     """What the model said, as far as its response can be read."""
-    reader, assembler, text, usage = ChunkReader(), CallAssembler(), [], None
-    complete, error = "[DONE]" in call.response[-20:], False
-    with suppress(BabiError, AttributeError, LookupError, TypeError):
-        for chunk in reader.feed(call.response.encode()) + reader.finish():
-            error = error or is_error(chunk)
-            if chunk.get("usage"):
-                usage = parse_usage(chunk["usage"], usage)
-            for choice in (chunk.get("choices") or ())[:1]:
-                complete = complete or bool(choice.get("finish_reason"))
-                delta = choice.get("delta") or choice.get("message") or {}
-                text.append(str(delta.get("content") or ""))
-                for fragment in delta.get("tool_calls") or ():
-                    assembler.add(fragment)
-    made = assembler.finish((), cut_short=False)
-    calls = [(found.name, msgspec.json.decode(found.arguments)) for found, _ in made]
-    failure = "" if (complete or usage) and not error else "no complete reply"
+    reply = chat.Reader().read_all(call.response.encode())
+    failure = "" if reply.finish_reason else "no complete reply"
     if call.status not in (0, 200):
         failure = f"HTTP {call.status}"
-    return Reply(failure, "".join(text), calls, usage)
+    calls = [(made.name, msgspec.json.decode(made.arguments)) for made in reply.calls]
+    return Reply(failure, reply.text, calls, reply.usage)
 
 
 def _in_step(a: list[WireCall], b: list[WireCall]) -> tuple[list[WireCall], list[WireCall]]:

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from babi_bench.runs.protocol import Attempt, Order
 from babi_bench.runs.records import Contestant, FlowStep, StepDetail, ToolUse
-from babi_common.agent.runner import Runner
 from babi_common.errors import BabiError
 from babi_common.events import (
     Done,
@@ -23,6 +22,7 @@ from babi_common.events import (
     Usage,
 )
 from babi_common.flows import events as flow_events
+from babi_common.runner import Runner
 from babi_common.session.store import new_id
 
 _UNDER_WAY = ("waiting", "running", "retrying")

@@ -31,7 +31,7 @@ async def _warm_player(setup: Setup) -> AsyncIterator[Play]:
         return
 
     from babi_bench.runs.worker.agent import AgentPlayer
-    from babi_common.agent.runner import Runner
+    from babi_common.runner import Runner
 
     home = setup.scratch / f"home-{os.getpid()}"
     try:

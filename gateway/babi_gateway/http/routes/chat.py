@@ -1,5 +1,7 @@
 """One turn, streamed or awaited."""
 
+from contextlib import suppress
+
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
@@ -48,19 +50,12 @@ async def run_a_turn(chat: Chat, service: Served) -> Response:
 
 async def _start(chat: Chat, service: Service, *, can_ask: bool) -> Job:
     settings = await service.settings_for(chat.backend)
-    stored = _stored(service, chat.session_id) if chat.session_id else 0
-    job = Job(chat.session_id or new_id(), stored)
-    approver = job.ask if can_ask else None
-    service.jobs.start_turn(job, chat.message, settings=settings, plan=chat.plan, approver=approver)
+    job = Job(chat.session_id or new_id())
+    with suppress(NotFoundError):  # Another workspace's session would bring its approvals along.
+        own = chat.session_id and (await service.runner.store.info(chat.session_id)).workspace
+        if own and own != str(settings.workspace):
+            raise InputError(f"Session {job.session_id} belongs to the workspace {own}.")
+    await service.jobs.start_turn(
+        job, chat.message, settings=settings, plan=chat.plan, approver=job.ask if can_ask else None
+    )
     return job
-
-
-def _stored(service: Service, session_id: str) -> int:
-    """The messages so far. Another workspace's session would bring its approvals along."""
-    try:
-        info = service.runner.store.info(session_id)
-    except NotFoundError:
-        return 0
-    if info.workspace != str(service.settings.workspace):
-        raise InputError(f"Session {session_id} belongs to the workspace {info.workspace}.")
-    return info.message_count

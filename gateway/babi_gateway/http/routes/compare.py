@@ -8,11 +8,12 @@ from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
 from babi_bench.compare import compare
-from babi_common.agent.runner import MAX_PROMPT, Runner
 from babi_common.errors import InputError
 from babi_common.events import Done, Error, Event, Outcome, Usage
 from babi_common.provider.endpoint import resolve_endpoint
+from babi_common.runner import Runner
 from babi_common.session.store import new_id
+from babi_common.settings import MAX_PROMPT
 from babi_gateway.http.jobs import Job
 from babi_gateway.http.replies import EVENTS, LastEventId, resume, stream_reply
 from babi_gateway.http.service import Served

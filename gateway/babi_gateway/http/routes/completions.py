@@ -1,22 +1,20 @@
 """The agent behind OpenAI's chat completions protocol. The model's name picks the backend."""
 
 import asyncio
-import time
-from contextlib import suppress
 from typing import Any
 
-import msgspec
 from fastapi import APIRouter, Request, Response
 
-from babi_common.agent.context import Role
-from babi_common.errors import BabiError, NotFoundError
-from babi_common.events import Done, Error, Event, Outcome, Reasoning, ToolCall
-from babi_common.provider.usage import openai_usage
+from babi_common.errors import NotFoundError
+from babi_common.events import Done, Error, Event, Reasoning, Token, ToolCall
+from babi_common.provider import chat
+from babi_common.provider.codec import Reply
 from babi_common.session.store import new_id
+from babi_common.settings import Role
 from babi_gateway.http.jobs import Job
 from babi_gateway.http.openai_request import CompletionRequest
 from babi_gateway.http.refusals import failed_turn_status, openai_error
-from babi_gateway.http.replies import JSON, SSE, documented, json_reply, stream_reply
+from babi_gateway.http.replies import JSON, SSE, documented, stream_reply
 from babi_gateway.http.service import Served, Service
 
 router = APIRouter(prefix="/v1", tags=["OpenAI's protocol"])
@@ -32,53 +30,31 @@ class Completion(Job):
     kept = False
     hung_up: asyncio.Future[Any]
 
-    def __init__(self, service: Service, request: CompletionRequest) -> None:
+    def __init__(self, request: CompletionRequest) -> None:
         super().__init__(new_id())
-        self._store = service.runner.store
         self._request = request
-        self._head = {
-            "id": f"chatcmpl-{self.session_id}",
-            "created": int(time.time()),
-            "model": request.model,
-        }
-        self._delta({"role": "assistant", "content": ""})
+        body = request.model_dump(include={"model", "stream_options"})
+        self._writer = chat.Writer(body, self.session_id)
+        self.feed.append(self._writer.start())
 
     def show(self, event: Event) -> None:
+        send, writer = self.feed.append, self._writer
         match event:
             case Reasoning():
-                self._delta({"reasoning_content": event.text})
+                send(writer.delta(event))
             case ToolCall():
-                self._delta({"reasoning_content": f"\n[{event.name}]\n"})
+                send(writer.delta(Reasoning(f"\n[{event.name}]\n")))
             case Done():
-                self._delta({"content": self._request.cut_at_stop(event.text)})
-                self._delta({}, "stop")
-                if self._request.stream_options and self._request.stream_options.include_usage:
-                    self._chunk(choices=[], usage=openai_usage(event.usage))
-                self.feed.append(b"data: [DONE]\n\n")
+                reply = self._reply(event)
+                send(writer.delta(Token(reply.text)) + writer.end(reply))
             case Error():
-                self._send(openai_error(event))
-        if isinstance(event, Outcome):
-            self.discard_session()
+                send(chat.event(openai_error(event)))
 
-    def whole(self, done: Done) -> dict[str, Any]:
-        message = {"role": "assistant", "content": self._request.cut_at_stop(done.text)}
-        choices = [{"index": 0, "message": message, "finish_reason": "stop"}]
-        usage = openai_usage(done.usage)
-        return {**self._head, "object": "chat.completion", "choices": choices, "usage": usage}
+    def document(self, done: Done) -> bytes:
+        return self._writer.document(self._reply(done))
 
-    def discard_session(self) -> None:
-        """The client keeps the history, and sends all of it again with each request."""
-        with suppress(BabiError):
-            self._store.delete(self.session_id)
-
-    def _delta(self, delta: dict[str, str], finish_reason: str | None = None) -> None:
-        self._chunk(choices=[{"index": 0, "delta": delta, "finish_reason": finish_reason}])
-
-    def _chunk(self, **fields: Any) -> None:
-        self._send({**self._head, "object": "chat.completion.chunk", **fields})
-
-    def _send(self, value: object) -> None:
-        self.feed.append(b"data: %b\n\n" % msgspec.json.encode(value))
+    def _reply(self, done: Done) -> Reply:
+        return Reply(self._request.cut_at_stop(done.text), usage=done.usage)
 
 
 @router.get("/models")
@@ -104,10 +80,10 @@ async def complete_a_chat(body: CompletionRequest, service: Served, request: Req
         return stream_reply(job)
     outcome = await job.wait()
     if isinstance(outcome, Done):
-        return json_reply(job.whole(outcome))
+        return Response(job.document(outcome), media_type=JSON)
     # The openai client would otherwise run the turn again, with its edits and commands.
     headers = {"X-Should-Retry": "false"}
-    return json_reply(openai_error(outcome), failed_turn_status(outcome), headers)
+    return Response(openai_error(outcome), failed_turn_status(outcome), headers, JSON)
 
 
 async def _start(request: CompletionRequest, service: Service) -> Completion:
@@ -119,17 +95,8 @@ async def _start(request: CompletionRequest, service: Service) -> Completion:
         max_tokens=request.max_completion_tokens or request.max_tokens,
         reasoning_effort=request.reasoning_effort,
     )
-    job = Completion(service, request)
-    owner = f"v1:{job.session_id}"  # A session that has one is not listed.
-    try:
-        if history:
-            with service.runner.store.hold(job.session_id, settings.workspace, owner) as session:
-                for message in history:
-                    session.append(message)
-        service.jobs.start_turn(job, prompt, settings=settings, role=role, parent_id=owner)
-    except BabiError:
-        job.discard_session()
-        raise
+    job = Completion(request)
+    await service.jobs.start_turn(job, prompt, settings=settings, role=role, history=history)
     return job
 
 

@@ -8,7 +8,6 @@ from pydantic import BaseModel, Field
 
 from babi_common.errors import BabiError, InputError
 from babi_common.events import Error
-from babi_common.flows.journal import find_run
 from babi_common.flows.loading import load_flow
 from babi_common.flows.running import run_flow
 from babi_common.session.store import new_id
@@ -39,7 +38,7 @@ async def stream_a_workflow(
     flow = await asyncio.to_thread(load_flow, path, settings, root=settings.workspace)
     job = Job(run.run_id or new_id())
     text = run.input
-    if text is None and find_run(service.runner.store.database, job.session_id) is None:
+    if text is None and not await service.runner.store.flow_runs(job.session_id):
         if flow.reads_input:
             raise InputError("This workflow reads {{ input }}. Give it as `input`.")
         text = ""

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from babi_common.errors import NotFoundError
 from babi_common.events import Answer, ApprovalRequest, Error, Todo
 from babi_common.messages import Message
-from babi_common.session.store import SessionInfo
+from babi_common.session.records import SessionInfo, TurnRecord
 from babi_gateway.http.replies import (
     EVENTS,
     LastEventId,
@@ -42,6 +42,7 @@ class TurnInProgress(Struct):
 
 class SessionView(SessionInfo, frozen=True):
     messages: list[Message]
+    turns: list[TurnRecord]
     todos: list[Todo]
     planning: bool
     turn: TurnInProgress | None
@@ -59,7 +60,7 @@ async def list_sessions(
     service: Served, limit: Annotated[int, Query(ge=1, le=10_000)] = 200
 ) -> Response:
     """The sessions of the server's workspace."""
-    found = service.runner.store.sessions(service.settings.workspace, limit)
+    found = await service.runner.store.sessions(service.settings.workspace, limit)
     listed = [ListedSession(**asdict(s), running=s.id in service.jobs.running) for s in found]
     return json_reply(SessionList(listed))
 
@@ -67,14 +68,16 @@ async def list_sessions(
 @router.get("/{session_id}", responses=documented("The session.", "SessionView"))
 async def read_a_session(session_id: str, service: Served) -> Response:
     """The transcript and todos, and the turn in progress if there is one."""
-    store, job = service.runner.store, service.jobs.latest(session_id)
-    session, turn = store.load(session_id), None
+    store = service.runner.store
+    info, session = await store.info(session_id), await store.load(session_id)
+    job, turn = service.jobs.latest(session_id), None
     if job and not job.outcome:
         waiting = [request for request, _ in job.approvals.values()]
         turn = TurnInProgress(job.feed.id, job.first_message, waiting)
     view = SessionView(
-        **asdict(store.info(session_id)),
+        **asdict(info),
         messages=session.messages,
+        turns=session.turns,
         todos=session.state.todos,
         planning=session.state.planning,
         turn=turn,
@@ -86,7 +89,7 @@ async def read_a_session(session_id: str, service: Served) -> Response:
 @router.delete("/{session_id}")
 async def delete_a_session(session_id: str, service: Served) -> dict[str, bool]:
     """Refused with 409 in the middle of a turn."""
-    service.runner.store.delete(session_id)
+    await service.runner.store.delete(session_id)
     service.jobs.forget(session_id)
     return {"deleted": True}
 
@@ -103,7 +106,7 @@ async def follow_events(
         return resume(service.jobs, last_event_id, session_id)
     if job := service.jobs.latest(session_id):
         return stream_reply(job)
-    service.runner.store.info(session_id)
+    await service.runner.store.info(session_id)
     return Response(status_code=204)
 
 
@@ -114,7 +117,7 @@ async def interrupt(session_id: str, service: Served) -> dict[str, bool]:
         job.interrupt()
         await job.wait()
     elif not service.jobs.latest(session_id):
-        service.runner.store.info(session_id)
+        await service.runner.store.info(session_id)
     return {"interrupted": job is not None}
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
-from babi_common import memory
-from babi_common.skills import load_skills
+from babi_common.features import memory
+from babi_common.features.files.listing import list_files
+from babi_common.features.skills import load_skills
 from babi_common.text import well_formed
-from babi_common.tools.workspace.listing import list_files
 from babi_gateway.http import files
 from babi_gateway.http.policy import INERT
 from babi_gateway.http.replies import documented

@@ -1,0 +1,1 @@
+"""What an agent can do. Each feature adds its tools and its part of the prompt to a turn."""

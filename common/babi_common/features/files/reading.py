@@ -1,0 +1,93 @@
+"""read_file: one page of a file of any size, in bounded memory."""
+
+import asyncio
+import codecs
+import os
+from pathlib import Path
+from typing import Annotated, BinaryIO
+
+from babi_common.agent.context import Context
+from babi_common.errors import ToolError
+from babi_common.features.files.paths import explained, open_file, resolve
+from babi_common.tools.definition import tool
+
+PAGE_LINES = 2000
+PAGE_BYTES = 40_000
+_BLOCK = 2**20
+
+
+@tool(read_only=True, subject="file_path", source="files")
+async def read_file(
+    context: Context,
+    file_path: str,
+    offset: Annotated[int | None, "First line, from 1"] = None,
+    limit: Annotated[int | None, "Number of lines"] = None,
+) -> str:
+    """Read a text file, with line numbers. A long file comes in pages."""
+    first, limit = offset or 1, min(limit or PAGE_LINES, PAGE_LINES)
+    if first < 0 or limit < 0:
+        raise ToolError("offset and limit cannot be negative.")
+    path = resolve(context.settings, file_path, readable=context.readable)
+    context.settings.redactor.watch(path)
+    with explained(file_path):
+        if first == 1 or os.path.getsize(path) <= _BLOCK:  # Cheaper than a hop to a thread.
+            return _page(path, file_path, first, limit)
+        return await asyncio.to_thread(_page, path, file_path, first, limit)
+
+
+def require_text(name: str, start: bytes) -> None:
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise ToolError(f"{name} is UTF-16 text. Convert it with `iconv -f utf-16 -t utf-8`.")
+    if b"\0" in start[:8192]:
+        raise ToolError(f"{name} is a binary file, not text.")
+
+
+def _page(path: Path, name: str, first: int, limit: int) -> str:
+    with open_file(path) as file:
+        data = file.read(PAGE_BYTES + 1)
+        require_text(name, data)
+        if not data:
+            return "(empty file)"
+        newline = b"\r" if b"\r" in data[:-1] and b"\n" not in data else b"\n"
+        if first > 1:
+            if (count := _seek_line(file, first, newline)) is not None:
+                raise ToolError(f"offset {first} is past the end: {name} has {count} lines.")
+            data = file.read(PAGE_BYTES + 1)
+        start = file.tell() - len(data)
+
+    *lines, rest = data.split(newline, limit)
+    notes = []
+    more = len(data) > PAGE_BYTES or (len(lines) == limit and bool(rest))
+    if not lines and more:
+        lines = [rest[:PAGE_BYTES]]
+        notes.append(
+            f"[Line {first} is cut. For the rest of it, use shell_command with "
+            f"`tail -c +{start + PAGE_BYTES + 1} FILE | head -c 30000`.]"
+        )
+    elif rest and not more:
+        lines.append(rest)
+    if more:
+        last = first + len(lines) - 1
+        notes.append(f"[Cut after line {last}. Use offset={last + 1} to read on.]")
+
+    text = b"\n".join(lines).decode("utf-8-sig" if first == 1 else "utf-8", "replace")
+    if "\ufffd" in text:
+        notes.append(
+            "[\ufffd stands for bytes that are not UTF-8. edit_file leaves them as they are.]"
+        )
+    numbered = enumerate(text.replace("\r\n", "\n").removesuffix("\r").split("\n"), first)
+    return "\n".join([f"{number}\t{line}" for number, line in numbered] + notes)
+
+
+def _seek_line(file: BinaryIO, number: int, newline: bytes) -> int | None:
+    """Move to the start of a line. If there is no such line, returns how many there are."""
+    file.seek(0)
+    passed, ends_line = 0, True
+    while block := file.read(_BLOCK):
+        count = block.count(newline)
+        if passed + count >= number - 1:
+            rest = block.split(newline, number - 1 - passed)[-1]
+            at = file.seek(-len(rest), os.SEEK_CUR)
+            return None if at < os.fstat(file.fileno()).st_size else number - 1
+        passed, ends_line = passed + count, block.endswith(newline)
+    return passed + (not ends_line)

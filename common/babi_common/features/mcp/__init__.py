@@ -1,0 +1,64 @@
+"""Tools from the MCP servers in the user's config. The SDK loads only if there is one."""
+
+import asyncio
+from functools import partial
+
+from babi_common.agent.context import Context
+from babi_common.errors import InputError
+from babi_common.events import Notice
+from babi_common.features.mcp.config import expanded
+from babi_common.features.mcp.connection import Connection
+from babi_common.features.mcp.server import Server
+from babi_common.settings import Settings
+
+MAX_INSTRUCTIONS = 2000
+
+
+async def setup(context: Context) -> str:
+    if not (names := context.settings.mcp_servers):
+        return ""
+    servers = await asyncio.gather(*(_ready(context, name) for name in names))
+    notes = []
+    for server in filter(None, servers):  # In the config's order, which keeps the prompt stable.
+        context.add_tools(*server.tools)
+        if server.instructions and any(map(context.offers, server.tools)):
+            said = server.instructions[:MAX_INSTRUCTIONS]
+            notes.append(f"The MCP server {server.name} says of its tools:\n{said}")
+    return "\n\n".join(notes)
+
+
+async def _ready(context: Context, name: str) -> Server | None:
+    try:
+        config = expanded(context.settings, name)
+    except InputError as error:
+        problem: str | None = error.message
+    else:
+        # A server may quote its own credentials in a result or an error.
+        for setting in (*config.env.items(), *config.headers.items(), ("", config.url or "")):
+            context.settings.redactor.add(*setting)
+        opening = partial(Server, name, config, context.settings.home)
+        server = await context.resources.get(("mcp", name, repr(config)), opening)
+        if (problem := await server.prepare()) is None:
+            return server
+    if context.parent is None:
+        context.emit(Notice(f"Going on without the MCP server {name}. {problem}"))
+    return None
+
+
+async def check_servers(settings: Settings) -> dict[str, str]:
+    """Connect to each server once. Its name maps to "N tools", or to the problem."""
+
+    async def check(name: str) -> str:
+        try:
+            connection = Connection(name, expanded(settings, name), settings.home)
+        except InputError as error:
+            return error.message
+        try:
+            await connection.settled.wait()
+            count = len(connection.listing)
+            return connection.problem or f"{count} {'tool' if count == 1 else 'tools'}"
+        finally:
+            await connection.aclose()
+
+    reports = await asyncio.gather(*map(check, settings.mcp_servers))
+    return dict(zip(settings.mcp_servers, reports, strict=True))

@@ -1,0 +1,198 @@
+"""Installs skills into `$BABI_HOME/skills`, from a folder, a file or a git repository."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Collection
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from urllib.parse import unquote
+
+from babi_common.errors import BabiError, InputError, NotFoundError
+from babi_common.features.skills.catalog import SKILLS, Catalog, Skill, build_skill, load_skills
+from babi_common.features.skills.documents import read_document
+from babi_common.features.skills.folders import (
+    NOT_DEFINITIONS,
+    Folder,
+    installed_folder,
+    load,
+    main_file,
+)
+from babi_common.settings import Settings
+
+MAX_FILES = 20_000
+MAX_BYTES = 500 * 2**20
+CLONE_SECONDS = 300
+
+_GIT_URL = re.compile(r"(?:https?|ssh|git|file)://|[\w.-]+@[\w.-]+:")
+_PAGE_URL = re.compile(r"(.+?://.+?/.+?)/(?:-/)?(?:tree|blob)/([^/]+)/?(.*)")
+_NOT_COPIED = {".git", "__pycache__"}
+
+
+def add_skills(
+    settings: Settings, source: str, only: Collection[str] = (), force: bool = False
+) -> Catalog:
+    """Install the source's skills, all or none. Gives them, and what was wrong with others."""
+    with ExitStack() as stack:
+        if _GIT_URL.match(source):
+            root, start = _clone(source, Path(stack.enter_context(TemporaryDirectory())))
+        elif (start := Path(source).expanduser().resolve()).exists():
+            root = start if start.is_dir() else start.parent
+        else:
+            raise InputError(f"{source} is not a folder, a file or a git URL.")
+        found = _discover(root, start)
+        if not found.skills:
+            raise InputError(" ".join([f"There is no skill in {source}.", *found.problems]))
+        if only:
+            found = Catalog([found.find(name) for name in dict.fromkeys(only)], [])
+        return Catalog(_install(settings, found.skills, root, force), found.problems)
+
+
+def remove_skill(settings: Settings, name: str) -> Path:
+    """Delete an installed skill, by its name or, if it is broken, by its file's."""
+    folder = Path(installed_folder(settings, SKILLS).path)
+    entries = {entry.name.removesuffix(".md"): entry for entry in folder.glob("[!.]*")}
+    entry = _installed(settings).get(name.casefold()) or entries.get(name)
+    if entry is None:
+        place = _entry(load_skills(settings).find(name))
+        raise NotFoundError(f"Babi did not install {name}. To remove it, delete {place}.")
+    if entry.is_dir() and not entry.is_symlink():
+        shutil.rmtree(entry)
+    else:
+        entry.unlink()
+    return entry
+
+
+def _clone(url: str, scratch: Path) -> tuple[Path, Path]:
+    """The checkout, and the place in it that the URL of a repository's web page points at."""
+    page = _PAGE_URL.fullmatch(url)
+    repository, branch, inner = page.groups() if page else (url, "", "")
+    name = re.split("[/:]", repository.rstrip("/"))[-1].removesuffix(".git")
+    root = scratch.resolve() / _file_name(name)
+    command = ["git", "clone", "--quiet", "--depth=1", *([f"--branch={branch}"] if branch else [])]
+    try:
+        done = subprocess.run(
+            [*command, "--", repository, root], capture_output=True, timeout=CLONE_SECONDS
+        )
+    except FileNotFoundError:
+        raise BabiError("Installing from a URL needs git, which is not installed.") from None
+    except subprocess.TimeoutExpired:
+        raise BabiError(f"git clone took more than {CLONE_SECONDS} seconds.") from None
+    if done.returncode:
+        raise InputError(f"git clone failed: {done.stderr.decode(errors='replace').strip()}")
+    start = Path(os.path.realpath(root / unquote(inner)))
+    if not (start.is_relative_to(root) and start.exists()):
+        raise InputError(f"The repository has no {inner}.")
+    return root, start
+
+
+def _discover(root: Path, start: Path) -> Catalog:
+    skills: dict[str, Skill] = {}
+    problems = []
+    for path in [start] if start.is_file() else _skill_files(start):
+        bundled = path.name.lower() == SKILLS.main_file.lower()
+        entry = path.parent if bundled else path
+        try:
+            _require_inside(root, path)
+            folder = Folder(str(entry.parent), "user", confined=False)
+            skill = build_skill(read_document(path), entry.name if bundled else path.stem, folder)
+        except InputError as error:
+            problems.append(error.message)
+            continue
+        if skills.setdefault(_file_name(skill.name).casefold(), skill) is not skill:
+            problems.append(f"{path}: a second skill named `{skill.name}`")
+        elif skill.problem:
+            problems.append(skill.problem)
+    return Catalog(list(skills.values()), problems)
+
+
+def _skill_files(start: Path) -> list[Path]:
+    """Each SKILL.md at any depth, and the flat files of a skills folder."""
+    main, flat, beside = [], [], []
+    for directory, folders, files in os.walk(start):
+        folders[:] = sorted(set(folders) - _NOT_COPIED - {"node_modules", ".venv"})
+        if path := main_file(directory, SKILLS):
+            main.append(Path(path))
+            folders.clear()
+            continue
+        names = [n for n in sorted(files) if n.lower().endswith(".md")]
+        paths = [Path(directory, n) for n in names if n.lower() not in NOT_DEFINITIONS]
+        if Path(directory).name == SKILLS.plural:
+            flat += paths
+        elif Path(directory) == start:
+            beside = paths
+    return main + flat or beside
+
+
+def _install(settings: Settings, skills: list[Skill], root: Path, force: bool) -> list[Skill]:
+    folder, present = Path(installed_folder(settings, SKILLS).path), _installed(settings)
+    targets = [folder / (_file_name(s.name) + ("" if s.bundled else ".md")) for s in skills]
+    in_the_way = {target for target in targets if os.path.lexists(target)}
+    in_the_way |= {present[key] for s in skills if (key := s.name.casefold()) in present}
+    if in_the_way and not force:
+        names = ", ".join(sorted(entry.name for entry in in_the_way))
+        raise InputError(f"Already installed: {names}. Add --force to replace.")
+    if any(skill.bundled and folder.is_relative_to(skill.path.parent) for skill in skills):
+        raise InputError(f"The skill's folder holds {folder}, so it cannot be copied there.")
+
+    settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.mkdir(exist_ok=True)
+    with TemporaryDirectory(prefix=".adding-", dir=folder) as staging:
+        copier = Copier(root)
+        for skill, target in zip(skills, targets, strict=True):
+            copier.copy(_entry(skill), Path(staging, target.name))
+        for entry in in_the_way:
+            entry.rename(Path(staging, f".replaced-{entry.name}"))
+        for target in targets:
+            Path(staging, target.name).rename(target)
+    return [
+        replace(skill, path=target / skill.path.name if skill.bundled else target)
+        for skill, target in zip(skills, targets, strict=True)
+    ]
+
+
+@dataclass
+class Copier:
+    """Copies what links point at, but only inside the source: the copy will be trusted."""
+
+    root: Path
+    files: int = 0
+    size: int = 0
+
+    def copy(self, source: Path, target: Path) -> None:
+        _require_inside(self.root, source)
+        self.files += 1
+        self.size += source.stat().st_size
+        if self.files > MAX_FILES or self.size > MAX_BYTES:
+            raise InputError(f"Over the limit of {MAX_FILES:,} files or {MAX_BYTES:,} bytes.")
+        if source.is_file():
+            shutil.copyfile(source, target)
+            target.chmod(0o755 if source.stat().st_mode & 0o100 else 0o644)
+            return
+        target.mkdir()
+        for child in source.iterdir():
+            if child.name not in _NOT_COPIED:
+                self.copy(child, target / child.name)
+
+
+def _require_inside(root: Path, path: Path) -> None:
+    if not Path(os.path.realpath(path)).is_relative_to(root):
+        raise InputError(f"{path}: a link that leaves the source")
+    if not (path.is_file() or path.is_dir()):
+        raise InputError(f"{path}: not a plain file or folder")
+
+
+def _installed(settings: Settings) -> dict[str, Path]:
+    skills, _ = load(settings, SKILLS, [installed_folder(settings, SKILLS)])
+    return {skill.name.casefold(): _entry(skill) for skill in skills}
+
+
+def _entry(skill: Skill) -> Path:
+    return skill.path.parent if skill.bundled else skill.path
+
+
+def _file_name(name: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", name).strip("._-")[:64] or "skill"

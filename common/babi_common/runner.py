@@ -1,0 +1,280 @@
+"""The Runner: the one way in to an agent, for the terminal, HTTP, workflows and the harness."""
+
+import asyncio
+import contextvars
+import inspect
+import logging
+import time
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+from typing import Self, TypedDict, Unpack
+
+from babi_common.agent.context import Approver, Context, Feature, Provenance, Resources, Tool
+from babi_common.agent.dispatch import close_open_calls
+from babi_common.agent.hooks import Hooks
+from babi_common.agent.turn import Backend, Turn
+from babi_common.backends import backend_reference, load_backend
+from babi_common.bus import Bus, Listener
+from babi_common.errors import BabiError, InputError
+from babi_common.events import Error, Event, Outcome, TurnStart
+from babi_common.features import (
+    delegation,
+    files,
+    mcp,
+    memory,
+    plans,
+    prompt,
+    python_tools,
+    shell,
+    skills,
+    web,
+)
+from babi_common.messages import Message
+from babi_common.provider.client import ModelClient
+from babi_common.provider.exchange import Exchange
+from babi_common.provider.retries import Breaker
+from babi_common.session.records import Ending, TurnRecord
+from babi_common.session.store import Session, Store, new_id, open_store
+from babi_common.settings import MAX_PROMPT, Role, Settings
+from babi_common.tasks import cancel_once, uninterrupted
+from babi_common.text import well_formed
+
+FEATURES: Sequence[Feature] = (
+    prompt.setup,
+    files.setup,
+    shell.setup,
+    web.setup,
+    skills.setup,
+    memory.setup,
+    plans.setup,
+    python_tools.setup,
+    mcp.setup,
+    delegation.setup,
+    prompt.answer_format,
+)
+
+log = logging.getLogger(__name__)
+
+
+class TurnOptions(TypedDict, total=False):
+    session_id: str | None
+    """A session to continue, or the id for a new one."""
+    settings: Settings | None
+    """In place of the Runner's, for this turn."""
+    role: Role
+    """In place of the one in the settings."""
+    approver: Approver | None
+    plan: bool | None
+    """Enter or leave plan mode. By default the session stays as it is."""
+    parent: Context | None
+    """The turn that delegates. It bounds this one's permissions, and gets its usage."""
+    parent_id: str | None
+    """What a new session belongs to, such as a workflow run. Such sessions are not listed."""
+    history: list[Message] | None
+    """The messages so far, from a caller that keeps them itself. Then nothing is stored."""
+    provenance: Provenance
+    """That of the workflow that this turn is a step of."""
+
+
+@dataclass
+class RunningTurn:
+    session_id: str
+    first_message: int
+    """The length of the transcript when the turn began."""
+    task: "asyncio.Task[Outcome]"
+
+    def interrupt(self) -> None:
+        cancel_once(self.task)
+
+    async def outcome(self) -> Outcome:
+        """Wait for the turn. Cancelling the wait interrupts it, and lets it close first."""
+        try:
+            return await asyncio.shield(self.task)
+        except asyncio.CancelledError:
+            self.interrupt()
+            await asyncio.wait([self.task])
+            raise
+
+
+class Runner:
+    """Runs any number of turns at a time. Use it as `async with Runner(settings) as runner`."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        *,
+        tools: Sequence[Tool] = (),
+        hooks: Sequence[object] = (),
+        features: Sequence[Feature] = FEATURES,
+        store: Store | None = None,
+    ) -> None:
+        """The Runner opens and closes its `store`, which is the user's own by default."""
+        self.settings = settings
+        self.tools = tools
+        self.hooks = hooks
+        self.features = features
+        self.store = store or open_store(settings)
+        self.bus = Bus()
+        self.breaker = Breaker()
+        self.running: dict[str, RunningTurn] = {}
+        self._client = ModelClient()
+        self._backends: dict[str, Backend] = {}
+        self._importing = asyncio.Lock()
+        self._opened = AsyncExitStack()
+        self._resources = Resources(self._opened)
+
+    async def __aenter__(self) -> Self:
+        await self._opened.enter_async_context(self.store)
+        await self._opened.enter_async_context(self._client)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        turns = list(self.running.values())
+        for turn in turns:
+            turn.interrupt()
+        await asyncio.gather(*(turn.task for turn in turns))
+        await self._opened.aclose()
+
+    async def run(self, prompt: str, **options: Unpack[TurnOptions]) -> Outcome:
+        """Run a turn and return its last event."""
+        return await (await self.start(prompt, **options)).outcome()
+
+    async def stream(self, prompt: str, **options: Unpack[TurnOptions]) -> AsyncGenerator[Event]:
+        """Run a turn and yield its events. Closing the generator early interrupts the turn."""
+        running = await self.start(prompt, **options)
+        try:
+            with self.bus.subscribe(running.session_id) as events:
+                async for event in events:
+                    yield event
+                    if isinstance(event, Outcome):
+                        return
+        finally:
+            running.interrupt()
+            await asyncio.wait([running.task])
+
+    def interrupt(self, session_id: str) -> bool:
+        """Stop a session's turn, which then ends with the error `interrupted`."""
+        if running := self.running.get(session_id):
+            running.interrupt()
+        return running is not None
+
+    async def start(self, prompt: str, **options: Unpack[TurnOptions]) -> RunningTurn:
+        """Begin a turn in the background. Subscribe before the next `await` to see all of it.
+
+        Raises if the turn cannot begin. Once it has, it ends with one `done` or `error` event.
+        """
+        if not prompt.strip():
+            raise InputError("The prompt is empty.")
+        if len(prompt) > MAX_PROMPT:
+            raise InputError(f"The prompt is over the limit of {MAX_PROMPT:,} characters.")
+        settings, parent = options.get("settings") or self.settings, options.get("parent")
+        if role := options.get("role"):
+            settings = settings.with_role(role)
+        settings.check_workspace()
+        exchange = Exchange(self._client, settings, self.breaker)
+        backend_reference(settings.backend)
+        parent_id = parent.session.id if parent else options.get("parent_id")
+        lease, session_id = AsyncExitStack(), options.get("session_id") or new_id()
+        session = Session(session_id, settings.workspace, parent_id, options.get("history") or [])
+        if options.get("history") is None and (parent is None or parent.session.store):
+            hold = self.store.hold(session_id, settings.workspace, parent_id)
+            session = await lease.enter_async_context(hold)
+        if (plan := options.get("plan")) is not None:
+            session.state.planning = plan
+        context = self.context(settings, session, options.get("approver"), parent)
+        context.provenance = options.get("provenance") or context.provenance
+        # A new context, or a worker would inherit the state of its parent's framework.
+        task = asyncio.create_task(
+            self._run_turn(context, exchange, well_formed(prompt), lease),
+            context=contextvars.Context(),
+        )
+        self.running[session_id] = RunningTurn(session_id, len(session.messages), task)
+        return self.running[session_id]
+
+    def context(
+        self,
+        settings: Settings,
+        session: Session,
+        approver: Approver | None = None,
+        parent: Context | None = None,
+    ) -> Context:
+        services = self.bus, self._resources, self._run_worker, self.tools
+        return Context(settings, session, *services, approver, parent)
+
+    async def set_up(self, context: Context) -> str:
+        """Have each feature add its tools to the context. Returns the system prompt."""
+        sections = [await feature(context) for feature in self.features]
+        context.add_tools(*self.tools)
+        await context.settings.redactor.refresh()
+        return context.settings.redactor.blank("\n\n".join(filter(None, sections)))
+
+    async def _run_turn(
+        self, context: Context, exchange: Exchange, prompt: str, lease: AsyncExitStack
+    ) -> Outcome:
+        settings, session, turn = context.settings, context.session, None
+        name, model, provider = settings.backend, exchange.primary.model, exchange.primary.provider
+        context.emit(TurnStart(session.id, name, model, provider, prompt, session.parent_id))
+        close_open_calls(context)
+        record = TurnRecord(len(session.messages), time.time(), name, model)
+        session.turns.append(record)
+        session.messages.append(Message("user", prompt))
+        outcome: Outcome
+        try:
+            await session.save()
+            await asyncio.sleep(0)  # An interrupt that came before the start takes effect here.
+            hooks = Hooks(context, self.hooks)
+            backend = await self.ready(name)
+            turn = Turn(context, await self.set_up(context), hooks, exchange)
+            outcome = await turn.run(backend)
+        except (Exception, asyncio.CancelledError) as error:
+            outcome = _failure(error, context, turn.steps if turn else 0)
+        close_open_calls(context)
+        record.ending = Ending.of(outcome, time.time())
+        try:
+            with suppress(asyncio.CancelledError):  # It is too late to interrupt.
+                await uninterrupted(lease.aclose())
+        except BabiError as error:
+            outcome = _failure(error, context, outcome.steps)
+        del self.running[session.id]
+        context.emit(outcome)  # Last, so that whoever sees the turn end can start the next at once.
+        return outcome
+
+    async def _run_worker(
+        self, parent: Context, prompt: str, role: Role, listener: Listener
+    ) -> Outcome:
+        running = await self.start(prompt, settings=parent.settings, role=role, parent=parent)
+        with self.bus.listen(listener, running.session_id):
+            return await running.outcome()
+
+    def backend(self, name: str) -> Backend:
+        """A backend, imported and built on first use."""
+        if name not in self._backends:
+            build = load_backend(name)
+            if inspect.signature(build).parameters:
+                from babi_common.agent.sdk import SharedClient  # The SDK is slow to import.
+
+                self._backends[name] = build(SharedClient())
+            else:
+                self._backends[name] = build()
+        return self._backends[name]
+
+    async def ready(self, name: str) -> Backend:
+        """The same, without holding up other turns for the seconds of a framework's import."""
+        if name not in self._backends:
+            async with self._importing:
+                await asyncio.to_thread(self.backend, name)
+        return self._backends[name]
+
+
+def _failure(error: BaseException, context: Context, steps: int) -> Error:
+    settings = context.settings
+    if isinstance(error, asyncio.CancelledError):
+        code, message = "interrupted", "The turn was interrupted."
+    elif isinstance(error, BabiError):
+        code, message = error.code, error.message
+    else:
+        log.debug("A turn failed", exc_info=error)
+        code, message = "internal", f"{settings.backend}: {type(error).__name__}: {error}"
+    message = well_formed(settings.redactor.redact(message))
+    return Error(code, message, steps, context.usage, context.session.id)

@@ -1,0 +1,77 @@
+"""What is stored of a session and of a workflow run, beside messages."""
+
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+from babi_common.events import Done, Outcome, Todo, Usage
+
+
+class Window(Struct, omit_defaults=True):
+    """How the history sent to the model differs from the complete transcript."""
+
+    start: int = 0
+    summary: str = ""
+
+
+class SessionState(Struct, omit_defaults=True):
+    todos: list[Todo] = []
+    skills: list[str] = []
+    """The skills in use."""
+    planning: bool = False
+    grants: list[str] = []
+    """What the user approved for the rest of the session."""
+    window: Window = field(default_factory=Window)
+    started: float = 0.0
+
+
+class Ending(Struct, frozen=True):
+    """How a turn or a workflow run ended."""
+
+    code: str
+    """`done`, or the code of its error."""
+    message: str
+    time: float
+    steps: int
+    usage: Usage
+    """With its workers' and its summaries'."""
+
+    @classmethod
+    def of(cls, outcome: Outcome, time: float) -> "Ending":
+        said = ("done", "") if isinstance(outcome, Done) else (outcome.code, outcome.message)
+        return cls(*said, time, outcome.steps, outcome.usage)
+
+
+class TurnRecord(Struct):
+    first_message: int
+    """The position of its prompt in the transcript."""
+    started: float
+    backend: str
+    model: str
+    ending: Ending | None = None
+    """None while it runs, and if its process died."""
+
+
+class SessionInfo(Struct, frozen=True):
+    id: str
+    workspace: str
+    title: str
+    created: float
+    updated: float
+    message_count: int
+
+
+class FlowRun(Struct):
+    path: str
+    workspace: str
+    input: str
+    ending: Ending | None = None
+    id: str = ""
+    created: float = 0.0
+
+
+class StepResult(Struct, frozen=True, omit_defaults=True):
+    state: Literal["done", "bypassed", "given_up"]
+    """Bypassed by a condition, or given up after failing."""
+    value: Any = None
+    fingerprint: str = ""

@@ -1,0 +1,201 @@
+"""The store's contract, and what is particular to SQLite."""
+
+import asyncio
+import json
+import shutil
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from babi_common.errors import NotFoundError, SessionBusyError, StorageError
+from babi_common.events import Todo, Usage
+from babi_common.flows.loading import load_flow
+from babi_common.flows.running import run_flow
+from babi_common.messages import Message
+from babi_common.runner import Runner
+from babi_common.session import database
+from babi_common.session.records import Ending, FlowRun, StepResult, TurnRecord
+from babi_common.session.store import open_store
+
+FORMAT_1 = Path(__file__).parents[1] / "data" / "format-1"
+
+
+@pytest.fixture
+async def store(settings):
+    async with open_store(settings) as opened:
+        yield opened
+
+
+@pytest.fixture
+async def other(settings, store):
+    """The same data, as another process has it."""
+    async with open_store(settings) as opened:
+        yield opened
+
+
+async def add(store, session_id, text="Hi.", parent_id=None):
+    async with store.hold(session_id, Path("/shop"), parent_id) as session:
+        session.messages.append(Message("user", text))
+
+
+async def test_a_session_is_stored_with_its_state_and_its_turns(store, other):
+    ending = Ending("step_limit", "Stopped.", 2.0, 3, Usage(10, 5))
+    async with store.hold("s", Path("/shop")) as session:
+        session.turns.append(TurnRecord(0, 1.0, "native", "m"))
+        session.messages.append(Message("user", "你好\n there"))
+        await session.save()
+        assert (await other.load("s")).turns[0].ending is None
+        session.state.todos = [Todo("Sell")]
+        session.turns[0].ending = ending
+    found = await other.load("s")
+    assert [message.content for message in found.messages] == ["你好\n there"]
+    assert (found.state.todos, found.turns[0].ending) == ([Todo("Sell")], ending)
+    assert [(info.id, info.title) for info in await other.sessions()] == [("s", "你好 there")]
+    assert await other.sessions(Path("/elsewhere")) == []
+
+
+async def test_a_session_is_deleted_with_its_workers(store):
+    for session_id, parent_id in [("s", None), ("w", "s"), ("ww", "w"), ("kept", None)]:
+        await add(store, session_id, parent_id=parent_id)
+    await store.delete("s")
+    assert await store.database.read("SELECT session_id FROM messages") == [("kept",)]
+    with pytest.raises(NotFoundError):
+        await store.delete("s")
+
+
+async def test_workflow_runs_are_listed_and_deleted_with_their_sessions(store, other):
+    for number, run_id in enumerate(["first", "second"]):
+        async with store.lease(run_id):
+            await store.save_flow_run(FlowRun("f.yaml", "/shop", "tea", id=run_id, created=number))
+            await store.save_flow_step(run_id, "step", StepResult("done", {"a": 1}))
+        await add(store, f"{run_id}.step", parent_id=run_id)
+    assert [run.id for run in await other.flow_runs()] == ["second", "first"]
+    await other.delete_flow_run("second")
+    assert [run.id for run in await store.flow_runs()] == ["first"]
+    assert await store.flow_steps("first") == {"step": StepResult("done", {"a": 1})}
+    assert await store.flow_steps("second") == {}
+    assert await store.database.read("SELECT id FROM sessions") == [("first.step",)]
+
+
+async def test_a_lease_admits_one_writer(store, other):
+    await add(store, "s")
+    async with store.lease("s"):
+        for attempt in (add(store, "s"), add(other, "s"), other.delete("s")):
+            with pytest.raises(SessionBusyError):
+                await attempt
+    await add(other, "s")
+
+
+async def test_a_lease_is_renewed_while_it_is_held(settings, other, monkeypatch):
+    monkeypatch.setattr("babi_common.session.store.LEASE_SECONDS", 0.04)
+    async with open_store(settings) as store, store.lease("s"), asyncio.timeout(10):
+        first = await other.database.read("SELECT expires FROM leases")
+        while await other.database.read("SELECT expires FROM leases") == first:
+            await asyncio.sleep(0.01)
+
+
+async def test_a_holder_that_lost_its_lease_cannot_write(store, other):
+    await add(store, "s")
+    held = store.hold("s", Path("/shop"))
+    session = await held.__aenter__()
+    await other.database.write(("UPDATE leases SET expires=0", ()))
+    async with other.hold("s", Path("/shop")) as theirs:
+        session.messages.append(Message("user", "Late."))
+        with pytest.raises(StorageError, match="taken over"):
+            await held.__aexit__(None, None, None)
+        theirs.messages.append(Message("user", "New."))
+    assert [m.content for m in (await store.load("s")).messages] == ["Hi.", "New."]
+
+
+async def test_the_lease_of_a_dead_process_is_taken_at_once(store):
+    program = """if True:
+        import asyncio, os
+        from babi_common.session.store import open_store
+        from babi_common.settings import load_settings
+        async def die():
+            async with open_store(load_settings()) as store, store.lease("s"):
+                os._exit(0)
+        asyncio.run(die())"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+    assert await store.database.read("SELECT id FROM leases") == [("s",)]
+    await add(store, "s")
+
+
+async def test_another_connections_lock_holds_up_only_the_write(settings, store):
+    with closing(sqlite3.connect(settings.home / "sessions.db", isolation_level=None)) as blocker:
+        blocker.execute("BEGIN IMMEDIATE")
+        writing = asyncio.create_task(add(store, "s"))
+        await asyncio.sleep(0.05)  # It would never return if the write blocked the loop.
+        assert not writing.done()
+    await writing
+    assert (await store.info("s")).message_count == 1
+
+
+async def test_a_failed_save_loses_nothing_when_it_is_tried_again(settings, monkeypatch):
+    monkeypatch.setattr(database, "LOCK_WAIT_SECONDS", 0.01)
+    async with open_store(settings) as store:
+        async with store.hold("s", Path("/shop")) as session:
+            with closing(sqlite3.connect(settings.home / "sessions.db")) as blocker:
+                blocker.execute("BEGIN IMMEDIATE")
+                session.messages.append(Message("user", "One."))
+                with pytest.raises(StorageError, match="locked"):
+                    await session.save()
+            session.messages.append(Message("assistant", "Two."))
+        assert [m.content for m in (await store.load("s")).messages] == ["One.", "Two."]
+
+
+async def test_a_newer_or_damaged_database_is_refused_and_left_alone(settings):
+    settings.home.mkdir()
+    path = settings.home / "sessions.db"
+    sqlite3.connect(path).execute("PRAGMA user_version=99").connection.close()
+    with pytest.raises(StorageError, match="newer Babi"):
+        await open_store(settings).__aenter__()
+    path.write_text("notes" * 100)
+    with pytest.raises(StorageError, match="not a database"):
+        await open_store(settings).__aenter__()
+    assert path.read_text() == "notes" * 100
+
+
+@pytest.fixture
+def format_1(settings):
+    """A database that the first release wrote, and its lock files."""
+    (settings.home / "locks").mkdir(parents=True)
+    for lock in ("locks/old", "sessions.lock"):
+        (settings.home / lock).touch()
+    shutil.copy(FORMAT_1 / "sessions.db", settings.home)
+
+
+async def test_a_session_of_format_1_opens_complete_and_continues(format_1, settings, provider):
+    exported = json.loads((FORMAT_1 / "session.json").read_text())
+    provider.play("Still tea.")
+    async with Runner(settings) as runner:
+        session = await runner.store.load("old")
+        assert json.loads(msgspec.json.encode(session.messages)) == exported["messages"]
+        assert json.loads(msgspec.json.encode(session.state)) == exported["state"]
+        assert (await runner.run("And now?", session_id="old")).text == "Still tea."
+        (turn,) = (await runner.store.load("old")).turns
+    assert (turn.first_message, turn.ending.code) == (len(exported["messages"]), "done")
+    assert provider.requests[0]["messages"][2]["reasoning_content"] == "Let me see"
+    assert [path.name for path in settings.home.iterdir()] == ["sessions.db"]
+
+
+async def test_a_workflow_run_of_format_1_resumes(format_1, settings, provider, workspace):
+    path = workspace / "flow.yaml"
+    path.write_text(
+        'steps:\n  first: {prompt: "One {{ input }}"}\n'
+        '  second: {prompt: "Two {{ first }}", needs: first}\n'
+    )
+    provider.play("Dos.")
+    async with Runner(settings) as runner:
+        run = await runner.store.flow_run("old-run")
+        run.path, run.workspace = str(path), str(workspace)
+        async with runner.store.lease(run.id):
+            await runner.store.save_flow_run(run)
+        assert (await run_flow(runner, load_flow(path), None, run_id=run.id)).text == "Dos."
+        assert (await runner.store.flow_run(run.id)).ending.code == "done"
+    assert [body["messages"][-1]["content"] for body in provider.requests] == ["Two Uno."]
