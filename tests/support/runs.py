@@ -14,6 +14,8 @@ from babi_bench.runs.folder import DETAILS, MANIFEST, TRIALS, RunFolder
 from babi_bench.runs.records import Contestant, Manifest, Trial, TrialDetail, WireCall
 from babi_common.events import Usage
 
+DONE = "data: [DONE]\n\n"
+
 
 def trial(task, contestant, outcome="passed", *, repeat=0, overhead=10.0, tokens=1000, **fields):
     measured = {
@@ -33,7 +35,7 @@ def trial(task, contestant, outcome="passed", *, repeat=0, overhead=10.0, tokens
 def call(request, text="Done.", tokens=100):
     usage = {"prompt_tokens": tokens, "completion_tokens": 1}
     chunk = {"choices": [{"delta": {"content": text}}], "usage": usage}
-    return WireCall(request=request, status=200, response=f"data: {json.dumps(chunk)}\n\n")
+    return WireCall(request=request, status=200, response=f"data: {json.dumps(chunk)}\n\n{DONE}")
 
 
 def write_run(path, trials, detail=None, *, versions=None, **manifest):

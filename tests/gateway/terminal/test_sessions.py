@@ -5,6 +5,8 @@ import sys
 import pytest
 from markdown_it import MarkdownIt
 
+from babi_common.flows.loading import load_flow
+from babi_common.flows.running import run_flow
 from tests.support.provider import call, reply
 
 ANSWER = "```\n<img src=x>\n```\n![a](http://other.example) \x1b[2J\x9b"
@@ -62,3 +64,12 @@ def test_no_sdk_is_imported(arguments):
     packages = {row.rpartition("|")[2].strip().partition(".")[0] for row in imports.splitlines()}
     assert "click" in packages
     assert not packages & {"openai", "dashscope", "langgraph", "pydantic", "aiohttp", "rich"}
+
+
+async def test_workflow_runs_are_listed_and_deleted(command, native_agent, workspace):
+    (workspace / "f.yaml").write_text("steps: {a: {prompt: Go.}}")
+    await run_flow(native_agent.runner, load_flow(workspace / "f.yaml"), "\x1b[1m", run_id="r1")
+    row = (await command("flow", "--list")).stdout.splitlines()[1].split()
+    assert (row[0], row[3], row[-1]) == ("r1", "done", "\\x1b[1m")
+    assert (await command("flow", "--delete", "r1")).stdout == "Deleted r1.\n"
+    assert json.loads((await command("flow", "--list", "--json")).stdout) == []
