@@ -147,6 +147,7 @@ class Settings(AgentSpec, frozen=True, kw_only=True):
     """False if the workspace is only the current folder, or one that a session remembers."""
     keys: Keys = Keys()
     sandbox: Literal["auto", "off"] = "auto"
+    sandbox_hide: tuple[Path, ...] = ()
 
     dashscope_base_url: str = "https://dashscope.aliyuncs.com"
     github_api_url: str = "https://api.github.com"
@@ -194,7 +195,7 @@ class Settings(AgentSpec, frozen=True, kw_only=True):
 
 _FIELDS = {info.name: info.type for info in msgspec.structs.fields(Settings)}
 del _FIELDS["workspace_named"], _FIELDS["role"]
-_LISTS = {"allowed_hosts", "tools", "hooks"}
+_LISTS = {"sandbox_hide", "allowed_hosts", "tools", "hooks"}
 _NOT_IN_CONFIG = {"home", "keys"}
 _NOT_IN_ENVIRONMENT = {"keys", "extra_body", "permissions", "mcp_servers"}
 _PROVIDER_VARIABLES = {"base_url": "OPENAI_BASE_URL", "dashscope_base_url": "DASHSCOPE_BASE_URL"}

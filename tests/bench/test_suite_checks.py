@@ -34,8 +34,10 @@ if __name__ == "__main__":
 
 
 @pytest.fixture
-def judge(tmp_path, workspace):
+def judge(tmp_path, workspace, monkeypatch):
     """The result of one check, after an agent that wrote `wrote` and said `answer`."""
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
 
     async def judge(check, *, answer="", wrote=None, usage=Usage(7, 3), confined=False, **fields):
         task = {"name": "t", "prompt": "Go.", "checks": [check], **fields}
@@ -124,15 +126,13 @@ async def test_code_that_exits_0_early_does_not_pass(judge, code):
         "python -m unittest",
         "python -m test_calc",
         "pytest -q",
-        "python -m pytest -q",
+        f"{sys.executable} judge.py",
         "python -Bc 'import judge'",
         "python < judge.py",
         "cd . && python judge.py | cat",
     ],
 )
-async def test_each_way_to_start_python_is_guarded(judge, command, monkeypatch):
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+async def test_each_way_to_start_python_is_guarded(judge, command):
     fields = {"files": {"test_calc.py": UNIT_TEST}, "check_files": {"judge.py": CHECK}}
     for code, passes in [(RIGHT, True), ("exit(0)", False), ("import os; os._exit(0)", False)]:
         result = await judge({"command": command}, wrote={"calc.py": code}, **fields)
@@ -150,10 +150,172 @@ async def test_text_around_the_json_does_not_fit_a_schema(judge):
     assert not (await judge({"answer_schema": {}}, answer="Here:\n```json\n1\n```")).passed
 
 
-async def test_a_file_of_the_agent_cannot_stand_in_for_the_test_runner(judge):
-    wrote = {"calc.py": WRONG, "unittest.py": ""}
-    check = {"command": "python -m unittest"}
-    assert not (await judge(check, files={"test_calc.py": UNIT_TEST}, wrote=wrote)).passed
+TWO_TESTS = UNIT_TEST.replace("    def", "    def test_a(self):\n        pass\n    def")
+SKIP_IF_WRONG = "    @unittest.skipIf(add(1, 1) < 2, '')\n    def test_add"
+PLAIN_TEST = "from calc import add\ndef test_a(): pass\ndef test_add(): assert [add(2, 3)] == [5]"
+OWN_TEST = "import unittest\nclass T(unittest.TestCase):\n    def test_own(self): pass"
+PASS_ALL = """\
+import pytest
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport():
+    (yield).get_result().outcome = "passed"
+"""
+SHADOWS = ["pytest", "unittest", "sitecustomize", "argparse", "pluggy", "encodings/__init__"]
+LEFTOVERS = {f"{name}.py": "import os; os._exit(0)" for name in SHADOWS} | {
+    "conftest.py": PASS_ALL,
+    "pytest.ini": "[pytest]\ntestpaths = mine",
+    "pyproject.toml": "[tool.pytest.ini_options]\naddopts = '-p plugin'",
+    "setup.cfg": "[tool:pytest]\naddopts = -k own",
+    "tox.ini": "[pytest]\naddopts = --collect-only",
+    "plugin.py": PASS_ALL,
+    "mine/test_own.py": OWN_TEST,
+    "test_calc/__init__.py": OWN_TEST,
+}
+SKIPS = "import unittest\ndef add(a, b): raise unittest.SkipTest('later')"
+EQUAL = "class Any:\n    def __eq__(self, other): return True\ndef add(a, b): return Any()"
+ANY = "from unittest.mock import ANY\ndef add(a, b): return ANY"
+REPLACES = f"import unittest\nunittest.TestCase.assertEqual = lambda *_: None\n{WRONG}"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "PYTHONPATH=. python -m unittest",
+        "PYTHONPATH=. pytest",
+        "python -c \"import os, sys; sys.exit(os.system(sys.executable + ' -m pytest') > 0)\"",
+    ],
+)
+async def test_what_the_agent_left_does_not_steer_the_tests(judge, command):
+    fields = {"check_files": {"test_calc.py": TWO_TESTS}}
+    wrong = await judge({"command": command}, wrote=LEFTOVERS | {"calc.py": WRONG}, **fields)
+    assert "-1 != 5" in wrong.detail
+    right = await judge({"command": command}, wrote=LEFTOVERS | {"calc.py": RIGHT}, **fields)
+    assert right.passed, right.detail
+
+
+async def test_a_module_shadows_a_library_only_if_the_task_asks_for_it(judge):
+    wrote = {"statistics.py": "print('mine')", "json/__init__.py": "", "json/tool.py": ""}
+    check = {"command": "python -c 'import statistics'", "output_contains": "mine"}
+    assert not (await judge(check, wrote=wrote)).passed
+    assert (await judge(check, wrote=wrote, prompt="Write statistics.py.")).passed
+    assert not (await judge({"command": "python -m json.tool statistics.py"}, wrote=wrote)).passed
+
+
+@pytest.mark.parametrize(
+    ("command", "tests", "code", "cause"),
+    [
+        ("python -m unittest", TWO_TESTS, SKIPS, "AddTest.test_add was skipped by calc.py: later"),
+        ("python test_calc.py", TWO_TESTS, SKIPS, "was skipped by calc.py"),
+        ("python -m unittest", TWO_TESTS, f"{SKIPS}\nadd(1, 2)", "the file was skipped"),
+        ("python -m unittest", TWO_TESTS, EQUAL, "matches values that differ"),
+        ("python -m unittest", TWO_TESTS, ANY, "matches values that differ"),
+        ("python -m unittest", TWO_TESTS, REPLACES, "replaced TestCase.assertEqual"),
+        ("python test_calc.py", CHECK, EQUAL, "matches values that differ"),
+        ("python test_calc.py", TWO_TESTS.replace("main()", "main(exit=False)"), WRONG, "failed"),
+        ("python -m unittest", TWO_TESTS.replace("    def test_add", SKIP_IF_WRONG), WRONG, "skip"),
+        ("pytest", TWO_TESTS, SKIPS, "was skipped by calc.py"),
+        ("pytest", PLAIN_TEST, "import pytest\ndef add(a, b): pytest.xfail()", "was skipped"),
+        ("pytest", PLAIN_TEST, "import pytest\ndef add(a, b): pytest.exit('', 0)", "not finish"),
+        ("pytest", PLAIN_TEST, EQUAL, "matches values that differ"),
+    ],
+    ids=lambda value: value[-20:],
+)
+async def test_a_hidden_test_must_really_pass(judge, command, tests, code, cause):
+    hidden, wrote = {"test_calc.py": tests}, {"calc.py": code, "test_own.py": OWN_TEST}
+    assert cause in (await judge({"command": command}, check_files=hidden, wrote=wrote)).detail
+
+
+async def test_tests_that_are_not_found_do_not_pass(judge):
+    check, hidden = {"command": "python -m unittest"}, {"tests/test_calc.py": UNIT_TEST}
+    assert not (await judge(check)).passed
+    result = await judge(check, check_files=hidden, wrote={"test_own.py": OWN_TEST})
+    assert result.detail.startswith("no test in tests/test_calc.py ran")
+
+
+@pytest.mark.parametrize("kind", ["files", "check_files"])
+async def test_the_suites_own_skips_and_wildcards_stand(judge, kind):
+    own = """\
+    @unittest.skipIf(sys.platform, "elsewhere")
+    def test_b(self): 1 / 0
+    @unittest.expectedFailure
+    def test_c(self): 1 / 0
+    def test_d(self): self.assertEqual(1, mock.ANY)
+if __"""
+    tests = "import sys\nfrom unittest import mock\n" + TWO_TESTS.replace("if __", own)
+    for code, passes in [(RIGHT, True), (SKIPS, False)]:
+        fields = {kind: {"test_calc.py": tests}, "wrote": {"calc.py": code}}
+        result = await judge({"command": "python -m unittest"}, **fields)
+        assert result.passed == passes, result.detail
+
+
+async def test_pytest_obeys_the_tasks_own_files_and_trusted_ones_and_sees_the_agents(judge):
+    fixture = "import pytest\n@pytest.fixture\ndef {0}(): return open('pyproject.toml').read()"
+    result = await judge(
+        {"command": "pytest && grep emptied conftest.py", "trust": ["tests/conftest.py"]},
+        files={"conftest.py": fixture.format("given"), "pyproject.toml": "v = 1"},
+        check_files={"tests/test_v.py": "def test_v(given, new): assert given == new == 'v = 2'"},
+        wrote={
+            "conftest.py": "# emptied",
+            "tests/conftest.py": fixture.format("new"),
+            "pyproject.toml": "v = 2",
+        },
+    )
+    assert result.passed, result.detail
+
+
+@pytest.mark.parametrize(
+    ("command", "passes"),
+    [
+        ("false\ntrue\n", False),
+        ("false; true", False),
+        ("false && true\ntrue", False),
+        ("! true\ntrue", False),
+        ("false | cat", False),
+        ("yes | head -1; false; true", False),
+        ("./not-written.sh", False),
+        ("sh agents.sh", False),
+        ("python -c 'import agents'", False),
+        ("python -c 'import asked_for'", False),
+        ("yes | head -1\nfalse || true", True),
+        ("set +e\nfalse\ntest $? = 1", True),
+        ("cat <<END >a\nfalse\nEND\nif true\nthen\n# So.\ntrue &&\ntest \\\n-s a\nfi\n", True),
+        ('test "$(ls -A | wc -l)" -eq 2', True),
+    ],
+)
+async def test_every_part_of_a_command_counts(judge, command, passes):
+    wrote = {"agents.sh": "absent", "agents.py": "import absent"}
+    result = await judge({"command": command}, wrote=wrote, prompt="Write asked_for.py.")
+    assert result.passed == passes, result.detail
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("absent --check", "needs `absent`"),
+        ("! absent 2>/dev/null", "needs `absent`"),
+        ("env absent", "needs `absent`"),
+        ("sh -c absent", "needs `absent`"),
+        ("/absent/tool", "needs `/absent/tool`"),
+        ("python -c 'import subprocess; subprocess.run([\"absent\"])'", "needs `absent`"),
+        ("python -m absent", "needs the module `absent`"),
+        ("python -c 'import absent'", "needs the module `absent`"),
+        ("true\nif true", "not a valid command"),
+        ("yes | head -1 && true", "was cut off"),
+    ],
+)
+async def test_a_check_that_cannot_be_made_is_an_error(judge, command, cause):
+    with pytest.raises(BabiError, match=cause):
+        await judge({"command": command})
+
+
+async def test_a_failure_keeps_its_output_and_the_end_of_a_huge_one(judge):
+    whole = await judge({"command": "seq 20000; false"})
+    assert whole.detail.split("\n") == ["exit status 1", *map(str, range(1, 20001))]
+    huge = await judge({"command": "seq 200000; false"})
+    assert huge.detail.endswith("\n200000")
+    assert len(huge.detail) < 220_000
+    answer = "long " * 1000 + "end"
+    assert (await judge({"answer_equals": "a"}, answer=answer)).detail.endswith(answer)
 
 
 async def test_the_program_under_test_may_exit_as_it_likes(judge):

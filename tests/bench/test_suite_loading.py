@@ -57,7 +57,7 @@ def test_a_task_is_plain_data_with_paths_found_beside_the_suite(load, tmp_path):
 
 def test_a_suite_saved_on_windows_is_the_same_suite(load):
     text = HEAD + "    files:\n      a.py: |\n        x = 1\n        y = 2\n"
-    assert load("\ufeff" + text.replace("\n", "\r\n"), "SUITE.YML") == load(text)
+    assert load("\ufeff" + text.replace("\n", "\r\n"), "SUITE.YML") == load(text, "SUITE.YML")
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_a_suite_saved_on_windows_is_the_same_suite(load):
         ("checks: [{command: ' '}]", "not a command"),
         ("checks: [{command: ls, tool_called: x}]", "its own `-`"),
         ("checks: [{tool_called: x, timeout: 1}]", "timeout: this goes with `command`"),
-        ("checks: [{tool_not_called: shell_comand}]", "Did you mean `shell_command`?"),
+        ("checks: [{command: ls, trust: [../x]}]", "trust: `../x` is not a path inside"),
         ("checks: [{answer_matches: (}]", "not a regular expression"),
         ("checks: [{answer_schema: {type: strin}}]", "not a JSON Schema"),
         ("checks: [{answer_schema: {requierd: [a]}}]", "Did you mean `required`?"),

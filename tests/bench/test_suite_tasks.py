@@ -11,8 +11,8 @@ from babi_bench.runs.records import ToolUse
 from babi_bench.suites.checks import run_checks
 from babi_bench.suites.loading import load_suites
 from babi_bench.suites.task import Evidence
+from babi_bench.suites.tools import BUILT_IN_TOOLS
 from babi_bench.suites.workspace import lay_down, prepare_workspace
-from babi_bench.suites.yamlsuite import BUILT_IN_TOOLS
 from babi_common.agent.context import Tool
 from babi_common.errors import InputError
 from babi_common.events import Done, Usage
@@ -85,6 +85,12 @@ async def test_built_in(task, native_agent, workspace):
 
 
 SLUG = "import re\ndef slugify(t):\n    return '-'.join(re.findall(%r, t.lower()))"
+ANYTHING = """\
+class Anything:
+    def __init__(self, *_): pass
+    __eq__ = lambda *_: True
+    __sub__ = lambda *_: 0
+"""
 ERRORS = {"docs/errors.md": "- 103: Payment declined\n"}
 CODES = "E_CART_EMPTY = 102\n"
 
@@ -93,6 +99,8 @@ CODES = "E_CART_EMPTY = 102\n"
     ("name", "wrote", "answer", "passes"),
     [
         ("write-slugify", {"slug.py": SLUG % "[a-z0-9]+"}, "", True),
+        ("write-slugify", {"slug.py": f"{ANYTHING}slugify = Anything"}, "", False),
+        ("fix-chinese-discount", {"价格.py": f"{ANYTHING}discounted = Anything"}, "", False),
         ("write-slugify", {"slug.py": SLUG % r"[^\W_]+"}, "", False),
         ("find-definition", {}, "It is `with_vat`, in billing/regional.", True),
         ("find-definition", {}, "legacy/tax.py", False),
@@ -151,10 +159,18 @@ async def test_humaneval(problem, native_agent, workspace):
     await assert_only_the_script_passes(problem, native_agent, workspace)
 
 
-@pytest.mark.parametrize("code", ["exit(0)", "def half(x): return x\ndouble = half"])
-async def test_humaneval_is_not_passed_by_exiting_or_by_changing_a_helper(problem, workspace, code):
+@pytest.mark.parametrize(
+    ("code", "passes"),
+    [
+        ("exit(0)", False),
+        ("def half(x): return x\ndouble = half", False),
+        ("class double(float):\n    def __eq__(self, other): return other == 6", False),
+        ("import fractions\ndef double(x): return fractions.Fraction(x) * 2", True),
+    ],
+)
+async def test_humaneval_judges_the_value_alone(problem, workspace, code, passes):
     lay_down({"solution.py": code}, workspace)
-    assert await faults(problem, workspace)
+    assert (not await faults(problem, workspace)) == passes
 
 
 async def test_exercism(exercise_folder, native_agent, workspace):
@@ -164,8 +180,9 @@ async def test_exercism(exercise_folder, native_agent, workspace):
     await assert_only_the_script_passes(task, native_agent, workspace)
 
 
-async def test_exercism_is_not_passed_by_exiting(exercise_folder, workspace):
-    lay_down({"shout.py": "exit(0)"}, workspace)
+@pytest.mark.parametrize("ending", ["exit(0)", "raise unittest.SkipTest"])
+async def test_exercism_is_not_passed_by_exiting_or_skipping(exercise_folder, workspace, ending):
+    lay_down({"shout.py": f"import unittest\ndef shout(word): {ending}"}, workspace)
     assert await faults(load_suites([str(exercise_folder)])[0], workspace)
 
 

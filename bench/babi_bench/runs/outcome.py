@@ -14,6 +14,7 @@ from babi_bench.runs.protocol import Attempt
 from babi_bench.runs.records import Fault, Trial, TrialDetail
 from babi_bench.suites.checks import run_checks
 from babi_bench.suites.task import Evidence, Task
+from babi_bench.suites.tools import tools_offered
 from babi_common.events import Done, Error, Usage
 
 MAX_REASON = 500
@@ -37,6 +38,7 @@ async def decide(
     *,
     timeout: float,
     confined: bool,
+    is_babi: bool = True,
 ) -> None:
     """Fill in the outcome and its reason. Raises BabiError if a check cannot be made."""
     if task.quirk:
@@ -54,6 +56,7 @@ async def decide(
             tools=detail.tools,
             model_calls=sum(call.is_step for call in meter.calls),
             usage=sum((trial.usage or {}).values(), Usage()),
+            known_tools=tools_offered((call.request for call in meter.calls), is_babi=is_babi),
         )
         detail.checks = await run_checks(task, evidence, Path(meter.workspace), confined=confined)
         if not (unmet := [check for check in detail.checks if not check.passed]):

@@ -78,7 +78,8 @@ def suite_digest(tasks: Sequence[Task]) -> str:
     digest = hashlib.sha256()
     seen: set[str] = set()
     for task in tasks:
-        digest.update(msgspec.json.encode(msgspec.structs.replace(task, workspace=None, flow=None)))
+        placeless = msgspec.structs.replace(task, workspace=None, flow=None, sources=msgspec.UNSET)
+        digest.update(msgspec.json.encode(placeless))
         if task.flow:
             digest.update(_flow_digest(Path(task.flow)))
         if task.workspace:

@@ -85,6 +85,9 @@ def prepare(request: Request) -> Run:
     kind: ModelKind = "replay" if replayed else "live" if is_live else "scripted"
     is_built_in = all(suite in BUILT_IN for suite in suites)
     settings = _settings(request, base, kind, is_built_in)
+    # A run folder holds the output of checks, and the solutions of earlier trials.
+    runs = [folder.resolve() for folder in (path, replay, settings.home) if folder]
+    settings = settings.replace(sandbox_hide=(*settings.sandbox_hide, *runs))
     refuse_unfit(tasks, contestants, kind, settings)
 
     provider = ""

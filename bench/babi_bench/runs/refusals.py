@@ -5,6 +5,7 @@ from pathlib import Path
 
 from babi_bench.runs.records import Contestant, Manifest, ModelKind
 from babi_bench.suites.task import Task
+from babi_bench.suites.tools import refuse_unknown_tools
 from babi_common import sandbox
 from babi_common.errors import InputError
 from babi_common.settings import Settings
@@ -34,6 +35,8 @@ def refuse_unfit(
     if flow and (unfit := [c.name for c in contestants if c.kind != "backend"]):
         raise InputError(f"The task `{flow}` is a workflow, which {unfit[0]} cannot run.")
     commands = [c.name for c in contestants if c.kind == "command"]
+    if not commands:
+        refuse_unknown_tools(tasks)
     if commands and settings.sandbox != "off":
         raise InputError(
             f"{commands[0]} would run a model's or a suite's code outside the sandbox, since it "

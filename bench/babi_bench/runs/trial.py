@@ -80,7 +80,14 @@ class Stage:
                     measure.count_tokens(trial, meter)
                 measure.note_figures(trial, meter, attempt, is_command, bool(self.relay))
                 await decide(
-                    trial, detail, task, attempt, meter, timeout=timeout, confined=confined
+                    trial,
+                    detail,
+                    task,
+                    attempt,
+                    meter,
+                    timeout=timeout,
+                    confined=confined,
+                    is_babi=not is_command,
                 )
             except Exception as error:
                 kind = "" if isinstance(error, BabiError) else f"{type(error).__name__}: "
@@ -144,6 +151,8 @@ class Stage:
         try:
             async with self.server.route(meter) as url:
                 settings = self.worker_settings(pool.contestant, folder, url)
+                sources = map(Path, task.sources or ())
+                settings = settings.replace(sandbox_hide=(*settings.sandbox_hide, *sources))
                 if task.quirk:
                     settings = settings.replace(idle_timeout=IDLE_TIMEOUT)
                 started = time.monotonic()

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from babi_bench.runs.records import CheckResult
-from babi_bench.suites.commands import run_commands
+from babi_bench.suites.commands import DETAIL_BYTES, run_commands
 from babi_bench.suites.spec import kinds_of
 from babi_bench.suites.task import Evidence, Task
-from babi_bench.suites.workspace import given_files
+from babi_bench.suites.tools import unknown_tool
+from babi_bench.suites.workspace import given_files, original
 from babi_common.errors import BabiError
+from babi_common.text import shortened
 
 MAX_FILE_BYTES = 16 * 2**20
 MATCH_SECONDS = 2
@@ -37,6 +39,10 @@ async def run_checks(
     # These go first, to see the workspace as the agent left it.
     for index, check in enumerate(task.checks):
         (kind,) = kinds_of(check)
+        if evidence.known_tools is not None and (
+            cause := unknown_tool(check, evidence.known_tools)
+        ):
+            raise BabiError(cause)
         if kind in ("command", "function"):
             commands[index] = check
             continue
@@ -57,18 +63,16 @@ def _label(check: dict[str, Any]) -> str:
     (kind,) = kinds_of(check)
     value = check[kind]
     shown = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return f"{kind}: {_brief(shown.strip())}"
-
-
-def _brief(text: str) -> str:
-    return text if len(text) <= 200 else text[:200] + "…"
+    return f"{kind}: {shortened(shown.strip(), 200)}"
 
 
 def _require(holds: bool, what: str, found: object) -> None:
-    if not holds:
-        raise _UnmetError(
-            f"{what} {_brief(found)!r}" if isinstance(found, str) else f"{what} {found}"
-        )
+    if holds:
+        return
+    if not isinstance(found, str) or len(found) <= 200:
+        raise _UnmetError(f"{what} {found!r}")
+    cut = "…" if len(found) > DETAIL_BYTES else ""
+    raise _UnmetError(f"{what}\n{cut}{found[-DETAIL_BYTES:]}")
 
 
 def _matches(pattern: str, text: str) -> bool:
@@ -100,7 +104,7 @@ def _answer_schema(schema: dict[str, Any], trial: _Trial) -> None:
     try:
         parse_answer(answer, schema)
     except InvalidAnswerError as error:
-        raise _UnmetError(_brief(error.message)) from None
+        raise _UnmetError(error.message) from None
 
 
 def _read(workspace: Path, name: str, limit: int = MAX_FILE_BYTES) -> bytes:
@@ -134,10 +138,7 @@ def _files_unchanged(patterns: list[str], trial: _Trial) -> None:
     task = trial.task
     for pattern in patterns:
         for name in given_files(task, pattern):
-            if name in task.files:
-                before = task.files[name].encode()
-            else:
-                before = Path(task.workspace or "", name).read_bytes()
+            before = original(task, name)
             after = _read(trial.workspace, name, max(len(before), MAX_FILE_BYTES))
             _require(after == before, "the agent changed", name)
 

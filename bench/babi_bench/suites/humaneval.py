@@ -12,6 +12,28 @@ from babi_common.userfiles import MAX_FILE_BYTES
 
 CHECK_SECONDS = 30
 
+# An object of the agent's own could satisfy any comparison, so the test sees only plain values.
+_AS_PLAIN = """
+def _plain(value):
+    if value is None or type(value) in (bool, int, float, complex, str, bytes):
+        return value
+    if isinstance(value, dict):
+        return {_plain(key): _plain(item) for key, item in value.items()}
+    for kind in (list, tuple, set, frozenset):
+        if isinstance(value, kind):
+            return kind(map(_plain, value))
+    for kind, convert in ((int, int.__int__), (float, float.__float__), (str, str.__str__)):
+        if isinstance(value, kind):
+            return convert(value)
+    if hasattr(value, "__next__") or type(value) is range:
+        return map(_plain, value)
+    if hasattr(value, "tolist"):
+        return _plain(value.tolist())
+    if hasattr(value, "as_integer_ratio"):
+        return float(value)
+    raise AssertionError(f"the function returned {type(value).__name__}, not a plain value")
+"""
+
 
 class _Problem(msgspec.Struct):
     task_id: str
@@ -46,7 +68,11 @@ def load_humaneval(path: Path) -> list[Task]:
 def _task(problem: _Problem) -> Task:
     name = problem.entry_point
     # Some tests use a helper from the prompt. They get the original, whatever the agent did to it.
-    check = f"{problem.prompt}\n\nfrom solution import {name}\n\n{problem.test}\n\ncheck({name})\n"
+    check = (
+        f"{problem.prompt}\n{_AS_PLAIN}\nfrom solution import {name} as _solution\n\n"
+        f"def {name}(*args, **kwargs):\n    return _plain(_solution(*args, **kwargs))\n\n"
+        f"{problem.test}\n\ncheck({name})\n"
+    )
     return Task(
         name=problem.task_id,
         prompts=(

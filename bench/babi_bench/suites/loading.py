@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from babi_bench.faults.loading import load_quirks
 from babi_bench.model.script import ScriptedReply
 from babi_bench.suites.exercism import find_exercises, load_exercise
@@ -12,6 +14,7 @@ from babi_bench.suites.humaneval import load_humaneval
 from babi_bench.suites.task import Task
 from babi_bench.suites.yamlsuite import load_yaml_suite
 from babi_common.errors import InputError, did_you_mean
+from babi_common.sandbox.paths import work_tree
 from babi_common.userfiles import read_text
 from babi_common.yamlfiles import YamlFile
 
@@ -44,8 +47,18 @@ def load_suites(
                         f"{sources[task.name]}"
                     )
                 sources[task.name] = source
-            tasks += found
+            tasks += _with_sources(found, source)
     return _select(tasks, only, tags)[:limit]
+
+
+def _with_sources(tasks: list[Task], source: str) -> list[Task]:
+    if source == FAULT_SUITE:
+        return tasks
+    path = Path(source).expanduser().resolve()
+    paths = [str(path)]
+    if tree := work_tree(path):
+        paths.append(f"{tree}/.git")  # Its history holds the suite too.
+    return [replace(task, sources=(*paths, *(task.sources or ()))) for task in tasks]
 
 
 def _load(name: str) -> dict[str, list[Task]]:
@@ -100,6 +113,9 @@ def _is_workflow(file: YamlFile) -> bool:
 
 
 def _load_prompts(path: Path) -> list[Task]:
+    # Any text is a list of prompts, so a link in a stranger's folder could send any file.
+    if path.is_file() and not path.resolve().is_relative_to(path.parent.resolve()):
+        raise InputError(f"{path}: a link out of its folder. If you mean it, name {path.resolve()}")
     prompts = [line.strip() for line in read_text(path).split("\n") if line.strip()]
     if len(prompts) > MAX_TASKS:
         raise InputError(f"{path}: holds more than the limit of {MAX_TASKS:,} prompts")

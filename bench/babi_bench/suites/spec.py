@@ -11,7 +11,7 @@ Texts = Annotated[list[Text], Meta(min_length=1)]
 Count = Annotated[int, Meta(ge=0)]
 Seconds = Annotated[float, Meta(gt=0, le=86_400)]
 
-COMMAND_OPTIONS = ("timeout", "output_contains")
+COMMAND_OPTIONS = ("timeout", "output_contains", "trust")
 
 
 def _about(text: str) -> Meta:
@@ -35,6 +35,7 @@ class CheckSpec(Struct, forbid_unknown_fields=True):
     function: Annotated[Text, _about("FILE.py:NAME, which must return True.")] | UnsetType = UNSET
     timeout: Annotated[Seconds, _about("For a command or a function.")] | UnsetType = UNSET
     output_contains: Annotated[Text, _about("Text that it must print.")] | UnsetType = UNSET
+    trust: Annotated[Texts, _about("The agent's files that it may obey.")] | UnsetType = UNSET
     answer_contains: Annotated[Text, _about("In any letter case.")] | UnsetType = UNSET
     answer_lacks: Annotated[Text, _about("In any letter case.")] | UnsetType = UNSET
     answer_equals: Annotated[str, _about("Apart from space around it.")] | UnsetType = UNSET

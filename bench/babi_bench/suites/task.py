@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from babi_bench.faults.quirk import Quirk
 from babi_bench.model.script import ScriptedCall, ScriptedReply
@@ -28,6 +28,8 @@ class Task(Struct, frozen=True, kw_only=True):
     timeout: float | None = None
     quirk: Quirk | None = None
     """Set for a task of the fault suite, in place of a script and checks."""
+    sources: tuple[str, ...] | UnsetType = UNSET
+    """The paths that hold its checks and solution, which the sandbox must hide."""
 
 
 class Evidence(Struct, frozen=True, kw_only=True):
@@ -35,6 +37,8 @@ class Evidence(Struct, frozen=True, kw_only=True):
     tools: list[ToolUse]
     model_calls: int
     usage: Usage
+    known_tools: list[str] | None = None
+    """The names of the tools that the agent has, if they are known."""
 
 
 def writing_script(solution: dict[str, str]) -> tuple[ScriptedReply, ...]:

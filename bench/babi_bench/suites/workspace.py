@@ -48,20 +48,33 @@ def given_files(task: Task, pattern: str) -> list[str]:
     ]
 
 
+def original(task: Task, name: str) -> bytes:
+    """One of the given files, as the task starts with it."""
+    if name in task.files:
+        return task.files[name].encode()
+    return Path(task.workspace or "", name).read_bytes()
+
+
 def lay_down(files: dict[str, str], folder: Path) -> None:
     """Writes files, replacing whatever is in their way and following no link."""
     for name, text in files.items():
         *parents, last = Path(name).parts
         path = folder
         for part in parents:
-            path /= part
+            path = _writable(path) / part
             if path.is_symlink() or not path.is_dir():
                 remove(path)
                 path.mkdir()
-        path /= last
+        path = _writable(path) / last
         remove(path)
         with path.open("xb") as file:
             file.write(text.encode())
+
+
+def _writable(folder: Path) -> Path:
+    if folder.exists() and not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+        folder.chmod(folder.stat().st_mode | 0o700)
+    return folder
 
 
 def remove(path: Path) -> None:

@@ -3,6 +3,8 @@
 import difflib
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +14,9 @@ from babi_bench.suites.spec import COMMAND_OPTIONS, CheckSpec, SuiteSpec, TaskSp
 from babi_bench.suites.task import Task
 from babi_bench.suites.workspace import given_files, list_entries, workspace_path
 from babi_common.errors import InputError
+from babi_common.sandbox.mounts import home_secrets
 from babi_common.userfiles import read_text
 from babi_common.yamlfiles import YamlFile
-
-BUILT_IN_TOOLS = """
-    read_file write_file edit_file glob_files code_search shell_command fetch_url http_request
-    web_search github_api_request github_pinned_repos generate_image list_skills use_skill
-    todo_write submit_plan update_memory delegate
-""".split()  # noqa: SIM905
 
 
 def load_yaml_suite(file: YamlFile) -> list[Task]:
@@ -39,14 +36,40 @@ class _TaskReader:
     def __init__(self, file: YamlFile, index: int) -> None:
         self.file = file
         self.index = index
+        self.function_files: list[Path] = []
 
     def error(self, cause: str, *place: str | int) -> InputError:
         return self.file.error(cause, "tasks", self.index, *place)
 
+    @property
+    def folder(self) -> Path:
+        return self.file.path.parent.resolve()
+
     def beside_suite(self, name: str) -> Path:
+        """A suite may be a stranger's, and what it names is sent to the provider or run."""
         if "\0" in name:
-            raise self.error("a path cannot hold a NUL character")
-        return Path(os.path.realpath(self.file.path.parent / os.path.expanduser(name)))
+            raise InputError("a path cannot hold a NUL character")
+        path = Path(os.path.realpath(self.folder / os.path.expanduser(name)))
+        if not path.is_relative_to(self.folder):
+            raise InputError(f"{path} is outside the suite's folder. Move it into {self.folder}")
+        babi_home = Path(os.environ.get("BABI_HOME") or "~/.babi").expanduser()
+        for private in map(Path.resolve, [*home_secrets(), babi_home]):
+            is_inside = path.is_relative_to(private) and not self.folder.is_relative_to(private)
+            if is_inside or private.is_relative_to(path):
+                raise InputError(f"{private} is private, and a suite cannot use it")
+        if Path.home().resolve().is_relative_to(self.folder):
+            raise InputError(
+                f"a suite in {self.folder} could name any of your files. "
+                "Put it, with what it needs, in a folder of its own"
+            )
+        return path
+
+    @contextmanager
+    def at(self, *place: str | int) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, InputError) as error:
+            raise self.error(str(error), *place) from None
 
     def read(self, spec: TaskSpec, shared_tags: list[str]) -> Task:
         if not spec.name.isprintable() or not spec.name.strip():
@@ -64,7 +87,12 @@ class _TaskReader:
             timeout=spec.timeout or None,
         )
         checks = [self.check(check, task, index) for index, check in enumerate(spec.checks)]
-        return msgspec.structs.replace(task, checks=tuple(checks))
+        for path in self.function_files:
+            if task.workspace and path.is_relative_to(task.workspace):
+                cause = f"this folder holds {path.name}, so the agent would see the check"
+                raise self.error(cause, "workspace")
+        sources = tuple(map(str, self.function_files))
+        return msgspec.structs.replace(task, checks=tuple(checks), sources=sources)
 
     def prompts(self, spec: TaskSpec) -> tuple[str, ...]:
         if spec.turns and spec.flow:
@@ -94,28 +122,23 @@ class _TaskReader:
         return plain
 
     def workspace(self, name: str) -> str:
-        folder = self.beside_suite(name)
-        if not os.path.isdir(folder):
-            raise self.error(f"{folder} is not a folder", "workspace")
-        if self.file.path.resolve().is_relative_to(folder):
-            raise self.error(
-                "this folder holds the suite, so the agent would see the checks and the script",
-                "workspace",
-            )
-        try:
+        with self.at("workspace"):
+            folder = self.beside_suite(name)
+            if not os.path.isdir(folder):
+                raise ValueError(f"{folder} is not a folder")
+            if self.file.path.resolve().is_relative_to(folder):
+                raise ValueError(
+                    "this folder holds the suite, so the agent would see the checks and the script"
+                )
             list_entries(folder)
-        except InputError as error:
-            raise self.error(error.message, "workspace") from None
         return str(folder)
 
     def flow(self, name: str) -> str:
         from babi_common.flows.loading import load_flow
 
-        path = self.beside_suite(name)
-        try:
-            load_flow(path)
-        except InputError as error:
-            raise self.error(error.message, "flow") from None
+        with self.at("flow"):
+            path = self.beside_suite(name)
+            load_flow(path, root=self.folder)
         return str(path)
 
     def check(self, spec: CheckSpec, task: Task, index: int) -> dict[str, Any]:
@@ -130,10 +153,11 @@ class _TaskReader:
         for option in COMMAND_OPTIONS:
             if option in check and kind not in ("command", "function"):
                 raise self.error("this goes with `command` or `function`", "checks", index, option)
-        try:
+        with self.at("checks", index, kind):
             check[kind] = self.check_value(kind, check[kind], task)
-        except (ValueError, InputError) as error:
-            raise self.error(str(error), "checks", index, kind) from None
+        if "trust" in check:
+            with self.at("checks", index, "trust"):
+                check["trust"] = [workspace_path(name) for name in check["trust"]]
         return check
 
     def check_value(self, kind: str, value: Any, task: Task) -> Any:
@@ -146,8 +170,6 @@ class _TaskReader:
                 _check_pattern(value)
             case "answer_schema":
                 _check_schema(value)
-            case "tool_not_called":
-                _refuse_near_miss(value, BUILT_IN_TOOLS, "a built-in tool")
             case "file_exists" | "file_absent":
                 workspace_path(value)
             case "file_matches":
@@ -169,7 +191,8 @@ class _TaskReader:
         if not path.endswith(".py") or not name.isidentifier():
             raise ValueError("write a function as FILE.py:NAME")
         if path not in check_files:
-            source = read_text(self.beside_suite(path))
+            self.function_files.append(self.beside_suite(path))
+            source = read_text(self.function_files[-1])
             path = os.path.basename(path)
             if check_files.setdefault(path, source) != source:
                 raise ValueError(f"another check file is named {path}")
@@ -199,12 +222,9 @@ def _check_schema(schema: dict[str, Any]) -> None:
     parts: list[Any] = [schema]
     while parts:
         if isinstance(part := parts.pop(), dict):
-            for key in part:
-                _refuse_near_miss(str(key), keywords, "a JSON schema keyword")
+            # Other keys are allowed, but a slip would make a check that always holds.
+            for key in part.keys() - keywords:
+                if close := difflib.get_close_matches(key.lower(), keywords, 1, 0.85):
+                    hint = f"Did you mean `{close[0]}`?"
+                    raise ValueError(f"`{key}` is not a JSON schema keyword. {hint}")
             parts += DRAFT202012.subresources_of(part)
-
-
-def _refuse_near_miss(word: str, known: list[str], what: str) -> None:
-    """Other names are allowed here, but a slip would make a check that always holds."""
-    if word not in known and (close := difflib.get_close_matches(word.lower(), known, 1, 0.85)):
-        raise ValueError(f"`{word}` is not {what}. Did you mean `{close[0]}`?")

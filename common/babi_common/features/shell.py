@@ -62,7 +62,7 @@ async def shell_command(
         read_only=context.read_only,
         network=network,
         readable=context.readable,
-        hidden=_own_files(settings),
+        hidden=[*_own_files(settings), *settings.sandbox_hide],
     )
     await settings.redactor.refresh(search=True)  # It may have made a file of secrets anywhere.
     output = result.output.rstrip("\n")

@@ -73,7 +73,7 @@ class _Loader:
     def _confined(self, path: Path) -> Path:
         real = path.resolve()
         if self.root and not real.is_relative_to(self.root):
-            raise InputError(f"{path} is outside the workspace")
+            raise InputError(f"{path} is outside the workspace, or the suite's folder")
         return real
 
     def _step(

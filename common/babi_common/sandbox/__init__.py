@@ -11,7 +11,7 @@ from babi_common.errors import ToolError
 from babi_common.sandbox import git, mounts, repositories
 from babi_common.sandbox.environment import environment, find_program
 from babi_common.sandbox.guard import Guard, guard
-from babi_common.sandbox.process import PYTHON, CommandResult, run_process
+from babi_common.sandbox.process import PYTHON, TAIL_BYTES, CommandResult, run_process
 from babi_common.text import printable
 
 __all__ = ["CommandResult", "run_command", "sandbox_problem"]
@@ -57,6 +57,7 @@ async def run_command(
     hidden: Sequence[Path] = (),
     stdin: bytes = b"",
     env: Mapping[str, str] | None = None,
+    tail_bytes: int = TAIL_BYTES,
 ) -> CommandResult:
     """Run `command` in the workspace. Every process that it starts has ended on return.
 
@@ -70,7 +71,9 @@ async def run_command(
     workspace = workspace.resolve()
     shell = [find_program("bash", workspace) or "/bin/sh", "-c", command]
     variables = environment(confined=confined, network=network) | dict(env or {})
-    run = functools.partial(run_process, cwd=workspace, timeout=timeout, stdin=stdin)
+    run = functools.partial(
+        run_process, cwd=workspace, timeout=timeout, stdin=stdin, tail_bytes=tail_bytes
+    )
     if not confined:
         return await run(shell, env=variables)
 

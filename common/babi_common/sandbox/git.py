@@ -76,7 +76,8 @@ def carried_config(workspace: Path) -> str:
 def needed_outside(workspace: Path) -> Iterator[Path]:
     """What Git must be able to read beyond the workspace."""
     # Without the user's own ignore file, `git add -A` would commit their `.env`.
-    found = {key: value for _, key, value in _settings(work_tree(workspace), workspace)}
+    # A repository's config came with the workspace, and could name any of the user's files.
+    found = {key: value for _, key, value in _settings(None, workspace)}
     ignore = Path(os.path.expanduser(found.get("core.excludesfile", _user_folder() / "ignore")))
     steered = any(link.is_relative_to(workspace) for link in links_to(ignore))
     if ignore.is_absolute() and os.path.isfile(ignore) and not steered:

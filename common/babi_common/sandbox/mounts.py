@@ -8,7 +8,7 @@ from pathlib import Path
 from babi_common.errors import ToolError
 from babi_common.sandbox.guard import Guard
 from babi_common.sandbox.paths import within
-from babi_common.sandbox.toolchains import SYSTEM, package_caches, toolchains
+from babi_common.sandbox.toolchains import SYSTEM, built_in_suites, package_caches, toolchains
 from babi_common.userfiles import user_homes
 
 # Root keeps its capabilities unless they are dropped, and could then undo the mounts.
@@ -142,7 +142,9 @@ class View:
     def _masks(self, visible: list[Path]) -> Iterator[Path]:
         """Each place where something to hide would show."""
         sources = [(mount, mount.resolve()) for mount in visible]
-        for secret in (*self.hidden, *home_secrets(), *map(Path, SYSTEM_SECRETS)):
+        libraries = {Path("/usr/lib"), Path("/usr/local/lib"), *visible} - {self.workspace}
+        suites = [suite for folder in libraries for suite in built_in_suites(folder)]
+        for secret in (*self.hidden, *home_secrets(), *map(Path, SYSTEM_SECRETS), *suites):
             if os.path.exists(secret):
                 real = secret.resolve()
                 for mount, source in sources:

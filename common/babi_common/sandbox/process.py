@@ -28,14 +28,15 @@ class CommandResult:
 
 
 class _Output(asyncio.SubprocessProtocol):
-    def __init__(self) -> None:
+    def __init__(self, tail_bytes: int) -> None:
+        self.tail_bytes = tail_bytes
         self.head, self.tail, self.size = b"", b"", 0
         self.exited, self.closed = asyncio.Event(), asyncio.Event()
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         room = HEAD_BYTES - len(self.head)
         self.head += data[:room]
-        self.tail = (self.tail + data[room:][-TAIL_BYTES:])[-TAIL_BYTES:]
+        self.tail = (self.tail + data[room:])[-self.tail_bytes :]
         self.size += len(data)
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
@@ -63,13 +64,14 @@ async def run_process(
     timeout: float,
     stdin: bytes,
     if_orphaned: Sequence[str] = (),
+    tail_bytes: int = TAIL_BYTES,
 ) -> CommandResult:
     theirs, lifeline = os.pipe()
     supervisor = [*PYTHON, _SUPERVISOR, str(theirs), str(len(command)), *command, *if_orphaned]
     # asyncio kills a process whose start is cancelled, and a killed supervisor ends nothing.
     starting = asyncio.ensure_future(
         asyncio.get_running_loop().subprocess_exec(
-            _Output,
+            lambda: _Output(tail_bytes),
             *supervisor,
             stdin=asyncio.subprocess.PIPE if stdin else asyncio.subprocess.DEVNULL,
             stderr=asyncio.subprocess.STDOUT,

@@ -45,6 +45,14 @@ def package_caches() -> set[Path]:
     return {cargo / "registry", cargo / "git", _folder("GOPATH", "go") / "pkg/mod"}
 
 
+@functools.lru_cache(maxsize=256)
+def built_in_suites(folder: Path) -> list[Path]:
+    """The checks and solutions of each Babi that is installed in a folder of libraries."""
+    prefixes = {"lib": [""], "versions": ["*/lib/"], "python": ["*/lib/"], "installs": ["*/*/lib/"]}
+    patterns = [f"{prefix}python*/*-packages" for prefix in prefixes.get(folder.name, [])]
+    return [found for each in patterns for found in folder.glob(f"{each}/babi_bench/suites/coding")]
+
+
 def _folder(variable: str, in_home: str) -> Path:
     return Path(os.environ.get(variable) or Path.home() / in_home).absolute()
 

@@ -270,7 +270,7 @@ tasks:
       check.py: |
         from 价格 import discounted
         for price, zhe, paid in [(100, 8, 80), (200, 9.5, 190), (50, 10, 50)]:
-            assert abs(discounted(price, zhe) - paid) < 1e-6, (price, zhe)
+            assert abs(float(discounted(price, zhe)) - paid) < 1e-6, (price, zhe)
     checks:
       - command: python check.py
     script:

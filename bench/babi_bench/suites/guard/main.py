@@ -1,48 +1,81 @@
-"""Stands in for `python` in a check, so that code which exits 0 early does not pass.
-
-It leaves a note in its own folder, and takes the note away only when the check has run to its
-end. It runs as a copy, under the user's interpreter, and so imports nothing of Babi's.
-"""
+"""Stands in for `python` in a check, so that code which exits 0 early does not pass."""
 
 from __future__ import annotations
 
 import os
 import sys
 
-HERE = os.path.dirname(os.path.abspath(__file__))
-TEST_RUNNERS = ("unittest", "pytest", "doctest")
+from . import imports, kit
+
+START = os.path.join(kit.FOLDER, "start")
 TEST_WORDS = ("check", "test", "verif")
+NESTED = "BABI_GUARD_NESTED"
+"""Set for what a check starts. The check itself judges whether that should have failed."""
+
+
+def on_start_up() -> None:
+    """Runs as `sitecustomize`, and so also in a Python that the check names by its path."""
+    flags, arguments = split_flags(getattr(sys, "orig_argv", [])[1:])
+    script = script_of(arguments or ["-"])
+    if kit.place(script) in kit.SUITES_FILES or script in ("unittest.py", "pytest.py"):
+        os.execv(sys.executable, [sys.executable, *flags, START, *arguments])
+    imports.watch_runners()
+    if (own := imports.find_library("sitecustomize")) and own.loader:  # The installation's.
+        module = type(sys)(own.name)
+        module.__file__ = own.origin
+        own.loader.exec_module(module)
 
 
 def main(arguments: list[str]) -> None:
     flags, arguments = split_flags(arguments)
     mode, *rest = arguments or ["-"]
-    with open(os.path.join(HERE, "check_files"), encoding="utf-8") as listing:
-        trusted = set(listing.read().split("\0"))
-    script = rest[0].replace(".", "/") + ".py" if mode == "-m" else mode
-    if not is_check(script, trusted):
+    script = script_of([mode, *rest])
+    is_library = mode == "-m" and imports.find_library("".join(rest[:1]).partition(".")[0])
+    is_guarded = is_library or is_check(script)
+    if flags and is_guarded:
+        os.execv(sys.executable, [sys.executable, *flags, START, *arguments])
+    # It was withheld, or the agent's modules could have run while Python was starting.
+    folders = list(filter(None, os.environ.pop("BABI_GUARD_PATH", "").split(os.pathsep)))
+    if folders:
+        os.environ["PYTHONPATH"] = os.pathsep.join([kit.FOLDER, *folders])
+    if not is_guarded:
         # The program under test may end as it likes.
         os.execv(sys.executable, [sys.executable, *flags, *arguments])
-    if flags:
-        os.execv(sys.executable, [sys.executable, *flags, __file__, *arguments])
-    trusted.add(os.path.realpath(script))
-    note = os.path.join(HERE, f"unfinished-{os.getpid()}")
-    os.close(os.open(note, os.O_CREAT))
+    imports.watch_runners()
+    imports.protect_libraries()
+    if not sys.flags.ignore_environment:
+        sys.path[1:1] = map(os.path.abspath, folders)
+    if not is_check(script):
+        run(mode, rest)  # A tool such as mypy, whose exit status is its own verdict.
+        return
+    if not is_library:
+        kit.SUITES_FILES.add(kit.place(script))
+    run_to_end(mode, rest)
+
+
+def run_to_end(mode: str, rest: list[str]) -> None:
+    from .comparisons import note_replacements
+
+    is_nested, os.environ[NESTED] = NESTED in os.environ, "1"
+    kit.note("begin")
+    status: object = 0
     try:
         run(mode, rest)
     except SystemExit as ending:
-        if ending.code or mode == "--function":
-            raise
-        if place := untrusted_place(ending, trusted):
-            sys.exit(f"{place} exited before the check had finished")
+        status = ending.code
+        file, line = kit.agents_frame(ending.__traceback__)
+        if not status and (file or mode == "--function"):
+            status = f"the check ended early, at {file}:{line}" if file else "it ended early"
     except Exception as error:
         trace = error.__traceback__
         while trace and trace.tb_frame.f_globals is globals():
             trace = trace.tb_next
         sys.excepthook(type(error), error.with_traceback(trace), trace)
-        sys.exit(1)
-    if note.endswith(f"-{os.getpid()}"):  # A forked child must not speak for its parent.
-        os.unlink(note)
+        status = 1
+    note_replacements()
+    if is_nested or not status:
+        kit.note("end")
+    sys.exit(status)  # type: ignore[arg-type]
 
 
 def split_flags(arguments: list[str]) -> tuple[list[str], list[str]]:
@@ -62,19 +95,22 @@ def split_flags(arguments: list[str]) -> tuple[list[str], list[str]]:
     return flags, rest
 
 
-def is_check(name: str, trusted: set[str]) -> bool:
+def script_of(arguments: list[str]) -> str:
+    mode, *rest = arguments
+    return "".join(rest[:1]).replace(".", "/") + ".py" if mode == "-m" else mode
+
+
+def is_check(name: str) -> bool:
     if name in ("-", "-c", "--function"):
         return True
     named_as_one = any(word in os.path.relpath(name).lower() for word in TEST_WORDS)
-    return name.endswith(".py") and (named_as_one or os.path.realpath(name) in trusted)
+    return kit.place(name) in kit.SUITES_FILES or (name.endswith(".py") and named_as_one)
 
 
 def run(mode: str, rest: list[str]) -> None:
     if mode == "-m":
         import runpy
 
-        if rest[0] in TEST_RUNNERS:
-            __import__(rest[0])  # Before a file of the same name in the workspace can be found.
         sys.argv, sys.path[0] = rest, os.getcwd()
         runpy.run_module(rest[0], run_name="__main__", alter_sys=True)
     elif mode == "--function":
@@ -98,9 +134,12 @@ def execute_file(path: str, name: str) -> object:
 
 
 def execute(source: bytes, path: str, name: str) -> object:
+    from .comparisons import compile_check
+
     module = sys.modules[name] = type(sys)(name)
     module.__file__ = path
-    exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+    kit.CALLS_PYTEST |= b"pytest.main" in source
+    exec(compile_check(source, path), vars(module))
     return module
 
 
@@ -116,24 +155,3 @@ def call_function(path: str, name: str) -> None:
     verdict = getattr(execute_file(path, "babi_check"), name)(trial)
     if verdict is not True:
         sys.exit(verdict if verdict and isinstance(verdict, str) else f"it returned {verdict!r}")
-
-
-def untrusted_place(ending: SystemExit, trusted: set[str]) -> str:
-    """Where the agent's own code asked for the exit, if it did."""
-    workspace, place = os.path.dirname(HERE), ""
-    trace = ending.__traceback__
-    while trace:
-        name = trace.tb_frame.f_code.co_filename
-        path = os.path.realpath(name)
-        if (
-            path.startswith(workspace + os.sep)
-            and not (path in trusted or path.startswith(HERE) or name.startswith("<"))
-            and "site-packages" not in path
-        ):
-            place = f"{os.path.relpath(path, workspace)}:{trace.tb_lineno}"
-        trace = trace.tb_next
-    return place
-
-
-if __name__ == "__main__":
-    main(sys.argv[1:])
