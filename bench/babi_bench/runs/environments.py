@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
 from babi_common.errors import InputError
 
 DISTRIBUTION = "babi-harness"
@@ -32,9 +34,8 @@ async def packages_for(requirements: Sequence[str], home: Path) -> Path | None:
     with tempfile.TemporaryDirectory(dir=folder.parent) as building:
         wanted, pins, packages = (Path(building, name) for name in ("wanted.in", "pins.txt", "new"))
         # By name alone, since Babi's own lower bounds would forbid any older version.
-        needed = [
-            r.partition(">")[0] for r in metadata.requires(DISTRIBUTION) or () if ";" not in r
-        ]
+        declared = map(Requirement, metadata.requires(DISTRIBUTION) or ())
+        needed = [f"{r.name}[{','.join(r.extras)}]" for r in declared if r.marker is None]
         wanted.write_text("\n".join([*needed, *requirements]))
         pins.write_text("\n".join(installed))  # uv keeps what its output file holds, if it can.
         await _uv(requirements, "compile", wanted, "--no-header", "--no-annotate", "-o", pins)
