@@ -7,7 +7,7 @@ import tempfile
 import time
 from collections.abc import AsyncGenerator, Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -16,11 +16,10 @@ from babi_bench.runs.scratch import remove_folder
 from babi_common.errors import InputError
 from babi_common.events import Event, Reasoning, Token, ToolCall, Usage
 from babi_common.settings import Settings
+from babi_common.tasks import cancel_once, uninterrupted
 
 if TYPE_CHECKING:
     from babi_common.runner import Runner
-
-T = TypeVar("T")
 
 
 class Comparison(Event, tag="comparison", kw_only=True):
@@ -39,7 +38,7 @@ async def compare(
 ) -> AsyncGenerator[tuple[str, Event]]:
     """Yield each backend's events as they happen. Closing the generator interrupts them all.
 
-    `runner` only lends the tools and hooks that it was given.
+    Only the tools and hooks of `runner` are used.
     """
     from babi_bench.compare.copies import SharedPackages, copy_for_turn
     from babi_common.provider.endpoint import resolve_endpoint
@@ -58,10 +57,11 @@ async def compare(
         async with Runner(throwaway, tools=tools, hooks=[*hooks, packages]) as own:
             for name in backends:
                 await own.ready(name)  # No turn is timed with an import.
-            copies = [
-                await _in_thread(copy_for_turn, settings.replace(backend=name), scratch / str(n))
-                for n, name in enumerate(backends)
-            ]
+            copies = []
+            for number, name in enumerate(backends):
+                where = settings.replace(backend=name), scratch / str(number)
+                # A thread cannot be cancelled, and must end before its folder is removed.
+                copies.append(await uninterrupted(asyncio.to_thread(copy_for_turn, *where)))
             queue: asyncio.Queue[tuple[str, Event] | Exception] = asyncio.Queue()
             turns = [
                 asyncio.create_task(_turn(own, prompt, copy, settings.workspace, queue.put_nowait))
@@ -77,19 +77,10 @@ async def compare(
                     yield item
             finally:
                 for turn in turns:
-                    turn.cancel()
+                    cancel_once(turn)
                 await asyncio.wait(turns)
     finally:
-        await _in_thread(remove_folder, scratch)
-
-
-async def _in_thread(work: Callable[..., T], *arguments: object) -> T:
-    """A thread cannot be cancelled, so wait for it, or its files would outlive the clean-up."""
-    running = asyncio.get_running_loop().run_in_executor(None, work, *arguments)
-    try:
-        return await asyncio.shield(running)
-    finally:
-        await asyncio.wait([running])
+        await uninterrupted(asyncio.to_thread(remove_folder, scratch))
 
 
 async def _turn(

@@ -1,12 +1,13 @@
 """What a turn changed in its copy of a workspace."""
 
-import difflib
 import filecmp
 import os
 from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
+
+from babi_common.diffs import unified_diff
 
 Snapshot = dict[str, tuple[int, int, int]]
 
@@ -23,7 +24,7 @@ class FileChange(Struct):
 
 
 def snapshot(workspace: Path) -> Snapshot:
-    """A mark for each file that any write changes. No file is read."""
+    """For each file, values that any write changes. No file is read."""
     marks = {}
     for folder, folders, files in os.walk(workspace):
         folders[:] = [name for name in folders if name not in NOT_THE_AGENTS_WORK]
@@ -51,7 +52,7 @@ def file_changes(original: Path, copy: Path, before: Snapshot) -> list[FileChang
 
 
 def _is_plain(path: Path) -> bool:
-    """A link is never followed: the model could aim one at any of the user's files."""
+    """A link is never followed: the model could point one at any of the user's files."""
     return path.is_file() and not path.is_symlink() and os.access(path, os.R_OK)
 
 
@@ -62,8 +63,6 @@ def _diff(path: str, old: Path | None, new: Path | None) -> str:
             return ""
         if b"\0" in (content := file.read_bytes() if file else b""):
             return ""
-        sides.append([line.decode(errors="replace") for line in content.splitlines(keepends=True)])
-    lines = difflib.unified_diff(sides[0], sides[1], f"a/{path}", f"b/{path}")
-    return "".join(
-        line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines
-    )
+        sides.append(content)
+    # Never cut: each byte of each side could be a line, with its mark.
+    return unified_diff(path, sides[0], sides[1], limit=5 * MAX_DIFFED_BYTES)

@@ -3,14 +3,13 @@
 import json
 from collections.abc import Callable
 
-from rich import box
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from babi_bench.compare import Comparison
 from babi_common.events import Done, Outcome, ToolCall, Usage
-from babi_common.text import printable
+from babi_common.tables import draw_table
+from babi_common.text import printable, shortened
 
 Results = dict[str, tuple[Outcome, Comparison]]
 
@@ -22,15 +21,9 @@ _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 def show(results: Results) -> None:
     console = Console(highlight=False)
-    if not console.is_terminal:
-        console.width = PIPED_WIDTH
-    table = Table(box=box.SIMPLE_HEAD, expand=True, pad_edge=False)
-    table.add_column(style="dim", no_wrap=True)
-    for name in results:
-        table.add_column(Text(printable(name)), ratio=1, overflow="fold")
-    for label, cell in _ROWS.items():
-        table.add_row(label, *(Text(printable(cell(*result))) for result in results.values()))
-    console.print(table)
+    rows = [[label, *(cell(*each) for each in results.values())] for label, cell in _ROWS.items()]
+    width = console.width if console.is_terminal else PIPED_WIDTH
+    console.out(draw_table(["", *results], rows, width=width), end="\n\n")
 
     makers: dict[tuple[str, str], list[str]] = {}
     for name, (_, comparison) in results.items():
@@ -52,7 +45,7 @@ def _listed(lines: list[str]) -> str:
 def _call(call: ToolCall) -> str:
     first = next(iter(call.arguments.values()), "")
     shown = " ".join((first if isinstance(first, str) else json.dumps(first)).split())
-    return f"{call.name} {shown[:MAX_ARGUMENT]}{'…' * (len(shown) > MAX_ARGUMENT)}"
+    return f"{call.name} {shortened(shown, MAX_ARGUMENT + 1)}"
 
 
 def _tokens(usage: Usage) -> str:

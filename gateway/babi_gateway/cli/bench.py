@@ -157,10 +157,11 @@ def bench(
 async def _until_stopped(work: Awaitable[None]) -> None:
     import asyncio
 
+    from babi_common.tasks import cancel_once
     from babi_gateway.terminal.signals import on_stop
 
     task = asyncio.ensure_future(work)
-    with on_stop(lambda: task.cancelling() or task.cancel()):
+    with on_stop(lambda: cancel_once(task)):
         await task
 
 

@@ -63,14 +63,16 @@ async def _run(prompt: str, names: Sequence[str], as_json: bool, settings: "Sett
 
     from babi_bench.compare import Comparison, compare
     from babi_common.events import Outcome, WorkerEvent
+    from babi_common.tasks import cancel_once
     from babi_gateway.terminal.printer import Printer, print_json
     from babi_gateway.terminal.signals import on_stop
 
     outcomes: dict[str, Outcome] = {}
     results: Results = {}
     task = asyncio.current_task()
+    assert task
     with (
-        on_stop(lambda: task and not task.cancelling() and task.cancel()),
+        on_stop(lambda: cancel_once(task)),
         Printer("quiet" if as_json else "normal") as printer,
     ):
         async with aclosing(compare(None, prompt, backends=names, settings=settings)) as events:

@@ -59,8 +59,8 @@ def _list_runs(settings: "Settings", as_json: bool) -> None:
     import time
 
     import msgspec
-    from tabulate import tabulate
 
+    from babi_common.tables import draw_table
     from babi_gateway.terminal.activity import one_line
     from babi_gateway.terminal.printer import print_json
 
@@ -78,8 +78,7 @@ def _list_runs(settings: "Settings", as_json: bool) -> None:
     if as_json:
         print_json(msgspec.json.encode(runs))
     elif runs:
-        headers = ["ID", "STARTED", "RESULT", "WORKFLOW", "INPUT"]
-        click.echo(tabulate(rows, headers, "plain", disable_numparse=True))
+        click.echo(draw_table(["ID", "STARTED", "RESULT", "WORKFLOW", "INPUT"], rows))
     else:
         click.echo("There are no workflow runs yet.", err=True)
 

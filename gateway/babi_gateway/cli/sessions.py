@@ -63,6 +63,7 @@ def list_(workspace: Path | None, limit: int | None, as_json: bool) -> None:
     """List sessions, the latest first."""
     import msgspec
 
+    from babi_common.tables import draw_table
     from babi_gateway.terminal.activity import one_line
     from babi_gateway.terminal.printer import print_json
     from babi_gateway.terminal.screen import echo
@@ -75,14 +76,17 @@ def list_(workspace: Path | None, limit: int | None, as_json: bool) -> None:
         echo("There are no sessions yet. `babi chat` or `babi run` starts one.", err=True)
         return
     home = re.compile(f"^{re.escape(str(Path.home()))}(?=/|$)")
-    rows = [("ID", "UPDATED", "MESSAGES", "WORKSPACE", "TITLE")]
-    for info in found:
-        updated = time.strftime("%Y-%m-%d %H:%M", time.localtime(info.updated))
-        folder = one_line(home.sub("~", info.workspace))
-        title = one_line(info.title, 50)
-        rows.append((info.id, updated, str(info.message_count), folder, title))
-    ids, folders = (max(len(row[column]) for row in rows) for column in (0, 3))
-    echo("\n".join(f"{a:{ids}}  {b:16}  {c:>8}  {d:{folders}}  {e}" for a, b, c, d, e in rows))
+    rows = [
+        (
+            info.id,
+            time.strftime("%Y-%m-%d %H:%M", time.localtime(info.updated)),
+            str(info.message_count),
+            one_line(home.sub("~", info.workspace)),
+            one_line(info.title, 50),
+        )
+        for info in found
+    ]
+    echo(draw_table(["ID", "UPDATED", "MESSAGES", "WORKSPACE", "TITLE"], rows, numeric=[2]))
 
 
 @sessions.command()

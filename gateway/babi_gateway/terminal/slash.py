@@ -12,6 +12,7 @@ from babi_common.errors import InputError, did_you_mean
 from babi_common.events import Usage
 from babi_common.features import skills
 from babi_common.session.store import new_id
+from babi_common.tables import draw_table
 from babi_gateway.terminal import activity
 from babi_gateway.terminal.activity import dim, one_line
 from babi_gateway.terminal.conversation import Conversation
@@ -61,10 +62,9 @@ async def recap(chat: Conversation) -> None:
 
 
 def _table(rows: Iterable[tuple[str, str]]) -> None:
-    cells = [(one_line(left), one_line(right)) for left, right in rows]
-    width = max((len(left) for left, _ in cells), default=0)
-    for left, right in cells:
-        echo(f"  {style(left.ljust(width), fg='cyan')}  {right}")
+    for line in draw_table((), [[one_line(cell) for cell in row] for row in rows]).splitlines():
+        name, gap, about = line.partition("  ")
+        echo(f"  {style(name, fg='cyan')}{gap}{about}")
 
 
 async def _backend(chat: Conversation, name: str) -> None:

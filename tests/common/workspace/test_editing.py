@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from babi_common.diffs import MAX_DIFF, unified_diff
 from babi_common.errors import ToolError
-from babi_common.features.files.diffs import MAX_DIFF, unified_diff
 from babi_common.features.files.replacing import replace_text
 from babi_common.settings import Keys
 from tests.support.workspace import Tools, lay_out

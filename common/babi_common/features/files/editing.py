@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Annotated
 
 from babi_common.agent.context import Context, ToolOutput
+from babi_common.diffs import unified_diff
 from babi_common.errors import ToolError
 from babi_common.features.files.atomic import write_atomically
-from babi_common.features.files.diffs import unified_diff
 from babi_common.features.files.paths import explained, open_file, resolve, shown
 from babi_common.features.files.reading import require_text
 from babi_common.features.files.replacing import STAND_INS, replace_text

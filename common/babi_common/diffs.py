@@ -6,23 +6,23 @@ import itertools
 from collections.abc import Iterator
 
 MAX_DIFF = 20_000
-CONTEXT = 3
 _MAX_COMPARISONS = 1_000_000
 _MAX_LINES = 100_000
 _BLOCK = 4096
 _CUT = "[The rest of the diff is cut.]\n"
 
 
-def unified_diff(path: str, old: bytes, new: bytes) -> str:
+def unified_diff(path: str, old: bytes, new: bytes, limit: int = MAX_DIFF) -> str:
+    """The diff of one file, cut after `limit` characters."""
     if old == new:
         return ""
     if b"\0" in old or b"\0" in new:
         return f"Binary files a/{path} and b/{path} differ\n"
     text = f"--- a/{path}\n+++ b/{path}\n"
-    for line in _hunks(old, new):
+    for line in hunks(old, new, max_line=limit):
         text += line
-        if len(text) > MAX_DIFF:
-            return f"{text[:MAX_DIFF].rstrip()}\n{_CUT}"
+        if len(text) > limit:
+            return f"{text[:limit].rstrip()}\n{_CUT}"
     return text
 
 
@@ -44,31 +44,33 @@ class _Matcher(difflib.SequenceMatcher):  # type: ignore[type-arg]
         return super().find_longest_match(alo, ahi, blo, bhi)
 
 
-def _hunks(old: bytes, new: bytes) -> Iterator[str]:
-    skipped, before, after = _changed_lines(old, new)
+def hunks(old: bytes, new: bytes, context: int = 3, max_line: int = MAX_DIFF) -> Iterator[str]:
+    """A diff's lines after its file names, each with its line end."""
+    skipped, before, after = _changed_lines(old, new, context)
     partial = _MAX_LINES in (len(before), len(after))
-    groups = list(_Matcher(before, after).get_grouped_opcodes(CONTEXT))
+    groups = list(_Matcher(before, after).get_grouped_opcodes(context))
     if partial and len(groups) > 1:
         groups.pop()  # It may come only from where the two sides were cut off.
     for group in groups:
         (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = group[0], group[-1]
         yield f"@@ -{_span(skipped, old_start, old_end)} +{_span(skipped, new_start, new_end)} @@\n"
         for kind, old_start, old_end, new_start, new_end in group:
-            yield from _marked(" " if kind == "equal" else "-", before[old_start:old_end])
+            mark = " " if kind == "equal" else "-"
+            yield from _marked(mark, before[old_start:old_end], max_line)
             if kind != "equal":
-                yield from _marked("+", after[new_start:new_end])
+                yield from _marked("+", after[new_start:new_end], max_line)
     if partial:
         yield _CUT
 
 
-def _changed_lines(old: bytes, new: bytes) -> tuple[int, list[bytes], list[bytes]]:
+def _changed_lines(old: bytes, new: bytes, context: int) -> tuple[int, list[bytes], list[bytes]]:
     """How many lines are alike at the start, and each side's lines around the changes."""
     start = _common_length(old, new)
-    for _ in range(CONTEXT + 1):
+    for _ in range(context + 1):
         start = max(old.rfind(b"\n", 0, start), 0)
     start += old.startswith(b"\n", start) and start > 0
     end = len(old) - _common_length(old[start:][::-1], new[start:][::-1])
-    for _ in range(CONTEXT + 1):
+    for _ in range(context + 1):
         end = old.find(b"\n", end) + 1 or len(old)
     sides = old[start:end], new[start : end + len(new) - len(old)]
     before, after = (list(itertools.islice(io.BytesIO(side), _MAX_LINES)) for side in sides)
@@ -88,7 +90,7 @@ def _span(skipped: int, start: int, end: int) -> str:
     return str(first) if end - start == 1 else f"{first},{end - start}"
 
 
-def _marked(mark: str, lines: list[bytes]) -> Iterator[str]:
+def _marked(mark: str, lines: list[bytes], max_line: int) -> Iterator[str]:
     for line in lines:
         ending = "" if line.endswith(b"\n") else "\n\\ No newline at end of file\n"
-        yield f"{mark}{line[:MAX_DIFF].decode(errors='replace')}{ending}"
+        yield f"{mark}{line[:max_line].decode(errors='replace')}{ending}"

@@ -1,0 +1,24 @@
+"""Ends a child process and everything that it started."""
+
+import os
+import signal
+from contextlib import suppress
+
+
+def kill_tree(pid: int) -> None:
+    """Kill a process, its descendants, and the process group that it leads, if there is one.
+
+    The group covers orphans, even after the process has ended. The descendants cover those that
+    moved to another group. The caller still has to wait for the process.
+    """
+    import psutil
+
+    tree = []
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        tree = [process, *process.children(recursive=True)]
+    with suppress(OSError):
+        os.killpg(pid, signal.SIGKILL)
+    for process in tree:
+        with suppress(psutil.Error):
+            process.kill()
