@@ -23,3 +23,7 @@ def without_passwords(text: str) -> str:
 def well_formed(text: str) -> str:
     """Joins surrogate pairs that arrived in two pieces, and replaces lone halves."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

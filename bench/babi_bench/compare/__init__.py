@@ -9,6 +9,7 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import msgspec
 from msgspec.structs import replace
 
 from babi_bench.compare.changes import FileChange, file_changes, snapshot
@@ -31,6 +32,10 @@ class Comparison(Event, tag="comparison", kw_only=True):
     steps: int
     tool_calls: list[ToolCall]
     changes: list[FileChange]
+
+
+def tagged_json(backend: str, event: Event) -> bytes:
+    return msgspec.json.encode(msgspec.to_builtins(event) | {"backend": backend})
 
 
 async def compare(

@@ -8,13 +8,18 @@ import gc
 import importlib
 import os
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from babi_common.errors import BabiError, InputError
 from babi_common.text import printable, without_passwords
 from babi_gateway.cli.options import refuse_repeats
+
+if TYPE_CHECKING:
+    from babi_common.events import Outcome
+    from babi_gateway.terminal.printer import Printer
 
 COMMANDS = (
     "run",
@@ -32,7 +37,7 @@ COMMANDS = (
 )
 FAILED, WRONG_CALL, INTERRUPTED = 1, 2, 130
 EVENTS_OPEN = "babi.events_open"
-"""In the context's `meta`: `--json` still owes its reader a last event."""
+"""In the context's `meta`: `--json` has not yet printed its last event."""
 
 
 class Commands(click.Group):
@@ -76,6 +81,25 @@ class Commands(click.Group):
             place = f"{error.filename}: " if error.filename else ""
             click.echo(printable(f"Error: {place}{error.strerror or error}"), err=True)
             ctx.exit(FAILED)
+
+
+def run_to_exit(printer: "Printer", work: Callable[[], "Outcome"]) -> None:
+    """Exit as the outcome says. A stop signal is an outcome too, even before the work begins."""
+    from babi_common.events import Error
+    from babi_gateway.terminal.signals import raise_on_stop
+
+    raise_on_stop()
+    try:
+        outcome = work()
+    except KeyboardInterrupt:
+        outcome = Error("interrupted", "The turn was interrupted.")
+        if not printer.ended:
+            printer(outcome)
+    finally:
+        if printer.ended:
+            click.get_current_context().meta[EVENTS_OPEN] = False
+    if isinstance(outcome, Error):
+        sys.exit(INTERRUPTED if outcome.code == "interrupted" else FAILED)
 
 
 def _end_events(ctx: click.Context, error: BabiError) -> None:

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from babi_gateway.cli.options import agent_options
-from babi_gateway.terminal.resume import session_options, take_up
+from babi_gateway.cli import FAILED, INTERRUPTED
+from babi_gateway.cli.options import agent_options, session_options
+from babi_gateway.cli.store import select_session
 
 if TYPE_CHECKING:
     from babi_common.settings import Settings
@@ -36,10 +37,11 @@ def chat(
 
     raise_on_stop()
     resolve_endpoint(settings)
-    settings, session_id = take_up(settings, session_id, latest)
+    settings, session_id = select_session(settings, session_id, latest)
     settings.check_workspace()
     load_backend(settings.backend)
 
-    from babi_gateway.terminal.chat import converse
+    from babi_gateway.terminal.chat import run_chat
 
-    sys.exit(asyncio.run(converse(settings, session_id, prompt, plan=plan, verbose=verbose)))
+    ending = asyncio.run(run_chat(settings, session_id, prompt, plan=plan, verbose=verbose))
+    sys.exit({"done": 0, "failed": FAILED, "interrupted": INTERRUPTED}[ending])

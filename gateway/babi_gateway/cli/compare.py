@@ -38,10 +38,9 @@ def compare(prompt: str, backends: tuple[str, ...], as_json: bool, settings: "Se
     resolve_endpoint(settings)  # Before the slow imports, and before waiting for input.
 
     from babi_bench.compare.side_by_side import show
-    from babi_common.settings import MAX_PROMPT
-    from babi_gateway.terminal.stdin import read_all
+    from babi_gateway.terminal.stdin import read_prompt
 
-    text = read_all(MAX_PROMPT) if prompt == "-" else prompt
+    text = read_prompt(prompt)
     names = backends or backend_names()
     for name in names:
         load_backend(name)  # Outside the loop, where Ctrl-C need not wait for it.
@@ -59,9 +58,7 @@ async def _run(prompt: str, names: Sequence[str], as_json: bool, settings: "Sett
     import asyncio
     from contextlib import aclosing
 
-    import msgspec
-
-    from babi_bench.compare import Comparison, compare
+    from babi_bench.compare import Comparison, compare, tagged_json
     from babi_common.events import Outcome, WorkerEvent
     from babi_common.tasks import cancel_once
     from babi_gateway.terminal.printer import Printer, print_json
@@ -78,7 +75,7 @@ async def _run(prompt: str, names: Sequence[str], as_json: bool, settings: "Sett
         async with aclosing(compare(None, prompt, backends=names, settings=settings)) as events:
             async for name, event in events:
                 if as_json:
-                    print_json(msgspec.json.encode(msgspec.to_builtins(event) | {"backend": name}))
+                    print_json(tagged_json(name, event))
                 else:
                     printer(WorkerEvent(name, name, event))
                 if isinstance(event, Outcome):

@@ -29,7 +29,7 @@ def doctor(settings: "Settings", offline: bool, as_json: bool) -> None:
     import msgspec
 
     from babi_common.text import printable
-    from babi_gateway.terminal.checks import Finding, examine
+    from babi_gateway.doctor import Finding, examine
     from babi_gateway.terminal.printer import print_json
     from babi_gateway.terminal.screen import echo
 

@@ -9,8 +9,9 @@ import click
 from click.core import ParameterSource
 
 from babi_common.errors import InputError
+from babi_gateway.cli import run_to_exit
 from babi_gateway.cli.options import agent_options
-from babi_gateway.terminal.resume import with_store
+from babi_gateway.cli.store import with_store
 
 if TYPE_CHECKING:
     from babi_bench.suites.task import Task
@@ -35,9 +36,7 @@ File = click.Path(dir_okay=False, path_type=Path)
 @agent_options()
 def flow(as_json: bool, graph: bool, list_: bool, delete: str | None, **given: Any) -> None:
     """Run the workflow in FILE."""
-    from babi_gateway.terminal.flow_printer import FlowPrinter
-    from babi_gateway.terminal.printer import JsonPrinter
-    from babi_gateway.terminal.turn import run_to_exit
+    from babi_gateway.terminal.printer import FlowPrinter, JsonPrinter
 
     if delete is not None:
         with_store(lambda store: store.delete_flow_run(delete), given["settings"])
@@ -119,13 +118,11 @@ def _run(
 ) -> "Outcome":
     import asyncio
 
-    from babi_common.settings import MAX_PROMPT
-    from babi_gateway.terminal.stdin import read_all
+    from babi_gateway.terminal.stdin import read_prompt
 
     workflow, settings = _load(file, resume, settings)
     task = _scripted_task(script, workflow) if script else None
-    if text == "-":
-        text = read_all(MAX_PROMPT)
+    text = text and read_prompt(text)
     if text is None and not resume:
         if task is None and workflow.reads_input:
             raise InputError("This workflow reads {{ input }}. Give it with --input TEXT.")

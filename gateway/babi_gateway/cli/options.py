@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from babi_common.errors import InputError
+from babi_gateway.cli.store import complete_session
 
 if TYPE_CHECKING:
     from babi_common.settings import Settings
@@ -46,6 +47,26 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     },
 }
 workspace_option = click.option("--workspace", **_OPTIONS["workspace"])
+
+
+_SESSION_OPTIONS = (
+    click.option(
+        "--session",
+        "session_id",
+        metavar="ID",
+        shell_complete=complete_session,
+        help="Go on with this session, or start it.",
+    ),
+    click.option("-c", "--continue", "latest", is_flag=True, help="This workspace's last session."),
+    click.option("--plan/--no-plan", default=None, help="Change nothing until a plan is approved."),
+    click.option("-v", "--verbose", is_flag=True, help="Show reasoning and all tool output."),
+)
+
+
+def session_options(command: Command) -> Command:
+    for option in reversed(_SESSION_OPTIONS):
+        option(command)
+    return command
 
 
 def agent_options(*, without: Collection[str] = ()) -> Callable[[Command], Command]:

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from babi_gateway.cli.options import agent_options
-from babi_gateway.terminal.resume import session_options, take_up
+from babi_gateway.cli import run_to_exit
+from babi_gateway.cli.options import agent_options, session_options
+from babi_gateway.cli.store import select_session
 
 if TYPE_CHECKING:
     from babi_common.events import Outcome
@@ -32,7 +33,6 @@ def run(as_json: bool, quiet: bool, verbose: bool, schema: Path | None, **given:
     answer alone, and the activity goes to standard error.
     """
     from babi_gateway.terminal.printer import Detail, JsonPrinter, Printer
-    from babi_gateway.terminal.turn import run_to_exit
 
     detail: Detail = "quiet" if quiet else "verbose" if verbose else "normal"
     printer = JsonPrinter() if as_json else Printer(detail, json_answer=bool(schema))
@@ -53,21 +53,21 @@ def _turn(
     from babi_common.provider.endpoint import resolve_endpoint
 
     resolve_endpoint(settings)  # Before the slow imports, and before waiting for input.
-    settings, session_id = take_up(settings, session_id, latest)
+    settings, session_id = select_session(settings, session_id, latest)
     settings.check_workspace()
 
     from babi_common.agent.structured import load_schema
     from babi_common.backends import load_backend
     from babi_common.events import Done
     from babi_common.runner import Runner
-    from babi_common.settings import MAX_PROMPT, Role
+    from babi_common.settings import Role
     from babi_gateway.observability import tracing
     from babi_gateway.terminal.activity import warning
-    from babi_gateway.terminal.stdin import read_all
+    from babi_gateway.terminal.stdin import read_prompt
     from babi_gateway.terminal.turn import show_turn
 
     role = Role(output_schema=load_schema(schema) if schema else None)
-    text = read_all(MAX_PROMPT) if prompt == "-" else prompt
+    text = read_prompt(prompt)
     load_backend(settings.backend)  # Outside the loop, where Ctrl-C need not wait for it.
 
     async def turn() -> "Outcome":

@@ -35,7 +35,7 @@ def serve(settings: "Settings", **flags: Any) -> None:
     """
     import asyncio
 
-    from babi_gateway.http.process import serve_until_stopped
+    from babi_gateway.http.server import serve_until_stopped
     from babi_gateway.http.service import Options
 
     # Taken out of the environment, so that no command or MCP server inherits it.

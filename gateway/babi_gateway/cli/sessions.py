@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from babi_common.errors import InputError, NotFoundError
-from babi_gateway.terminal.resume import complete_session, with_store
+from babi_gateway.cli.store import complete_session, with_store
 
 if TYPE_CHECKING:
     from babi_common.session.records import SessionInfo

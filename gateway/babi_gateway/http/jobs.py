@@ -10,8 +10,8 @@ from babi_common.errors import BabiError, SessionBusyError
 from babi_common.events import Answer, ApprovalRequest, Error, Event, Outcome
 from babi_common.runner import Runner, TurnOptions
 from babi_common.tasks import cancel_once
+from babi_gateway.http.errors import as_babi_error
 from babi_gateway.http.feed import Feed
-from babi_gateway.http.refusals import explained
 
 # Finished jobs are kept for clients that come back, the oldest giving way.
 KEPT_JOBS = 1024
@@ -159,5 +159,5 @@ class Jobs:
         if (error := task.exception()) is None:
             return task.result()
         log.debug("A job failed", exc_info=error)
-        error = explained(error, self._runner.settings)
+        error = as_babi_error(error, self._runner.settings)
         return Error(error.code, error.message, session_id=job.session_id)

@@ -14,7 +14,7 @@ HEADERS = {
     "X-DNS-Prefetch-Control": "off",
 }
 # For what the page embeds but did not write: reports, images, and a refusal in their place.
-INERT = {
+SANDBOXED = {
     "Content-Security-Policy": (
         "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
         "frame-ancestors 'self'"

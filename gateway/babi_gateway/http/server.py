@@ -1,23 +1,71 @@
-"""Runs the app on uvicorn, and closes turns before it closes connections."""
+"""The server: its routes, its socket, its limits and how it starts and stops."""
 
 import asyncio
+import gc
 import ipaddress
+import logging
+import resource
+import signal
 import socket
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
+from dataclasses import replace
+from importlib import metadata
 from typing import Any
 
 import click
 import uvicorn
+from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
 
-from babi_common.errors import BabiError
+from babi_common.errors import BabiError, InputError
+from babi_common.provider.endpoint import resolve_endpoint
 from babi_common.runner import Runner
-from babi_gateway.http.app import create_app
+from babi_common.settings import Settings
+from babi_gateway.http.access import AccessControl
+from babi_gateway.http.errors import MAX_BODY_BYTES, handle_error
+from babi_gateway.http.routes import (
+    completions,
+    page,
+    reference,
+    runs,
+    sessions,
+    status,
+    turns,
+    workspace,
+)
 from babi_gateway.http.service import Options, Service
 from babi_gateway.observability import observe
 
+ROUTES = (turns, sessions, workspace, runs, completions, status, page, reference)
+INTRODUCTION = (
+    "Every route but `/healthz` needs `Authorization: Bearer TOKEN`. A refusal is "
+    '`{"type": "error", "code": "...", "message": "..."}`, or under `/v1` OpenAI\'s error object.'
+)
+FAILURES = (BabiError, RequestValidationError, HTTPException, Exception)
 GRACE_SECONDS = 2
 """How long a client has, at shutdown, to read its last events."""
+
+
+def create_app(service: Service) -> AccessControl:
+    app = FastAPI(
+        title="Babi",
+        version=metadata.version("babi-harness"),
+        description=INTRODUCTION,
+        responses={"default": {"description": "A refusal, or a failed turn."}},
+        exception_handlers=dict.fromkeys(FAILURES, handle_error),
+        max_body_size=MAX_BODY_BYTES,
+        # FastAPI's own pages load scripts from a CDN.
+        openapi_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    app.state.service = service
+    for module in ROUTES:
+        app.include_router(module.router)
+    app.mount("/static", StaticFiles(directory=page.WEB))
+    return AccessControl(app, service.options)
 
 
 class _Server(uvicorn.Server):
@@ -75,3 +123,54 @@ def _address(listener: socket.socket) -> str:
     host, port, *_ = listener.getsockname()
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+async def serve_until_stopped(settings: Settings, options: Options, *, show_token: bool) -> None:
+    _allow_many_connections()
+    _log_without_secrets(settings, options)
+    async with AsyncExitStack() as stack:
+        if options.demo:
+            from babi_gateway.http.demo import DEMO, demo_settings
+
+            options = replace(options, runs=settings.home / "runs", suggestions=(*DEMO.scenes,))
+            settings = await stack.enter_async_context(demo_settings(settings))
+        settings.check_workspace()
+        runner = await stack.enter_async_context(Runner(settings))
+        address = await stack.enter_async_context(serving(runner, options))
+        # Full collections would otherwise walk every imported module, and pause all streams.
+        gc.freeze()
+        stopped = asyncio.Event()
+        for stop in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(stop, stopped.set)
+        _announce(f"{address}/#token={options.token}" if show_token else address, settings, options)
+        await stopped.wait()
+        asyncio.get_running_loop().remove_signal_handler(signal.SIGINT)  # A second one ends it.
+
+
+def _announce(link: str, settings: Settings, options: Options) -> None:
+    click.echo(f"Babi is at {link}")
+    click.echo(f"Workspace: {settings.workspace}")
+    if options.demo:
+        click.echo("Demo: the model is scripted, and the workspace is deleted on exit.")
+    try:
+        resolve_endpoint(settings)
+    except InputError as error:
+        click.echo(f"{error.message}\nTo try the page with no key: babi serve --demo", err=True)
+
+
+def _allow_many_connections() -> None:
+    """A turn holds three descriptors, and the usual soft limit is 1,024 or less."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        wanted = 10_240 if hard == resource.RLIM_INFINITY else min(hard, 10_240)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+def _log_without_secrets(settings: Settings, options: Options) -> None:
+    class Redacting(logging.Formatter):
+        def format(self, record: logging.LogRecord) -> str:
+            return settings.keys.redact(super().format(record)).replace(options.token, "[token]")
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(Redacting())
+    logging.basicConfig(handlers=[handler])

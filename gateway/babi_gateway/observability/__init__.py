@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
 from babi_common.bus import Bus
+from babi_common.events import Event, Outcome, Reasoning, Token, TurnStart
 
 if TYPE_CHECKING:
     from babi_gateway.observability.metrics import Metrics
@@ -21,10 +22,22 @@ def observe(bus: Bus) -> Iterator[Metrics]:
     """All three, for a server."""
     from babi_gateway.observability.metrics import Metrics
     from babi_gateway.observability.steplog import step_log
-    from babi_gateway.observability.turns import within_turns
 
     metrics = Metrics()
-    with step_log() as log, bus.listen(within_turns(metrics.count, log)), tracing(bus):
+    turns: dict[str, TurnStart] = {}
+
+    def record(session_id: str, event: Event) -> None:
+        """With the start of the event's turn, which names the backend and the model."""
+        if isinstance(event, Token | Reasoning):
+            return
+        if isinstance(event, TurnStart):
+            turns[session_id] = event
+        turn = turns.pop(session_id, None) if isinstance(event, Outcome) else turns.get(session_id)
+        if turn:
+            metrics.count(turn, event)
+            log(turn, event)
+
+    with step_log() as log, bus.listen(record), tracing(bus):
         yield metrics
 
 

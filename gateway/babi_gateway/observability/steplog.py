@@ -3,7 +3,7 @@
 import json
 import logging
 import queue
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from logging.handlers import QueueHandler, QueueListener
@@ -11,7 +11,6 @@ from logging.handlers import QueueHandler, QueueListener
 import msgspec
 
 from babi_common.events import Event, TurnStart
-from babi_gateway.observability.turns import Observer
 
 # No prompt, answer, argument or output: a log travels further than a session does.
 LOGGED_FIELDS = {
@@ -24,7 +23,7 @@ LOGGED_FIELDS = {
 
 
 @contextmanager
-def step_log() -> Iterator[Observer]:
+def step_log() -> Iterator[Callable[[TurnStart, Event], None]]:
     """Lines are written by a thread, so that a blocked terminal or pipe stalls no turn."""
     lines: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
     handler, writer = QueueHandler(lines), QueueListener(lines, logging.StreamHandler())

@@ -7,7 +7,7 @@ from typing import Any
 from click import style
 
 from babi_common.events import Todo, ToolCall, ToolResult, Usage
-from babi_common.text import printable, shortened
+from babi_common.text import count, printable, shortened
 
 DIFF_LINES = 40
 OUTPUT_LINES = 4
@@ -39,10 +39,6 @@ def one_line(text: str, length: int = LINE_LENGTH) -> str:
     return shortened(printable(" ".join(text[: 4 * length].split())), length)
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def tokens(usage: Usage) -> str:
     cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
     thought = f" ({usage.reasoning_tokens:,} reasoning)" if usage.reasoning_tokens else ""
@@ -60,21 +56,21 @@ def call_title(call: ToolCall) -> str:
     return f"{style(one_line(call.name), bold=True)} {one_line(subject, 120)}".rstrip()
 
 
-def result_lines(title: str, result: ToolResult, *, whole: bool = False) -> list[str]:
+def result_lines(title: str, result: ToolResult, *, full: bool = False) -> list[str]:
     mark, color = _MARKS[result.state]
     output = result.output.rstrip("\n").split("\n")
     notes = [f"{result.seconds:.1f} s"] if result.seconds >= 1 else []
-    details = _display_lines(result.display, whole)
+    details = _display_lines(result.display, full)
     if result.state == "interrupted":
         notes.append("interrupted: its outcome is unknown")
     elif result.state != "success":
         # The first line says what failed, and the last ones most often why.
-        cause = _excerpt(output[:1], 1, whole) + _excerpt(
-            output[1:], OUTPUT_LINES, whole, from_end=True
+        cause = _excerpt(output[:1], 1, full) + _excerpt(
+            output[1:], OUTPUT_LINES, full, from_end=True
         )
         details = details or [dim(line) for line in cause]
-    elif not details and (whole or result.name == "shell_command"):
-        details = [dim(line) for line in _excerpt(output, OUTPUT_LINES, whole, from_end=True)]
+    elif not details and (full or result.name == "shell_command"):
+        details = [dim(line) for line in _excerpt(output, OUTPUT_LINES, full, from_end=True)]
     elif not details and len(output) > 1 and result.name != "todo_write":
         notes.append(count(len(output), "line"))
     note = dim(f" ({', '.join(notes)})") if notes else ""
@@ -90,13 +86,13 @@ def todo_lines(todos: Sequence[Todo]) -> list[str]:
     return [f"  {looks[todo.status](one_line(todo.content))}" for todo in todos]
 
 
-def _display_lines(display: dict[str, Any], whole: bool) -> list[str]:
+def _display_lines(display: dict[str, Any], full: bool) -> list[str]:
     lines = []
     if diff := display.get("diff"):
         changes = str(diff).replace("\r\n", "\n").rstrip("\n").split("\n")
         if changes[0].startswith("--- "):  # The title already names the file.
             changes = changes[2:]
-        for line in _excerpt(changes, DIFF_LINES, whole):
+        for line in _excerpt(changes, DIFF_LINES, full):
             color = _DIFF_COLORS.get(line[:1])
             lines.append(style(printable(line), fg=color, dim=color is None))
     if image := display.get("image"):
@@ -107,8 +103,8 @@ def _display_lines(display: dict[str, Any], whole: bool) -> list[str]:
     return lines
 
 
-def _excerpt(lines: list[str], limit: int, whole: bool, *, from_end: bool = False) -> list[str]:
-    if whole:
+def _excerpt(lines: list[str], limit: int, full: bool, *, from_end: bool = False) -> list[str]:
+    if full:
         return lines
     if len(lines) > limit + 1:
         gap = f"… {len(lines) - limit:,} more lines"

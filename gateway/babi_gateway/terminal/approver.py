@@ -38,7 +38,7 @@ class TerminalApprover:
 
     async def __call__(self, request: ApprovalRequest) -> Answer:
         async with self._one_at_a_time:
-            with self._screen.lent():
+            with self._screen.paused():
                 echo(self._describe(request), err=True)
                 try:
                     return await self._ask(request)

@@ -5,35 +5,37 @@ import signal
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import Literal
 
 from click import style
 
 from babi_common.errors import BabiError
 from babi_common.events import Error
 from babi_common.runner import Runner
-from babi_common.settings import MAX_PROMPT, Settings
-from babi_gateway.cli import FAILED, INTERRUPTED
+from babi_common.settings import Settings
 from babi_gateway.observability import tracing
 from babi_gateway.terminal import activity, slash
-from babi_gateway.terminal.conversation import Conversation
 from babi_gateway.terminal.editor import Editor, earlier_prompts
 from babi_gateway.terminal.printer import Printer
 from babi_gateway.terminal.screen import echo, is_terminal
 from babi_gateway.terminal.signals import on_stop, raise_on_stop
+from babi_gateway.terminal.slash import ChatState
 from babi_gateway.terminal.stdin import read_line
 from babi_gateway.terminal.turn import show_turn
+
+Ending = Literal["done", "failed", "interrupted"]
 
 
 class _StoppedError(Exception):
     """A signal asks the whole chat to end."""
 
 
-async def converse(
+async def run_chat(
     settings: Settings, session_id: str, first: str | None, *, plan: bool | None, verbose: bool
-) -> int:
-    """Chat until the user leaves, and give the exit status."""
+) -> Ending:
+    """Chat until the user leaves."""
     async with Runner(settings) as runner:
-        chat = Conversation(runner, settings, session_id, verbose)
+        chat = ChatState(runner, settings, session_id, verbose)
         at_terminal = is_terminal(sys.stdin) and is_terminal(sys.stdout)
         if at_terminal:
             echo(f"{style('Babi', bold=True)} {activity.dim(f'in {settings.workspace}')}")
@@ -41,16 +43,16 @@ async def converse(
         chat.planning = (await chat.state()).planning if plan is None else plan
         try:
             with tracing(runner.bus):
-                status = await (_typed if at_terminal else _piped)(chat, first)
+                ending = await (_typed if at_terminal else _piped)(chat, first)
         except _StoppedError:
-            status = INTERRUPTED
+            ending = "interrupted"
         if at_terminal and await chat.stored():
             with suppress(OSError):  # The terminal may be gone.
                 echo(activity.dim(f"To go on: babi chat --session {chat.session_id}"))
-        return status
+        return ending
 
 
-async def _typed(chat: Conversation, first: str | None) -> int:
+async def _typed(chat: ChatState, first: str | None) -> Ending:
     # A Ctrl-C that comes just too late for its turn must not end the chat.
     signal.signal(signal.SIGINT, lambda *_: None)
     editor = Editor(chat, await earlier_prompts(chat))
@@ -59,18 +61,18 @@ async def _typed(chat: Conversation, first: str | None) -> int:
         while True:
             echo("")
             await _handle(chat, await _until_stopped(editor.read), survives=signal.SIGINT)
-    return 0
+    return "done"
 
 
-async def _piped(chat: Conversation, first: str | None) -> int:
+async def _piped(chat: ChatState, first: str | None) -> Ending:
     """A message to a line, for scripts."""
     raise_on_stop()
     succeeded = True
     with suppress(EOFError):
         succeeded = await _handle(chat, first or "")
-        while line := read_line(MAX_PROMPT):
+        while line := read_line():
             succeeded &= await _handle(chat, line)
-    return 0 if succeeded else FAILED
+    return "done" if succeeded else "failed"
 
 
 async def _until_stopped(read: Callable[[], Awaitable[str]]) -> str:
@@ -84,7 +86,7 @@ async def _until_stopped(read: Callable[[], Awaitable[str]]) -> str:
     return "" if reading.cancelled() else reading.result()
 
 
-async def _handle(chat: Conversation, typed: str, survives: int | None = None) -> bool:
+async def _handle(chat: ChatState, typed: str, survives: int | None = None) -> bool:
     """Act on what was typed. False if it failed, which the user has then been told."""
     try:
         prompt = await slash.interpret(chat, typed)

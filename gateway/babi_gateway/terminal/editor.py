@@ -16,15 +16,14 @@ from babi_common.backends import backend_names
 from babi_common.errors import BabiError
 from babi_common.session.records import SessionInfo
 from babi_gateway.terminal.activity import one_line
-from babi_gateway.terminal.conversation import Conversation
-from babi_gateway.terminal.slash import COMMANDS
+from babi_gateway.terminal.slash import COMMANDS, ChatState
 
 RECALLED_SESSIONS = 20
 
 _STYLE = Style.from_dict({"prompt": "ansicyan bold", "hint": "ansibrightblack"})
 
 
-async def earlier_prompts(chat: Conversation) -> list[str]:
+async def earlier_prompts(chat: ChatState) -> list[str]:
     """Read from the sessions themselves, so that deleting one leaves nothing of it behind."""
     store, texts = chat.runner.store, list[str]()
     for info in await store.sessions(chat.settings.workspace, RECALLED_SESSIONS):
@@ -77,7 +76,7 @@ def _keys() -> KeyBindings:
 
 
 class Editor:
-    def __init__(self, chat: Conversation, history: list[str]) -> None:
+    def __init__(self, chat: ChatState, history: list[str]) -> None:
         self._chat = chat
         self._commands = _Commands()
         self._session = PromptSession[str](

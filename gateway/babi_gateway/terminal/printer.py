@@ -1,4 +1,4 @@
-"""Shows events to a person, or as JSON lines to a program."""
+"""Shows the events of a turn or a workflow to a person, or as JSON lines to a program."""
 
 import asyncio
 import json
@@ -11,7 +11,8 @@ from click import style
 
 from babi_common import events
 from babi_common.events import Event
-from babi_common.text import printable
+from babi_common.flows.events import FlowStart, FlowStep
+from babi_common.text import count, printable
 from babi_gateway.terminal import activity
 from babi_gateway.terminal.activity import dim, one_line
 from babi_gateway.terminal.reply import HeldReply, LiveReply, tail_rows
@@ -21,6 +22,13 @@ Detail = Literal["quiet", "normal", "verbose"]
 
 FRAME_SECONDS = 0.08
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_STEP_MARKS = {
+    "done": style("✓", fg="green"),
+    "skipped": dim("–"),
+    "failed": style("✗", fg="red"),
+    "interrupted": style("■", fg="yellow"),
+    "retrying": style("↻", fg="yellow"),
+}
 
 
 def printable_json(text: str) -> str:
@@ -90,7 +98,7 @@ class Printer:
             case events.ToolCall():
                 if self._detail == "quiet":
                     self._reply.withdraw()
-                self._reply.set_aside()
+                self._reply.end_as_remark()
                 self._show_activity(event)
             case _:
                 self._show_activity(event)
@@ -107,18 +115,20 @@ class Printer:
                     self.tell(f"→ {label}{title}")
             case events.ToolResult():
                 title = self._running.pop((session_id, event.id), label + one_line(event.name))
-                self.tell(*activity.result_lines(title, event, whole=self._detail == "verbose"))
+                self.tell(*activity.result_lines(title, event, full=self._detail == "verbose"))
             case events.Todos(todos):
                 lines = activity.todo_lines(todos)
             case events.Retry(reason, model, wait):
-                again = f"Trying {model or 'the model'} again" + (f" in {wait:.0f} s" * (wait >= 1))
+                again = f"Trying {model or 'the model'} again" + (
+                    f" in {wait:.0f} s" if wait >= 1 else ""
+                )
                 lines = [activity.warning(f"↻ {one_line(reason).rstrip('.')}. {again}.")]
             case events.Notice(message):
                 lines = [activity.warning(f"! {message}")]
             case events.TurnStart():
                 lines = [dim(f"started on {event.backend}: {one_line(event.prompt, 80)}")]
             case events.Done():
-                lines = [dim(f"done in {activity.count(event.steps, 'step')}")]
+                lines = [dim(f"done in {count(event.steps, 'step')}")]
             case events.Error():
                 lines = [activity.failure(event.message)]
         self.tell(*(label + line for line in lines))
@@ -129,7 +139,7 @@ class Printer:
         self._reasoning.clear()
         self._running.clear()
         if isinstance(outcome, events.Error):
-            self._reply.break_off()
+            self._reply.abort()
             stopped = outcome.code == "interrupted"
             self.screen.write((activity.warning if stopped else activity.failure)(outcome.message))
         elif self._json_answer:
@@ -141,7 +151,7 @@ class Printer:
             facts = [
                 self._turn.backend,
                 getattr(outcome, "model", "") or self._turn.model,
-                activity.count(outcome.steps, "step"),
+                count(outcome.steps, "step"),
                 activity.tokens(outcome.usage),
                 f"{time.monotonic() - self._started:.1f} s",
             ]
@@ -163,7 +173,7 @@ class Printer:
         seconds = time.monotonic() - self._started
         spinner = style(_SPINNER[int(seconds / FRAME_SECONDS) % len(_SPINNER)], fg="cyan")
         with suppress(OSError):  # The terminal is gone, and its hang-up will stop the turn.
-            rows = tail_rows(self._reasoning, self.screen.size.columns) + self._reply.passing_rows()
+            rows = tail_rows(self._reasoning, self.screen.size.columns) + self._reply.live_rows()
             rows += [f"{spinner} {title}" for title in self._running.values()]
             doing = "Thinking" if self._reasoning else "Working"
             lead = " " if self._running else spinner
@@ -186,3 +196,47 @@ class JsonPrinter(Printer):
     def __call__(self, event: Event) -> None:
         self.ended = isinstance(event, events.Outcome)
         print_json(event.to_json())
+
+
+class FlowPrinter(Printer):
+    """A live row for each running step, and a line for each that ends."""
+
+    def __call__(self, event: events.Event) -> None:
+        match event:
+            case FlowStart(run_id, steps):
+                self.tell(dim(f"Run {run_id}: {count(len(steps), 'step')}"))
+            case FlowStep():
+                self._show_step(event)
+            case events.WorkerEvent(event=events.TurnStart() as turn):
+                facts = dim(f"{turn.backend} · {turn.model}")
+                self._running["", event.agent] = f"{_title(event.agent)} {facts}"
+            case events.WorkerEvent(event=events.Done() | events.Error()):
+                self._running.pop(("", event.agent), None)  # The step's own line will tell.
+            case events.Done(steps=calls, usage=usage):
+                super().__call__(event)
+                self.tell(dim(f"{count(calls, 'model call')} · {activity.tokens(usage)}"))
+            case events.Error(session_id=run_id) if run_id:
+                super().__call__(event)
+                self.screen.write(dim(f"Finished steps are kept: babi flow --resume {run_id}"))
+            case _:
+                super().__call__(event)
+
+    def _show_step(self, step: FlowStep) -> None:
+        title = _title(step.name)
+        if step.state in ("waiting", "running"):
+            self._running["", step.name] = f"{title} {dim(step.state)}"
+            if not self.screen.live:
+                self.tell(f"→ {title} {step.state}")
+            return
+        self._running.pop(("", step.name), None)
+        if step.restored:
+            note = f"{step.state} before"
+        elif step.state == "done":
+            note = f"{step.seconds:.1f} s: {one_line(step.output, 60)}"
+        else:
+            note = ": ".join(filter(None, [step.state, one_line(step.reason)]))
+        self.tell(f"{_STEP_MARKS[step.state]} {title} {dim(note)}")
+
+
+def _title(name: str) -> str:
+    return style(one_line(name), bold=True)

@@ -26,13 +26,13 @@ class HeldReply:
     def add(self, text: str) -> None:
         self._pieces.append(text)
 
-    def passing_rows(self) -> list[str]:
+    def live_rows(self) -> list[str]:
         return tail_rows(self._pieces, self._screen.size.columns)
 
     def end(self) -> None:
         """The reply is whole. Whether it is the answer shows in what comes next."""
 
-    def set_aside(self) -> None:
+    def end_as_remark(self) -> None:
         """The reply led to tool calls, so it is a remark and not the answer."""
         if remark := "".join(self._pieces).strip():
             self._screen.write(printable(remark))
@@ -43,7 +43,7 @@ class HeldReply:
         self._pieces.clear()
         return False
 
-    def break_off(self) -> None:
+    def abort(self) -> None:
         self._pieces.clear()
 
     def answer(self, text: str) -> None:
@@ -66,7 +66,7 @@ class LiveReply(HeldReply):
         super().add(text)
         self._markdown.add(text)
 
-    def passing_rows(self) -> list[str]:
+    def live_rows(self) -> list[str]:
         self._write_finished(ended=False)
         rows = self._markdown.preview(*self._screen.size)
         return ["", *rows] if rows else []
@@ -77,7 +77,7 @@ class LiveReply(HeldReply):
             self._screen.write("", err=False)
         self._written = False
 
-    def set_aside(self) -> None:
+    def end_as_remark(self) -> None:
         self._pieces.clear()
 
     def withdraw(self) -> bool:
@@ -86,14 +86,14 @@ class LiveReply(HeldReply):
         self._markdown = self._new_stream()
         return written
 
-    def break_off(self) -> None:
+    def abort(self) -> None:
         self.end()
         self._pieces.clear()
 
     def answer(self, text: str) -> None:
         if text.strip() != "".join(self._pieces).strip():  # A hook changed it after it streamed.
             self.add(text)
-        self.break_off()
+        self.abort()
 
     def _write_finished(self, *, ended: bool) -> None:
         for block in self._markdown.take_finished(self._screen.size.columns, ended=ended):

@@ -1,4 +1,4 @@
-"""Standard output and error, with a few passing rows below what is written for good."""
+"""Standard output and error, with a few live rows below what is written for good."""
 
 import os
 import sys
@@ -42,7 +42,7 @@ def echo(text: str, *, err: bool = False) -> None:
 class Screen:
     def __init__(self) -> None:
         self.live = can_draw(sys.stderr)
-        self._passing_rows = 0
+        self._live_rows = 0
         self._held: list[tuple[str, bool]] | None = None
 
     @property
@@ -60,20 +60,20 @@ class Screen:
             echo(text, err=err)
 
     def show(self, rows: Sequence[str]) -> None:
-        """Put these in place of the last passing rows. Each takes one row, however long."""
-        if not self.live or self._held is not None or not (rows or self._passing_rows):
+        """Put these in place of the last live rows. Each takes one row, however long."""
+        if not self.live or self._held is not None or not (rows or self._live_rows):
             return
         rows = rows[-max(self.size.lines - 2, 1) :]
         if os.environ.get("NO_COLOR"):
             rows = [click.unstyle(row) for row in rows]
-        wiped = _WIPE_ROW_ABOVE * self._passing_rows
+        wiped = _WIPE_ROW_ABOVE * self._live_rows
         drawn = "".join(f"{row}\x1b[0m\n" for row in rows)
-        self._passing_rows = len(rows)
+        self._live_rows = len(rows)
         sys.stderr.write(f"\r\x1b[2K{wiped}{_WRAP_OFF}{drawn}{_WRAP_ON}")
         sys.stderr.flush()
 
     @contextmanager
-    def lent(self) -> Iterator[None]:
+    def paused(self) -> Iterator[None]:
         """Hold back all output while a question has the terminal."""
         self.show([])
         self._held = held = list[tuple[str, bool]]()
@@ -87,7 +87,7 @@ class Screen:
 
 @contextmanager
 def typing_hidden() -> Iterator[None]:
-    """Keys typed ahead wait for the next prompt unseen, or they would shift the passing rows."""
+    """Keys typed ahead wait for the next prompt unseen, or they would shift the live rows."""
     if not (is_terminal(sys.stdin) and can_draw(sys.stdout)):
         yield
         return

@@ -1,9 +1,9 @@
-"""The chat's slash commands. One that returns text has it sent as the next message."""
+"""A chat's state, and the slash commands that show and change it."""
 
 import re
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from click import style
 
@@ -11,11 +11,15 @@ from babi_common.backends import backend_names
 from babi_common.errors import InputError, did_you_mean
 from babi_common.events import Usage
 from babi_common.features import skills
-from babi_common.session.store import new_id
+from babi_common.provider.endpoint import resolve_endpoint
+from babi_common.runner import Runner
+from babi_common.session.records import SessionState
+from babi_common.session.store import Session, new_id
+from babi_common.settings import Settings
 from babi_common.tables import draw_table
+from babi_common.text import count
 from babi_gateway.terminal import activity
 from babi_gateway.terminal.activity import dim, one_line
-from babi_gateway.terminal.conversation import Conversation
 from babi_gateway.terminal.screen import echo
 from babi_gateway.terminal.transcript import show_session
 
@@ -31,14 +35,38 @@ KEYS = {
 }
 
 
+@dataclass
+class ChatState:
+    runner: Runner
+    settings: Settings
+    session_id: str
+    verbose: bool = False
+    planning: bool = False
+    usage: Usage = field(default_factory=Usage)
+    """Since the chat began, with workers' and summaries' tokens."""
+
+    @property
+    def model(self) -> str:
+        return resolve_endpoint(self.settings).model
+
+    async def stored(self) -> Session | None:
+        """None until the session has its first message."""
+        return await self.runner.store.find(self.session_id)
+
+    async def state(self) -> SessionState:
+        session = await self.stored()
+        return session.state if session else SessionState()
+
+
 @dataclass(frozen=True)
 class Command:
-    run: Callable[[Conversation, str], Awaitable[str | None]]
+    run: Callable[[ChatState, str], Awaitable[str | None]]
+    """Text that it returns is sent as the next message."""
     argument: str
     help: str
 
 
-async def interpret(chat: Conversation, typed: str) -> str | None:
+async def interpret(chat: ChatState, typed: str) -> str | None:
     """The message to send, if there is one. A path such as /etc/hosts is not a command."""
     found = re.fullmatch(r"/([A-Za-z]+)(?:\s+(.*))?", typed, re.DOTALL)
     if not found:
@@ -54,7 +82,7 @@ async def interpret(chat: Conversation, typed: str) -> str | None:
     return await COMMANDS[name].run(chat, argument)
 
 
-async def recap(chat: Conversation) -> None:
+async def recap(chat: ChatState) -> None:
     """Show where a session stands, and take on its mode."""
     if session := await chat.stored():
         chat.planning = session.state.planning
@@ -67,7 +95,7 @@ def _table(rows: Iterable[tuple[str, str]]) -> None:
         echo(f"  {style(name, fg='cyan')}{gap}{about}")
 
 
-async def _backend(chat: Conversation, name: str) -> None:
+async def _backend(chat: ChatState, name: str) -> None:
     if name:
         await chat.runner.ready(name)
         chat.settings = chat.settings.replace(backend=name)
@@ -75,12 +103,12 @@ async def _backend(chat: Conversation, name: str) -> None:
     echo(dim(f"The backend is {chat.settings.backend}. The others are {others}."))
 
 
-async def _model(chat: Conversation, name: str) -> None:
+async def _model(chat: ChatState, name: str) -> None:
     chat.settings = chat.settings.replace(model=name or None)
     echo(dim(f"The model is {chat.model}."))
 
 
-async def _plan(chat: Conversation, request: str) -> str | None:
+async def _plan(chat: ChatState, request: str) -> str | None:
     switch = {"": not chat.planning, "on": True, "off": False}.get(request.lower())
     chat.planning = switch is not False
     on = "on: nothing is changed until you approve a plan"
@@ -88,7 +116,7 @@ async def _plan(chat: Conversation, request: str) -> str | None:
     return request if switch is None else None
 
 
-async def _skills(chat: Conversation, _: str) -> None:
+async def _skills(chat: ChatState, _: str) -> None:
     found, in_use = skills.load_skills(chat.settings), (await chat.state()).skills
     _table(
         (skill.name, ("(in use) " if skill.name in in_use else "") + skill.description)
@@ -100,18 +128,18 @@ async def _skills(chat: Conversation, _: str) -> None:
         echo(dim("There are no skills. `babi skills add` installs one."))
 
 
-async def _todos(chat: Conversation, _: str) -> None:
+async def _todos(chat: ChatState, _: str) -> None:
     echo("\n".join(activity.todo_lines((await chat.state()).todos)) or dim("There are no todos."))
 
 
-async def _usage(chat: Conversation, _: str) -> None:
+async def _usage(chat: ChatState, _: str) -> None:
     session = await chat.stored()
     by_model: dict[str, list[Usage]] = defaultdict(list)
     for message in session.messages if session else ():
         if message.usage:
             by_model[f"{message.model} on {message.backend}"].append(message.usage)
     rows = [
-        (name, f"{activity.count(len(calls), 'step')}, {activity.tokens(sum(calls, Usage()))}")
+        (name, f"{count(len(calls), 'step')}, {activity.tokens(sum(calls, Usage()))}")
         for name, calls in by_model.items()
     ]
     echo(dim(f"Session {chat.session_id}"))
@@ -119,13 +147,13 @@ async def _usage(chat: Conversation, _: str) -> None:
     echo(dim(f"Since this chat began, with workers and summaries: {activity.tokens(chat.usage)}"))
 
 
-async def _clear(chat: Conversation, _: str) -> None:
+async def _clear(chat: ChatState, _: str) -> None:
     way_back = f" `/resume {chat.session_id}` goes back." if await chat.stored() else ""
     chat.session_id = new_id()
     echo(dim(f"This is a new session.{way_back}"))
 
 
-async def _resume(chat: Conversation, session_id: str) -> None:
+async def _resume(chat: ChatState, session_id: str) -> None:
     store, workspace = chat.runner.store, chat.settings.workspace
     if not session_id:
         found = await store.sessions(workspace, limit=15)
@@ -138,17 +166,17 @@ async def _resume(chat: Conversation, session_id: str) -> None:
     await recap(chat)
 
 
-async def _verbose(chat: Conversation, _: str) -> None:
+async def _verbose(chat: ChatState, _: str) -> None:
     chat.verbose = not chat.verbose
     echo(dim(f"Reasoning and tool output are {'shown whole' if chat.verbose else 'cut short'}."))
 
 
-async def _help(_chat: Conversation, _: str) -> None:
+async def _help(_chat: ChatState, _: str) -> None:
     commands = [(f"/{name} {command.argument}", command.help) for name, command in COMMANDS.items()]
     _table([*commands, ("", ""), *KEYS.items()])
 
 
-async def _exit(_chat: Conversation, _: str) -> None:
+async def _exit(_chat: ChatState, _: str) -> None:
     raise EOFError
 
 

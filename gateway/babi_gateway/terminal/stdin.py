@@ -6,6 +6,7 @@ from functools import cache
 from typing import TextIO
 
 from babi_common.errors import InputError
+from babi_common.settings import MAX_PROMPT
 
 
 @cache
@@ -15,21 +16,22 @@ def _stream() -> TextIO:
     return open(sys.stdin.fileno(), encoding="utf-8-sig", closefd=False)
 
 
-def read_all(limit: int) -> str:
-    return _checked(_stream().read, limit).rstrip("\n")
+def read_prompt(given: str) -> str:
+    """The argument itself, or all of standard input if it is `-`."""
+    return _checked(_stream().read).rstrip("\n") if given == "-" else given
 
 
-def read_line(limit: int) -> str:
-    return _checked(_stream().readline, limit)
+def read_line() -> str:
+    return _checked(_stream().readline)
 
 
-def _checked(read: Callable[[int], str], limit: int) -> str:
+def _checked(read: Callable[[int], str]) -> str:
     try:
-        text = read(limit + 1)
+        text = read(MAX_PROMPT + 1)
     except UnicodeDecodeError:
         raise InputError("Standard input is not UTF-8 text.") from None
     if "\0" in text:
         raise InputError("Standard input holds NUL bytes, so it is not UTF-8 text.")
-    if len(text) > limit:
-        raise InputError(f"The prompt is over the limit of {limit:,} characters.")
+    if len(text) > MAX_PROMPT:
+        raise InputError(f"The prompt is over the limit of {MAX_PROMPT:,} characters.")
     return text

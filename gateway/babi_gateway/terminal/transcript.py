@@ -13,7 +13,7 @@ from babi_common.messages import Call, Message
 from babi_common.session.history import in_call_order
 from babi_common.session.records import SessionInfo
 from babi_common.session.store import Session
-from babi_common.text import printable
+from babi_common.text import count, printable
 from babi_gateway.terminal import activity
 from babi_gateway.terminal.printer import printable_json
 from babi_gateway.terminal.screen import Screen, can_draw, echo
@@ -27,7 +27,7 @@ def show_session(session: Session, *, last: int | None = None, verbose: bool = F
     shown = in_call_order(session.messages)[-(last or 0) :]
     lines = []
     if earlier := len(session.messages) - len(shown):
-        lines.append(activity.dim(f"… {activity.count(earlier, 'earlier message')}"))
+        lines.append(activity.dim(f"… {count(earlier, 'earlier message')}"))
     for message in shown:
         if message.role == "user":
             lines += ["", style("> " + printable(message.content).replace("\n", "\n  "), bold=True)]
@@ -41,7 +41,7 @@ def show_session(session: Session, *, last: int | None = None, verbose: bool = F
         else:
             state, display = message.state or "success", message.display or {}
             result = ToolResult("", message.tool_name, state, message.content, 0, display)
-            lines += activity.result_lines(_title(calls[message.call_id]), result, whole=verbose)
+            lines += activity.result_lines(_title(calls[message.call_id]), result, full=verbose)
     if session.state.todos:
         lines += ["", *activity.todo_lines(session.state.todos)]
     echo("\n".join(lines).lstrip("\n"))

@@ -2,36 +2,15 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Unpack
 
-import click
-
-from babi_common.events import Error, Event, Outcome
-from babi_gateway.cli import EVENTS_OPEN, FAILED, INTERRUPTED
+from babi_common.events import Event, Outcome
 from babi_gateway.terminal.approver import terminal_approver
 from babi_gateway.terminal.printer import Printer
-from babi_gateway.terminal.signals import on_stop, raise_on_stop
+from babi_gateway.terminal.signals import on_stop
 
 if TYPE_CHECKING:
     from babi_common.runner import Runner, TurnOptions
-
-
-def run_to_exit(printer: Printer, work: Callable[[], Outcome]) -> None:
-    """Exit as the outcome says. A stop signal is an outcome too, even before the work begins."""
-    raise_on_stop()
-    try:
-        outcome = work()
-    except KeyboardInterrupt:
-        outcome = Error("interrupted", "The turn was interrupted.")
-        if not printer.ended:
-            printer(outcome)
-    finally:
-        if printer.ended:
-            click.get_current_context().meta[EVENTS_OPEN] = False
-    if isinstance(outcome, Error):
-        sys.exit(INTERRUPTED if outcome.code == "interrupted" else FAILED)
 
 
 async def show_turn(

@@ -6,7 +6,7 @@ import aiohttp
 import pytest
 
 from babi_common.settings import Keys
-from babi_gateway.http.refusals import MAX_BODY_BYTES
+from babi_gateway.http.errors import MAX_BODY_BYTES
 from tests.support.gateway import TOKEN, gateway_for
 from tests.support.provider import Failure, Stream
 

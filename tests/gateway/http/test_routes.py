@@ -11,8 +11,9 @@ import pytest
 from babi_common.backends import backend_names
 from babi_common.features.memory import read_memory
 from babi_common.messages import Message
-from babi_gateway.http import feed, files, jobs
-from babi_gateway.http.openai_request import CompletionRequest
+from babi_gateway.http import feed, jobs
+from babi_gateway.http.routes import workspace as workspace_routes
+from babi_gateway.http.routes.completions import CompletionRequest
 from tests.support.gateway import save_run, text_of
 from tests.support.provider import Stream, call, chunk
 
@@ -211,7 +212,7 @@ async def test_a_workflow_that_reads_no_input_needs_none(gateway, provider, work
 
 
 async def test_files_are_listed_and_read(gateway, workspace, monkeypatch):
-    monkeypatch.setattr(files, "MAX_TEXT_BYTES", 20)
+    monkeypatch.setattr(workspace_routes, "MAX_TEXT_BYTES", 20)
     saved = {
         ".gitignore": b"*.log",
         "a.log": b"",

@@ -1,4 +1,4 @@
-"""`babi serve --demo`: the scripted model, in a workspace and a home that are thrown away."""
+"""`babi serve --demo`: the scripted model, in a workspace and a home that are temporary."""
 
 import tempfile
 from collections.abc import AsyncIterator
@@ -35,11 +35,11 @@ def before_model(context: Context, _request: object) -> None:
     """A hook. Fixed replies are true only of the files that they were written for."""
     last = context.session.messages[-1]
     for prompt, name in DEMO.uses_up.items():
-        if last.role == "user" and prompt in last.content and _lay_down(context.workspace, name):
+        if last.role == "user" and prompt in last.content and _write_file(context.workspace, name):
             context.emit(Notice(f"The demo put {name} back as it was, to play this again."))
 
 
-def _lay_down(workspace: Path, name: str) -> bool:
+def _write_file(workspace: Path, name: str) -> bool:
     """Whether the file had to be written."""
     path, data = workspace / name, DEMO.files[name].encode()
     if path.exists() and path.read_bytes() == data:
@@ -59,7 +59,7 @@ async def demo_settings(users: Settings) -> AsyncIterator[Settings]:
     with tempfile.TemporaryDirectory(prefix="babi-demo-") as folder:
         scratch = Path(folder).resolve()
         for name in DEMO.files:
-            _lay_down(scratch / "tea-shop", name)
+            _write_file(scratch / "tea-shop", name)
         async with scripted_model(script, token_seconds=TOKEN_SECONDS, loop=True) as base_url:
             yield Settings(
                 home=scratch / "home",

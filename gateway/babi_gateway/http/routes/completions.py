@@ -1,23 +1,105 @@
 """The agent behind OpenAI's chat completions protocol. The model's name picks the backend."""
 
 import asyncio
-from typing import Any
+from typing import Any, Literal
 
 from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel, Field
 
-from babi_common.errors import NotFoundError
+from babi_common.agent.structured import check_schema
+from babi_common.errors import InputError, NotFoundError
 from babi_common.events import Done, Error, Event, Reasoning, Token, ToolCall
+from babi_common.messages import Message
 from babi_common.provider import chat
 from babi_common.provider.codec import Reply
 from babi_common.session.store import new_id
 from babi_common.settings import Role
+from babi_gateway.http.errors import failed_turn_status, openai_error
 from babi_gateway.http.jobs import Job
-from babi_gateway.http.openai_request import CompletionRequest
-from babi_gateway.http.refusals import failed_turn_status, openai_error
-from babi_gateway.http.replies import JSON, SSE, documented, stream_reply
+from babi_gateway.http.responses import JSON, SSE, Text, documented, stream_response
 from babi_gateway.http.service import Served, Service
 
+MAX_MESSAGES = 2048
+
+_OWN_TOOLS = "The agent runs its own tools and never calls a client's."
 router = APIRouter(prefix="/v1", tags=["OpenAI's protocol"])
+
+
+class Part(BaseModel):
+    type: str
+    text: Text = ""
+
+
+class ClientMessage(BaseModel):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: Text | list[Part] | None = None
+    tool_calls: list[Any] | None = None
+
+    def text(self) -> str:
+        if self.role == "tool" or self.tool_calls:
+            raise InputError(f"`messages` holds a tool call or result. {_OWN_TOOLS}")
+        if not isinstance(self.content, list):
+            return self.content or ""
+        if any(part.type != "text" for part in self.content):
+            raise InputError("`messages` holds a part that is not text. The agent reads only text.")
+        return "\n".join(part.text for part in self.content)
+
+
+class StreamOptions(BaseModel):
+    include_usage: bool | None = None
+
+
+class ResponseFormat(BaseModel):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: dict[str, Any] = {}
+
+
+class CompletionRequest(BaseModel):
+    """Other fields, such as `top_p` and `user`, are ignored."""
+
+    model: str = Field(description="A backend.")
+    messages: list[ClientMessage] = Field(min_length=1, max_length=MAX_MESSAGES)
+    stream: bool | None = None
+    stream_options: StreamOptions | None = None
+    temperature: float | None = Field(None, ge=0, le=2)
+    max_tokens: int | None = Field(None, gt=0, description="For each model call.")
+    max_completion_tokens: int | None = Field(None, gt=0)
+    reasoning_effort: Text | None = None
+    response_format: ResponseFormat | None = None
+    stop: str | list[str] | None = Field(None, description="The answer is cut at the first.")
+    n: Literal[1] | None = None
+    tools: list[Any] | None = Field(None, description="Refused, unless `tool_choice` is `none`.")
+    tool_choice: Any = None
+
+    def conversation(self) -> tuple[str, list[Message], str]:
+        """The client's system prompt, the earlier messages, and the prompt to answer."""
+        if self.tools and self.tool_choice != "none":
+            raise InputError(f"Leave `tools` out. {_OWN_TOOLS}")
+        instructions, history = [], []
+        for message in self.messages:
+            text = message.text()
+            if message.role == "user" or message.role == "assistant":
+                history.append(Message(message.role, text))
+            else:
+                instructions.append(text)
+        if not history or history[-1].role != "user":
+            raise InputError("The last of `messages` must be the user's.")
+        earlier = [message for message in history[:-1] if message.content]
+        return "\n\n".join(instructions), earlier, history[-1].content
+
+    def output_schema(self) -> dict[str, Any] | None:
+        if self.response_format is None or self.response_format.type == "text":
+            return None
+        schema: dict[str, Any] = self.response_format.json_schema.get("schema", {"type": "object"})
+        try:
+            check_schema(schema)
+        except InputError as error:
+            raise InputError(f"`response_format`: {error.message}") from None
+        return schema
+
+    def cut_at_stop(self, text: str) -> str:
+        stops = [self.stop] if isinstance(self.stop, str) else self.stop or []
+        return text[: min((text.find(s) for s in stops if s and s in text), default=len(text))]
 
 
 class Completion(Job):
@@ -28,7 +110,7 @@ class Completion(Job):
     """
 
     kept = False
-    hung_up: asyncio.Future[Any]
+    disconnected: asyncio.Future[Any]
 
     def __init__(self, request: CompletionRequest) -> None:
         super().__init__(new_id())
@@ -74,10 +156,10 @@ async def complete_a_chat(body: CompletionRequest, service: Served, request: Req
     """Run a turn on the client's history. Closing the connection stops it."""
     job = await _start(body, service)
     # With the body read, all that is left to receive is the end of the exchange.
-    job.hung_up = asyncio.ensure_future(request.receive())
-    job.hung_up.add_done_callback(lambda _: job.interrupt())
+    job.disconnected = asyncio.ensure_future(request.receive())
+    job.disconnected.add_done_callback(lambda _: job.interrupt())
     if body.stream:
-        return stream_reply(job)
+        return stream_response(job)
     outcome = await job.wait()
     if isinstance(outcome, Done):
         return Response(job.document(outcome), media_type=JSON)

@@ -6,9 +6,9 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse
 from pydantic import BaseModel, Field
 
-from babi_gateway.http.guard import PageKeys
+from babi_gateway.http.access import PageKeys
 from babi_gateway.http.markup import render_markdown
-from babi_gateway.http.replies import Text, documented, json_reply
+from babi_gateway.http.responses import Text, documented, json_response
 from babi_gateway.http.service import Served
 
 WEB = Path(__file__).parents[2] / "web"
@@ -39,4 +39,4 @@ async def sign_in(request: Request, response: Response, service: Served) -> dict
 @router.post("/api/render", responses=documented("`settled`, `open` and `rest` for each text."))
 def render(body: Texts) -> Response:  # Not async, so that it runs in a thread.
     """Markdown as safe HTML."""
-    return json_reply([render_markdown(text) for text in body.texts])
+    return json_response([render_markdown(text) for text in body.texts])

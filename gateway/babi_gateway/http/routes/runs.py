@@ -9,8 +9,8 @@ from pydantic import BaseModel, Field
 
 from babi_bench.runs.folder import MANIFEST, RunFolder
 from babi_common.errors import InputError, NotFoundError
-from babi_gateway.http.policy import INERT
-from babi_gateway.http.replies import documented
+from babi_gateway.http.policy import SANDBOXED
+from babi_gateway.http.responses import documented
 from babi_gateway.http.service import Served, Service
 
 _MEDIA_TYPES = {
@@ -63,7 +63,7 @@ def read_a_report(
     if (path := _folders(service).get(name)) is None:
         raise NotFoundError(f"There is no run {name!r}.")
     report = render_report(RunFolder(path), format)
-    return Response(report, headers=INERT, media_type=_MEDIA_TYPES[format])
+    return Response(report, headers=SANDBOXED, media_type=_MEDIA_TYPES[format])
 
 
 def _folders(service: Service) -> dict[str, Path]:

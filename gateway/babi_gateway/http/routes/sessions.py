@@ -11,14 +11,14 @@ from babi_common.errors import NotFoundError
 from babi_common.events import Answer, ApprovalRequest, Error, Todo
 from babi_common.messages import Message
 from babi_common.session.records import SessionInfo, TurnRecord
-from babi_gateway.http.replies import (
+from babi_gateway.http.responses import (
     EVENTS,
     LastEventId,
     Text,
     documented,
-    json_reply,
+    json_response,
     resume,
-    stream_reply,
+    stream_response,
 )
 from babi_gateway.http.service import Served
 
@@ -62,7 +62,7 @@ async def list_sessions(
     """The sessions of the server's workspace."""
     found = await service.runner.store.sessions(service.settings.workspace, limit)
     listed = [ListedSession(**asdict(s), running=s.id in service.jobs.running) for s in found]
-    return json_reply(SessionList(listed))
+    return json_response(SessionList(listed))
 
 
 @router.get("/{session_id}", responses=documented("The session.", "SessionView"))
@@ -83,7 +83,7 @@ async def read_a_session(session_id: str, service: Served) -> Response:
         turn=turn,
         last_error=job.outcome if job and isinstance(job.outcome, Error) else None,
     )
-    return json_reply(view)
+    return json_response(view)
 
 
 @router.delete("/{session_id}")
@@ -105,7 +105,7 @@ async def follow_events(
     if last_event_id:
         return resume(service.jobs, last_event_id, session_id)
     if job := service.jobs.latest(session_id):
-        return stream_reply(job)
+        return stream_response(job)
     await service.runner.store.info(session_id)
     return Response(status_code=204)
 

@@ -5,7 +5,7 @@ from pydantic import BaseModel, Field
 
 from babi_common.errors import InputError
 from babi_common.provider.endpoint import resolve_endpoint
-from babi_gateway.http.replies import documented
+from babi_gateway.http.responses import documented
 from babi_gateway.http.service import Served
 
 router = APIRouter(tags=["Status"])

@@ -10,7 +10,7 @@ from babi_common.events import Error
 from babi_common.provider import chat
 from babi_common.settings import Settings
 from babi_common.text import well_formed
-from babi_gateway.http.policy import INERT
+from babi_gateway.http.policy import SANDBOXED
 
 MAX_BODY_BYTES = 8 * 2**20
 TOO_LARGE = f"The request's body is over the limit of {MAX_BODY_BYTES:,} bytes."
@@ -37,18 +37,20 @@ _CODES = {404: "not_found", 405: "method_not_allowed", 413: "too_large"}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 
 
-async def refuse(request: Request, error: Exception) -> Response:
+async def handle_error(request: Request, error: Exception) -> Response:
     """The handler of whatever a route raises."""
-    response = refusal(request.scope["path"], explained(error, request.app.state.service.settings))
+    response = error_response(
+        request.scope["path"], as_babi_error(error, request.app.state.service.settings)
+    )
     if isinstance(error, HTTPException):
         response.headers.update(error.headers or {})
     return response
 
 
-def explained(error: BaseException, settings: Settings) -> BabiError:
+def as_babi_error(error: BaseException, settings: Settings) -> BabiError:
     """Any failure as one with a code, and a message that holds no key."""
     if isinstance(error, RequestValidationError):
-        error = InputError(_mistakes(error))
+        error = InputError(_validation_message(error))
     elif isinstance(error, HTTPException):
         code = _CODES.get(error.status_code)
         error = InputError(TOO_LARGE if code == "too_large" else error.detail, code=code)
@@ -58,11 +60,11 @@ def explained(error: BaseException, settings: Settings) -> BabiError:
     return error
 
 
-def refusal(path: str, error: BabiError) -> Response:
+def error_response(path: str, error: BabiError) -> Response:
     """For a request that started nothing: an `error` event, or under /v1 OpenAI's shape."""
     status = _STATUS.get(error.code, 400 if isinstance(error, InputError) else 500)
     body = {"type": "error", "code": error.code, "message": error.message}
-    headers = INERT | _HEADERS.get(status, {})
+    headers = SANDBOXED | _HEADERS.get(status, {})
     if path.startswith("/v1/"):
         return Response(openai_error(error), status, headers, JSONResponse.media_type)
     return JSONResponse(body, status, headers)
@@ -77,7 +79,7 @@ def failed_turn_status(error: Error) -> int:
     return _STATUS[error.code] if error.code in own else 502
 
 
-def _mistakes(error: RequestValidationError) -> str:
+def _validation_message(error: RequestValidationError) -> str:
     """Each mistake's place and cause. FastAPI's own reply would echo the input too."""
     if isinstance(error.body, bytes):
         return "The body must be JSON, sent with `Content-Type: application/json`."

@@ -8,8 +8,8 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from babi_common.errors import BabiError
+from babi_gateway.http.errors import MAX_BODY_BYTES, TOO_LARGE, error_response
 from babi_gateway.http.policy import HEADERS
-from babi_gateway.http.refusals import MAX_BODY_BYTES, TOO_LARGE, refusal
 from babi_gateway.http.service import Options
 
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
@@ -30,7 +30,7 @@ class PageKeys:
         self.cookie_name = f"babi-{request.url.port or 'default'}"
 
 
-class Guard:
+class AccessControl:
     def __init__(self, app: ASGIApp, options: Options) -> None:
         self._app = app
         self._token = options.token
@@ -44,11 +44,11 @@ class Guard:
                     headers.setdefault(name, value)
             await send(message)
 
-        objection = self._objection(Request(scope))
-        app = refusal(scope["path"], objection) if objection else self._app
+        error = self._check(Request(scope))
+        app = error_response(scope["path"], error) if error else self._app
         await app(scope, receive, send_with_headers)
 
-    def _objection(self, request: Request) -> BabiError | None:
+    def _check(self, request: Request) -> BabiError | None:
         headers, path = request.headers, request.scope["path"]
         host = headers.get("host", "").lower()
         # A foreign name that resolves here is how a web page would get past the browser's rules.
@@ -57,7 +57,7 @@ class Guard:
             return BabiError(problem, code="forbidden")
         if "origin" in headers and headers["origin"].lower().partition("://")[2] != host:
             return BabiError("No page from another origin may call this server.", code="forbidden")
-        if not (path in OPEN_PATHS or path.startswith("/static/") or self._knows(request)):
+        if not (path in OPEN_PATHS or path.startswith("/static/") or self._is_authorized(request)):
             problem = "The token is missing or wrong. Send `Authorization: Bearer TOKEN`."
             return BabiError(problem, code="unauthorized")
         # FastAPI holds any body to the limit, but would answer this one in plain text.
@@ -65,7 +65,7 @@ class Guard:
             return BabiError(TOO_LARGE, code="too_large")
         return None
 
-    def _knows(self, request: Request) -> bool:
+    def _is_authorized(self, request: Request) -> bool:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer":
             return _same(token.strip(), self._token)

@@ -26,7 +26,7 @@ from babi_common.sandbox import sandbox_problem
 from babi_common.sandbox.environment import find_program
 from babi_common.session.store import new_id, open_store
 from babi_common.settings import KEY_VARIABLES, Role, Settings
-from babi_gateway.terminal.activity import count
+from babi_common.text import count
 
 
 class Finding(msgspec.Struct, frozen=True):

@@ -1,9 +1,9 @@
-"""The options that take up a session, for `babi run` and `babi chat`."""
+"""The store as commands use it, and the session that their options select."""
 
 import os
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 
@@ -38,27 +38,9 @@ def complete_session(_context: click.Context, _parameter: click.Parameter, start
         return []
 
 
-_OPTIONS = (
-    click.option(
-        "--session",
-        "session_id",
-        metavar="ID",
-        shell_complete=complete_session,
-        help="Go on with this session, or start it.",
-    ),
-    click.option("-c", "--continue", "latest", is_flag=True, help="This workspace's last session."),
-    click.option("--plan/--no-plan", default=None, help="Change nothing until a plan is approved."),
-    click.option("-v", "--verbose", is_flag=True, help="Show reasoning and all tool output."),
-)
-
-
-def session_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    for option in reversed(_OPTIONS):
-        option(command)
-    return command
-
-
-def take_up(settings: "Settings", session_id: str | None, latest: bool) -> tuple["Settings", str]:
+def select_session(
+    settings: "Settings", session_id: str | None, latest: bool
+) -> tuple["Settings", str]:
     """The session to use, with settings that have its own workspace unless the user gave one."""
     from babi_common.session.store import new_id
     from babi_gateway.terminal.activity import warning

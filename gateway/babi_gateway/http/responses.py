@@ -21,11 +21,11 @@ Text = Annotated[str, AfterValidator(well_formed)]
 LastEventId = Annotated[str, Header(description="The `id:` of the last event that was read.")]
 
 
-def json_reply(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+def json_response(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
     return Response(msgspec.json.encode(value), status, headers, JSON)
 
 
-def stream_reply(job: Job, after: int = 0) -> Response:
+def stream_response(job: Job, after: int = 0) -> Response:
     if job.feed.ended and after == job.feed.count:
         return Response(status_code=204)  # What tells an EventSource to stop reconnecting.
     headers = {
@@ -44,7 +44,7 @@ def resume(jobs: Jobs, last_event_id: str, session_id: str | None = None) -> Res
         raise BabiError("Those events are no longer kept. Read the session instead.", code="gone")
     if after > job.feed.count:
         raise InputError("Last-Event-ID names an event that was never sent.")
-    return stream_reply(job, after)
+    return stream_response(job, after)
 
 
 def documented(description: str, shape: str = "", media: Iterable[str] = (JSON,)) -> Any:
