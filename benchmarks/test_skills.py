@@ -49,7 +49,7 @@ def test_first_load(benchmark, with_skills, count):
     catalog = benchmark.pedantic(
         skills.load_skills, (settings,), setup=folders._read.cache_clear, rounds=10
     )
-    assert len(catalog.skills) == count
+    assert len(catalog.items) == count
 
 
 @pytest.mark.parametrize("count", [0, 20, 500])
@@ -65,7 +65,7 @@ def test_setup_for_a_turn(benchmark, with_skills, count):
         listing = benchmark(lambda: loop.run(setup()))[0]
         loop.run(runner.__aexit__())
 
-    found = skills.load_skills(settings).skills
+    found = skills.load_skills(settings).items
     assert all(skill.name in listing for skill in found)
     if found:
         inlined = "\n\n".join(f"# {s.name}\n{s.description}\n{s.body}" for s in found)

@@ -148,7 +148,7 @@ def _tools(settings: Settings) -> Iterator[Finding]:
 
 def _extensions(settings: Settings) -> Iterator[Finding]:
     found = skills.load_skills(settings)
-    yield Finding("ok", "skills", f"{len(found.skills)} found")
+    yield Finding("ok", "skills", f"{len(found.items)} found")
     for problem in found.problems:
         yield Finding("note", "skill", problem)
     for problem in load_agents(settings).problems:

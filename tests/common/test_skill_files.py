@@ -53,7 +53,7 @@ def skills(workspace):
 def test_a_skill_loads_however_it_was_saved(settings, skills, text):
     write(skills / "pdf/SKILL.md", text)
     catalog = load_skills(settings)
-    assert [(s.name, s.description, s.body) for s in catalog.skills] == [
+    assert [(s.name, s.description, s.body) for s in catalog.items] == [
         ("pdf", DESCRIPTION, "Body.")
     ]
     assert catalog.problems == []
@@ -64,7 +64,7 @@ def test_names_and_descriptions_have_defaults(settings, skills):
     write(skills / "title/skill.md", "# Only a title")
     write(skills / "README.md", "Not a skill.")
     define(skills / "folder/SKILL.md", name="2024", description="[WIP] Years")
-    assert [(s.name, s.description) for s in load_skills(settings).skills] == [
+    assert [(s.name, s.description) for s in load_skills(settings).items] == [
         ("2024", "[WIP] Years"),
         ("notes", "Takes notes."),
         ("title", "Only a title"),
@@ -89,7 +89,7 @@ def test_a_broken_skill_is_named_and_skipped(settings, skills, content, cause):
     define(skills / "good.md")
     write(skills / "bad.md", content)
     catalog = load_skills(settings)
-    assert [skill.name for skill in catalog.skills] == ["good"]
+    assert [skill.name for skill in catalog.items] == ["good"]
     (problem,) = catalog.problems
     assert "bad.md" in problem
     assert cause in problem
@@ -102,7 +102,7 @@ def test_odd_entries_are_named(settings, skills):
     define(skills / "a.md")
     define(skills / "b.md", name="A")
     catalog = load_skills(settings)
-    assert [skill.name for skill in catalog.skills] == ["a"]
+    assert [skill.name for skill in catalog.items] == ["a"]
     causes = ["is taken by", "no SKILL.md", "symbolic links", "not a plain file"]
     assert all(cause in problem for cause, problem in zip(causes, catalog.problems, strict=True))
 
@@ -111,17 +111,17 @@ def test_a_later_folder_wins(settings, workspace):
     parents = [Path.home() / ".agents", settings.home, workspace / ".qoder", workspace / ".agents"]
     for number, parent in enumerate(parents):
         path = define(parent / "skills/x.md")
-        (skill,) = load_skills(settings).skills
+        (skill,) = load_skills(settings).items
         assert (skill.path, skill.source) == (path, "user" if number < 2 else "workspace")
-        assert len(load_skills(settings.replace(user_skills=False)).skills) == (number >= 2)
+        assert len(load_skills(settings.replace(user_skills=False)).items) == (number >= 2)
 
 
 def test_a_cached_skill_is_read_again_once_changed(settings, skills, monkeypatch):
     monkeypatch.setattr(folders, "SETTLING_SECONDS", -60)
     define(skills / "x.md", description="Old.")
-    assert load_skills(settings).skills[0] is load_skills(settings).skills[0]
+    assert load_skills(settings).items[0] is load_skills(settings).items[0]
     define(skills / "x.md", description="Newer.")
-    assert load_skills(settings).skills[0].description == "Newer."
+    assert load_skills(settings).items[0].description == "Newer."
 
 
 @pytest.mark.parametrize("link", [".agents", ".agents/skills", "X", "X/SKILL.md"])
@@ -131,13 +131,13 @@ def test_a_workspace_cannot_link_to_files_outside_it(settings, workspace, tmp_pa
     (workspace / link).parent.mkdir(parents=True, exist_ok=True)
     (workspace / link).symlink_to(tmp_path / "outside" / link)
     catalog = load_skills(settings)
-    assert catalog.skills == []
+    assert catalog.items == []
     assert "leaves the workspace" in catalog.problems[0]
 
 
 def test_a_workspace_cannot_link_to_babis_home_inside_it(settings, skills, workspace):
     (skills / "x.md").symlink_to(write(workspace / "home/config.toml", "model = 'm'"))
-    assert load_skills(settings.replace(home=workspace / "home")).skills == []
+    assert load_skills(settings.replace(home=workspace / "home")).items == []
 
 
 @pytest.mark.parametrize("link", ["skills", "skills/x.md"])
@@ -147,7 +147,7 @@ def test_a_users_link_into_the_workspace_cannot_be_led_out_again(settings, tmp_p
     (settings.home / link).parent.mkdir(parents=True)
     (settings.home / link).symlink_to(settings.workspace / link)
     catalog = load_skills(settings)
-    assert catalog.skills == []
+    assert catalog.items == []
     assert "leaves the workspace" in catalog.problems[0]
 
 
@@ -155,7 +155,7 @@ def test_the_users_links_and_those_within_a_workspace_are_followed(settings, ski
     (skills / "near.md").symlink_to(define(settings.workspace / "docs/near.md"))
     (settings.home / "skills").mkdir(parents=True)
     (settings.home / "skills/far").symlink_to(define(tmp_path / "far/SKILL.md").parent)
-    assert [skill.name for skill in load_skills(settings).skills] == ["far", "near"]
+    assert [skill.name for skill in load_skills(settings).items] == ["far", "near"]
 
 
 @pytest.mark.parametrize(
@@ -173,7 +173,7 @@ def test_the_users_links_and_those_within_a_workspace_are_followed(settings, ski
 def test_a_badly_declared_tool_is_named_and_the_skill_loads(settings, skills, fields, cause):
     define(skills / "x.md", tools=f"\n  - {{name: t, description: T, {fields}}}")
     catalog = load_skills(settings)
-    assert catalog.skills[0].commands == ()
+    assert catalog.items[0].commands == ()
     assert "x.md:4" in catalog.problems[0]
     assert cause in catalog.problems[0]
 
@@ -213,7 +213,7 @@ def test_any_front_matter_loads_or_is_refused_in_words(pieces):
 def test_an_agents_tools_are_a_list_or_a_line(settings, workspace, tools):
     path = workspace / ".qoder/agents/a.md"
     define(path, "Review.", tools=tools, skills="pdf", model="inherit", backend="LangGraph")
-    (agent,) = load_agents(settings).agents
+    (agent,) = load_agents(settings).items
     assert agent.tools == {"read_file", "code_search", "list_skills", "use_skill"}
     assert (agent.prompt, agent.skills) == ("Review.", {"pdf"})
     assert (agent.model, agent.backend) == (None, "langgraph")
@@ -232,7 +232,7 @@ def test_an_agents_tools_are_a_list_or_a_line(settings, workspace, tools):
 def test_an_unsafe_or_unclear_agent_is_skipped(settings, workspace, fields, cause):
     define(workspace / ".agents/agents/a.md", **fields)
     roster = load_agents(settings)
-    assert roster.agents == []
+    assert roster.items == []
     assert cause in roster.problems[0]
 
 

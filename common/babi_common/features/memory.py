@@ -13,7 +13,7 @@ from typing import Annotated
 from babi_common.agent.context import Context
 from babi_common.errors import InputError, ToolError
 from babi_common.events import Notice
-from babi_common.features.files.atomic import write_atomically
+from babi_common.features.files.paths import write_atomically
 from babi_common.settings import Settings
 from babi_common.text import well_formed
 from babi_common.tools.definition import tool

@@ -8,15 +8,14 @@ from typing import Any
 from babi_common.agent.context import Approver, Provenance
 from babi_common.errors import BabiError
 from babi_common.events import Done, Error, Event, Outcome, Usage, WorkerEvent
-from babi_common.flows.format import Conversation
-from babi_common.flows.graph import Flow, Step
+from babi_common.flows.graph import Conversation, Flow, Node
 from babi_common.runner import Runner
 from babi_common.session.records import StepResult
 from babi_common.settings import Role, Settings
 
 
 @dataclass
-class Spent:
+class Totals:
     usage: Usage = field(default_factory=Usage)
     model_calls: int = 0
     seconds: float = 0.0
@@ -43,23 +42,23 @@ class Agents:
     approve_steps: bool
     uniform: bool
     provenance: Provenance
-    total: Spent = field(default_factory=Spent)
+    total: Totals = field(default_factory=Totals)
 
     async def save(self, name: str, result: StepResult) -> None:
         await self.runner.store.save_flow_step(self.run_id, name, result)
         self.results[name] = result
 
-    async def work(self, flow: Flow, step: Step, name: str, prompt: str, spent: Spent) -> Any:
+    async def work(self, flow: Flow, step: Node, name: str, prompt: str, totals: Totals) -> Any:
         if conversation := step.spec.conversation:
-            return await self._converse(flow, conversation, name, prompt, spent)
+            return await self._converse(flow, conversation, name, prompt, totals)
         role = replace(_role_of(flow, step), output_schema=step.schema)
         if (team := step.spec.team) is not None:
             role = replace(role, workers=tuple(self._allowed(flow.agents[n]) for n in team))
-        done = await self._turn(name, role, prompt, spent)
+        done = await self._turn(name, role, prompt, totals)
         return done.text if step.schema is None else done.output
 
     async def _converse(
-        self, flow: Flow, conversation: Conversation, name: str, topic: str, spent: Spent
+        self, flow: Flow, conversation: Conversation, name: str, topic: str, totals: Totals
     ) -> str:
         """Each agent keeps its own session, and is told what was said since it last spoke."""
         said: list[str] = []
@@ -73,7 +72,7 @@ class Agents:
                 news = said[1 - len(speakers) :]
                 prompt = "\n\n".join(news if round_ else [opening, *news])
                 own = f"{name}/{speaker}" + (f"-{place}" if speaker in speakers[:place] else "")
-                done = await self._turn(own, flow.agents[speaker], prompt, spent)
+                done = await self._turn(own, flow.agents[speaker], prompt, totals)
                 await self.save(key, StepResult("done", done.text))
             text = self.results[key].value
             said.append(f"{speaker}: {text}")
@@ -85,12 +84,12 @@ class Agents:
         role = role.with_implied_tools()
         return replace(role, model=None, backend=None) if self.uniform else role
 
-    async def _turn(self, name: str, role: Role, prompt: str, spent: Spent) -> Done:
+    async def _turn(self, name: str, role: Role, prompt: str, totals: Totals) -> Done:
         # The same session at each try, so that the model sees what its tools have already done.
         session_id = f"{self.run_id[:100]}.{hashlib.sha256(name.encode()).hexdigest()[:12]}"
 
         def forward(_: str, event: Event) -> None:
-            for tally in (spent, self.total):  # Here, so that a turn that timed out counts too.
+            for tally in (totals, self.total):  # Here, so that a turn that timed out counts too.
                 tally.count(event)
             self.runner.bus.publish(self.run_id, WorkerEvent(name, session_id, event))
 
@@ -109,7 +108,7 @@ class Agents:
         return outcome
 
 
-def _role_of(flow: Flow, step: Step) -> Role:
+def _role_of(flow: Flow, step: Node) -> Role:
     """The step's own agent, or a named one with what the step adds or sets in its place."""
     own = step.spec.as_role(step.name)
     if step.spec.agent is None:

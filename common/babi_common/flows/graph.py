@@ -1,23 +1,73 @@
-"""A workflow that has been read and checked, and its picture."""
+"""A workflow: its file format, the checked graph that is built from it, and its picture."""
 
 from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
+from msgspec import Meta, Struct
 
-from babi_common.flows.format import StepSpec
 from babi_common.flows.templates import Template
 from babi_common.settings import Role
 
+FilePath = Annotated[str, Meta(pattern=r"^[^\0]+$")]
+
+
+class RoleSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    description: str = ""
+    role: str = ""
+    tools: frozenset[str] | None = None
+    skills: frozenset[str] | None = None
+    model: str | None = None
+    backend: str | None = None
+
+    def as_role(self, name: str) -> Role:
+        role = Role(name, self.role, self.tools, self.skills, description=self.description)
+        return replace(role, model=self.model, backend=self.backend)
+
+
+class Conversation(Struct, frozen=True, forbid_unknown_fields=True):
+    agents: Annotated[tuple[str, ...], Meta(min_length=2, max_length=20)]
+    rounds: Annotated[int, Meta(ge=1, le=50)]
+    until: Annotated[str, Meta(min_length=1)] | None = None
+    """Text that ends the conversation when an agent says it."""
+
+
+class StepSpec(RoleSpec, frozen=True, kw_only=True):
+    prompt: str = "{{ input }}"
+    needs: tuple[str, ...] | str = ()
+    when: str | bool | None = None
+    approval: bool = False
+
+    agent: str | None = None
+    team: tuple[str, ...] | None = None
+    schema: dict[str, Any] | FilePath | None = None
+    flow: FilePath | None = None
+    conversation: Conversation | None = None
+
+    timeout: Annotated[float, Meta(gt=0)] | None = None
+    retries: Annotated[int, Meta(ge=0, le=20)] = 0
+    on_failure: str = "abort"
+    """`abort`, `skip`, or the name of the step that stands in."""
+
+
+class FlowSpec(Struct, frozen=True, forbid_unknown_fields=True):
+    steps: Annotated[dict[str, Any], Meta(min_length=1, max_length=20_000)]
+    output: str | None = None
+    agents: dict[str, Any] = {}
+    description: str = ""
+    max_parallel: Annotated[int, Meta(ge=1, le=1000)] = 16
+
 
 @dataclass(eq=False)
-class Step:
+class Node:
+    """A step, with its templates compiled and its references resolved."""
+
     name: str
     spec: StepSpec
     needs: tuple[str, ...]
@@ -25,10 +75,10 @@ class Step:
     when: Template | None
     schema: dict[str, Any] | None
     nested: Flow | None
-    fallback: Step | None = None
+    fallback: Node | None = None
 
     @property
-    def chain(self) -> list[Step]:
+    def chain(self) -> list[Node]:
         """This step, its fallback, that one's fallback and so on."""
         steps = [self]
         while steps[-1].fallback:
@@ -47,7 +97,7 @@ class Step:
 @dataclass
 class Flow:
     path: Path
-    steps: dict[str, Step]
+    steps: dict[str, Node]
     """The steps to schedule, each after those that it needs. Fallbacks hang on theirs."""
     waits_for: dict[str, tuple[str, ...]]
     output: str
@@ -59,7 +109,7 @@ class Flow:
         steps = [step for scheduled in self.steps.values() for step in scheduled.chain]
         return any("input" in t.variables for s in steps for t in (s.prompt, s.when) if t)
 
-    def walk(self, prefix: str = "") -> Iterator[tuple[str, Step]]:
+    def walk(self, prefix: str = "") -> Iterator[tuple[str, Node]]:
         """Every step by its full name, such as `outer/inner`."""
         for scheduled in self.steps.values():
             for step in scheduled.chain:

@@ -12,10 +12,8 @@ from babi_common.agent.structured import check_schema, load_schema
 from babi_common.backends import backend_names
 from babi_common.errors import InputError, did_you_mean
 from babi_common.features.delegation import load_agents
-from babi_common.flows.format import FlowSpec, RoleSpec, StepSpec
-from babi_common.flows.graph import Flow, Step
-from babi_common.flows.references import check_references
-from babi_common.flows.templates import condition_template, prompt_template
+from babi_common.flows.graph import Flow, FlowSpec, Node, RoleSpec, StepSpec, variable_for
+from babi_common.flows.templates import Template, condition_template, prompt_template
 from babi_common.settings import Role, Settings
 from babi_common.yamlfiles import YamlFile
 
@@ -23,11 +21,12 @@ MAX_DEPTH = 10
 MAX_STEPS = 20_000
 POLICIES = ("abort", "skip")
 _AGENT_KEYS = ("role", "tools", "skills", "model", "backend", "agent", "team", "schema")
+_OPEN_ENDED = ("additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref")
 
 
 def load_flow(path: Path, settings: Settings | None = None, *, root: Path | None = None) -> Flow:
     """With `settings`, steps may also use the user's named agents. `root` confines its files."""
-    agents = load_agents(settings).agents if settings else []
+    agents = load_agents(settings).items if settings else []
     return _Loader({agent.name: agent for agent in agents}, root).load(Path(path), ())
 
 
@@ -67,7 +66,7 @@ class _Loader:
             raise file.error(_not_a_step(output, steps), "output")
         ordered = {name: scheduled[name] for name in order}
         flow = Flow(real, ordered, waits_for, output, agents, spec.max_parallel)
-        check_references(file, flow)
+        _check_references(file, flow)
         return flow
 
     def _confined(self, path: Path) -> Path:
@@ -78,7 +77,7 @@ class _Loader:
 
     def _step(
         self, file: YamlFile, name: str, agents: dict[str, Role], outer: tuple[Path, ...]
-    ) -> Step:
+    ) -> Node:
         place = ("steps", name)
         spec = file.convert(StepSpec, *place)
         if not re.fullmatch(r"[^\W\d][\w-]{0,63}", name) or name in ("input", *POLICIES):
@@ -112,7 +111,7 @@ class _Loader:
         if nested:
             schema = nested.steps[nested.output].schema
         needs = (spec.needs,) if isinstance(spec.needs, str) else spec.needs
-        return Step(name, spec, needs, prompt, when, schema, nested)
+        return Node(name, spec, needs, prompt, when, schema, nested)
 
     def _schema(self, given: dict[str, Any] | str | None, folder: Path) -> dict[str, Any] | None:
         if isinstance(given, str):
@@ -135,9 +134,9 @@ def _check_backend(file: YamlFile, spec: RoleSpec, *place: str) -> None:
         raise file.error(cause, *place, "backend")
 
 
-def _attach_fallbacks(file: YamlFile, steps: dict[str, Step]) -> dict[str, Step]:
+def _attach_fallbacks(file: YamlFile, steps: dict[str, Node]) -> dict[str, Node]:
     """The steps that are nobody's fallback."""
-    stands_in_for: dict[str, str] = {}
+    fallback_for: dict[str, str] = {}
     for name, step in steps.items():
         if (fallback := step.spec.on_failure) in POLICIES:
             continue
@@ -145,20 +144,20 @@ def _attach_fallbacks(file: YamlFile, steps: dict[str, Step]) -> dict[str, Step]
         if fallback not in steps:
             hint = did_you_mean(fallback, [*POLICIES, *steps])
             raise file.error(f"`{fallback}` is not abort, skip or a step.{hint}", *place)
-        if fallback in stands_in_for:
+        if fallback in fallback_for:
             raise file.error(
-                f"`{fallback}` already stands in for `{stands_in_for[fallback]}`", *place
+                f"`{fallback}` already stands in for `{fallback_for[fallback]}`", *place
             )
         if step in steps[fallback].chain:
             raise file.error("the fallbacks form a cycle", *place)
         if steps[fallback].when:
             raise file.error("a fallback step cannot have this", "steps", fallback, "when")
-        step.fallback, stands_in_for[fallback] = steps[fallback], name
-    return {name: step for name, step in steps.items() if name not in stands_in_for}
+        step.fallback, fallback_for[fallback] = steps[fallback], name
+    return {name: step for name, step in steps.items() if name not in fallback_for}
 
 
 def _dependencies(
-    file: YamlFile, steps: dict[str, Step], scheduled: dict[str, Step]
+    file: YamlFile, steps: dict[str, Node], scheduled: dict[str, Node]
 ) -> dict[str, tuple[str, ...]]:
     for name, step in steps.items():
         for position, need in enumerate(step.needs):
@@ -179,7 +178,63 @@ def _in_order(file: YamlFile, waits_for: dict[str, tuple[str, ...]]) -> list[str
         raise file.error(cause, "steps", cycle[0], "needs") from None
 
 
-def _not_a_step(name: str, steps: dict[str, Step]) -> str:
+def _not_a_step(name: str, steps: dict[str, Node]) -> str:
     if name in steps:
         return f"`{name}` is a fallback. Name the step that it stands in for."
     return f"there is no step `{name}`.{did_you_mean(name, steps)}"
+
+
+def _check_references(file: YamlFile, flow: Flow) -> None:
+    """Each template must read only what will be there when it is rendered."""
+    by_variable: dict[str, Node] = {}
+    for name, step in flow.steps.items():
+        if twin := by_variable.get(variable_for(name)):
+            raise file.error(f"templates could not tell this from `{twin.name}`", "steps", name)
+        by_variable[variable_for(name)] = step
+
+    # Sets of steps as the bits of an integer, which keeps a long chain cheap.
+    bits = {name: 1 << number for number, name in enumerate(flow.steps)}
+    earlier: dict[str, int] = {}
+    for name, scheduled in flow.steps.items():
+        earlier[name] = 0
+        for need in flow.waits_for[name]:
+            earlier[name] |= earlier[need] | bits[need]
+        for step in scheduled.chain:
+            for key, template in (("prompt", step.prompt), ("when", step.when)):
+                if template and (
+                    cause := _bad_reference(template, by_variable, bits, earlier[name])
+                ):
+                    raise file.error(cause, "steps", step.name, key)
+
+
+def _bad_reference(
+    template: Template, by_variable: dict[str, Node], bits: dict[str, int], earlier: int
+) -> str | None:
+    for variable in sorted(template.variables - {"input"}):
+        if variable not in by_variable:
+            hint = did_you_mean(variable, ["input", *by_variable])
+            return f"`{variable}` is neither `input` nor a step.{hint}"
+        if not earlier & bits[name := by_variable[variable].name]:
+            return f"`{name}` may not have run yet. Add it to this step's `needs`."
+    for variable, *fields in sorted(template.fields):
+        if variable == "input":
+            return f"`input` is text and has no field `{fields[0]}`."
+        # A fallback's output is read under the name of the step that it stands in for.
+        for step in by_variable[variable].chain:
+            if step.schema is None:
+                return f"`{step.name}` has no `schema`, so it has no field `{fields[0]}`."
+            if cause := _missing_field(step.schema, fields):
+                return f"`{step.name}` {cause}"
+    return None
+
+
+def _missing_field(schema: Any, fields: list[str]) -> str | None:
+    for name in fields:
+        if not isinstance(schema, dict) or "properties" not in schema:
+            return None
+        if name not in schema["properties"]:
+            if any(schema.get(key) for key in _OPEN_ENDED):
+                return None
+            return f"has no field `{name}` in its schema.{did_you_mean(name, schema['properties'])}"
+        schema = schema["properties"][name]
+    return None

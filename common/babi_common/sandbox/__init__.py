@@ -10,8 +10,8 @@ from pathlib import Path
 from babi_common.errors import ToolError
 from babi_common.sandbox import git, mounts, repositories
 from babi_common.sandbox.environment import environment, find_program
-from babi_common.sandbox.guard import Guard, guard
 from babi_common.sandbox.process import PYTHON, TAIL_BYTES, CommandResult, run_process
+from babi_common.sandbox.protection import Protection, protect
 from babi_common.text import printable
 
 __all__ = ["CommandResult", "run_command", "sandbox_problem"]
@@ -30,19 +30,19 @@ _REMEDIES = (
 def sandbox_problem(workspace: Path | None = None) -> str | None:
     """Why there is no working sandbox, with the remedies, or None if there is one."""
     bwrap = find_program("bwrap", workspace or Path.cwd())
-    cause = _trial_failure(bwrap) if bwrap else "bubblewrap is not installed"
+    cause = _probe(bwrap) if bwrap else "bubblewrap is not installed"
     return cause and f"There is no sandbox: {cause}. {_REMEDIES}"
 
 
 @functools.cache
-def _trial_failure(bwrap: str) -> str | None:
+def _probe(bwrap: str) -> str | None:
     command = [bwrap, *mounts.ISOLATION, *mounts.system(), "/bin/sh", "-c", ":"]
     try:
-        trial = subprocess.run(command, input=b"", capture_output=True, timeout=30, env={})
+        probe = subprocess.run(command, input=b"", capture_output=True, timeout=30, env={})
     except (OSError, subprocess.TimeoutExpired) as error:
         return f"bubblewrap does not start ({error})"
-    said = trial.stderr.decode(errors="replace").strip()
-    return f"bubblewrap does not work here ({said})" if trial.returncode else None
+    said = probe.stderr.decode(errors="replace").strip()
+    return f"bubblewrap does not work here ({said})" if probe.returncode else None
 
 
 async def run_command(
@@ -77,25 +77,25 @@ async def run_command(
     if not confined:
         return await run(shell, env=variables)
 
-    def prepare() -> tuple[list[str], Guard]:
+    def prepare() -> tuple[list[str], Protection]:
         if problem := sandbox_problem(workspace):
             raise ToolError(problem)
-        guarded = Guard() if read_only else guard(workspace, hidden)
+        protection = Protection() if read_only else protect(workspace, hidden)
         shown = [*readable, *git.needed_outside(workspace)]
-        view = mounts.View(workspace, read_only, network, shown, hidden, guarded)
+        view = mounts.View(workspace, read_only, network, shown, hidden, protection)
         words = [find_program("bwrap", workspace) or "", *view.arguments(variables["PATH"])]
         if config := git.carried_config(workspace):
             words += ["/bin/sh", "-c", _WITH_CONFIG, config]
-        return [*words, *shell], guarded
+        return [*words, *shell], protection
 
-    words, guarded = await asyncio.to_thread(prepare)
+    words, protection = await asyncio.to_thread(prepare)
     if read_only:
         return await run(words, env=variables)
-    sweep = [*PYTHON, repositories.__file__, str(workspace), json.dumps(guarded.before)]
+    sweep = [*PYTHON, repositories.__file__, str(workspace), json.dumps(protection.before)]
     try:
         result = await run(words, env=variables, if_orphaned=sweep)
     finally:
-        undone = await asyncio.to_thread(repositories.sweep, str(workspace), guarded.before)
+        undone = await asyncio.to_thread(repositories.sweep, str(workspace), protection.before)
     if undone:
         result.output += (
             "\n[These would take effect outside the sandbox, so what the command put there was "

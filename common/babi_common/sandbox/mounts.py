@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from babi_common.errors import ToolError
-from babi_common.sandbox.guard import Guard
 from babi_common.sandbox.paths import within
+from babi_common.sandbox.protection import Protection
 from babi_common.sandbox.toolchains import SYSTEM, built_in_suites, package_caches, toolchains
 from babi_common.userfiles import user_homes
 
@@ -80,7 +80,7 @@ class View:
     network: bool
     readable: Sequence[Path]
     hidden: Sequence[Path]
-    guard: Guard
+    protection: Protection
 
     def arguments(self, search_path: str) -> list[str]:
         if self.workspace in map(Path.resolve, self.hidden):
@@ -91,8 +91,8 @@ class View:
         masks = set(self._masks([*map(Path, SYSTEM), self.workspace, *shown]))
         plan = dict.fromkeys(shown, "--ro-bind-try")
         if not self.read_only:
-            plan |= dict.fromkeys(self.guard.pinned | self._above(masks), "--bind")
-            plan |= dict.fromkeys(self.guard.read_only, "--ro-bind-try")
+            plan |= dict.fromkeys(self.protection.pinned | self._above(masks), "--bind")
+            plan |= dict.fromkeys(self.protection.read_only, "--ro-bind-try")
         plan = {
             path: kind
             for path, kind in plan.items()
@@ -103,7 +103,7 @@ class View:
         if (home := Path.home()) != home.parent and not within(home, *SYSTEM, *plan):
             plan[home] = "--tmpfs"
 
-        arguments = [*ISOLATION, *["--share-net"] * self.network, *system()]
+        arguments = [*ISOLATION, *(["--share-net"] if self.network else []), *system()]
         sealed = ["/"]
         for path in sorted(plan):  # A folder comes before what is mounted inside it.
             if plan[path] == "--tmpfs":

@@ -94,13 +94,13 @@ async def run_process(
         raise ToolError(f"The command could not start: {error.strerror}.") from None
     finally:
         os.write(lifeline, b".")
-        await asyncio.shield(_wind_up(starting, (theirs, lifeline)))
+        await asyncio.shield(_clean_up(starting, (theirs, lifeline)))
     return CommandResult(
         None if timed_out else transport.get_returncode(), output.text(), timed_out
     )
 
 
-async def _wind_up(
+async def _clean_up(
     starting: asyncio.Future[tuple[asyncio.SubprocessTransport, _Output]], pipe: tuple[int, int]
 ) -> None:
     with contextlib.suppress(OSError):

@@ -28,22 +28,22 @@ def list_(workspace: str | None, as_json: bool) -> None:
     from babi_common.features.skills import load_skills
 
     settings = workspace_settings(workspace)
-    catalog, roster = load_skills(settings), load_agents(settings)
-    problems = catalog.problems + roster.problems
+    catalog, agents = load_skills(settings), load_agents(settings)
+    problems = catalog.problems + agents.problems
     rows = {
         kind: [
             {"name": i.name, "description": i.description, "source": i.source, "path": str(i.path)}
             for i in items
         ]
-        for kind, items in (("skills", catalog.skills), ("agents", roster.agents))
+        for kind, items in (("skills", catalog.items), ("agents", agents.items))
     }
     if as_json:
         click.echo(json.dumps({**rows, "problems": problems}, indent=2))
         return
     _print_rows(rows["skills"])
-    if not catalog.skills:
+    if not catalog.items:
         click.echo("No skills. Install some with `babi skills add FOLDER_OR_GIT_URL`.")
-    if roster.agents:
+    if agents.items:
         click.secho("\nNamed agents", underline=True)
         _print_rows(rows["agents"])
     _print_problems(problems)
@@ -72,7 +72,7 @@ def add(source: str, only: tuple[str, ...], force: bool) -> None:
     from babi_common.features.skills.install import add_skills
 
     added = add_skills(workspace_settings(None), source, only, force)
-    for skill in added.skills:
+    for skill in added.items:
         click.echo(printable(f"Added {skill.name}: {skill.path}"))
     _print_problems(added.problems)
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-PATIENCE_SECONDS = 3.0
+GRACE_SECONDS = 3.0
 
 
 def _stop_signals() -> list[signal.Signals]:
@@ -33,7 +33,7 @@ def on_stop(stop: Callable[[], object]) -> Iterator[list[int]]:
     def handle(number: int, _frame: object) -> None:
         nonlocal first_at
         first_at = first_at or time.monotonic()
-        if time.monotonic() - first_at > PATIENCE_SECONDS:
+        if time.monotonic() - first_at > GRACE_SECONDS:
             signal.signal(number, signal.SIG_DFL)
             signal.raise_signal(number)
         received.append(number)

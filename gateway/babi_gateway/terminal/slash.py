@@ -120,11 +120,11 @@ async def _skills(chat: ChatState, _: str) -> None:
     found, in_use = skills.load_skills(chat.settings), (await chat.state()).skills
     _table(
         (skill.name, ("(in use) " if skill.name in in_use else "") + skill.description)
-        for skill in found.skills
+        for skill in found.items
     )
     for problem in found.problems:
         echo(activity.warning(f"! {problem}"))
-    if not found.skills:
+    if not found.items:
         echo(dim("There are no skills. `babi skills add` installs one."))
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from yarl import URL
 
 from babi_common.errors import ToolError
-from babi_common.features.web.addresses import barred_kind, is_listed, parse_url
+from babi_common.features.web.addresses import blocked_kind, is_listed, parse_url
 
 KINDS = {
     "loopback": "127.0.0.1 127.9.9.9 0.0.0.0 ::1 ::",
@@ -22,19 +22,19 @@ KINDS = {
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_kind_of_address(kind):
-    assert {barred_kind(address) for address in KINDS[kind].split()} == {kind}
+    assert {blocked_kind(address) for address in KINDS[kind].split()} == {kind}
 
 
 @given(st.ip_addresses(v=4))
 def test_an_ipv4_address_inside_ipv6_is_judged_as_itself(ip):
     pair = f"{ip.packed[:2].hex()}:{ip.packed[2:].hex()}"
     forms = (f"::ffff:{ip}", f"64:ff9b::{ip}", f"2002:{pair}::1")
-    assert {barred_kind(form) for form in forms} == {barred_kind(str(ip))}
+    assert {blocked_kind(form) for form in forms} == {blocked_kind(str(ip))}
 
 
 def test_a_listed_network_is_open():
     listed = ["example.com", "http://localhost/", "10.1.0.0/16", "fd00::/8"]
-    kinds = [barred_kind(address, listed) for address in ("10.1.2.3", "fd00::1", "10.2.0.1")]
+    kinds = [blocked_kind(address, listed) for address in ("10.1.2.3", "fd00::1", "10.2.0.1")]
     assert kinds == [None, None, "private"]
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from babi_common.diffs import MAX_DIFF, unified_diff
 from babi_common.errors import ToolError
-from babi_common.features.files.replacing import replace_text
+from babi_common.features.files.editing import replace_text
 from babi_common.settings import Keys
 from tests.support.workspace import Tools, lay_out
 

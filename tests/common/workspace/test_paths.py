@@ -1,9 +1,8 @@
 import pytest
 
 from babi_common.errors import ToolError
-from babi_common.features.files.atomic import write_atomically
 from babi_common.features.files.listing import list_files
-from babi_common.features.files.paths import open_file, resolve
+from babi_common.features.files.paths import open_file, resolve, write_atomically
 from tests.support.workspace import Tools, git, lay_out, needs_git
 
 

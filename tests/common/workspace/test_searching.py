@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from babi_common.errors import ToolError
-from babi_common.features.files import listing, matching
+from babi_common.features.files import listing, searching
 from babi_common.features.files.listing import Tree, list_files
 from babi_common.features.files.searching import MAX_FILES, MAX_MATCHES
 from babi_common.settings import Settings
@@ -117,7 +117,7 @@ async def test_long_results_are_cut_at_the_same_place(tools, workspace):
     ],
 )
 async def test_a_bad_search_is_refused(tools, workspace, monkeypatch, arguments, cause):
-    monkeypatch.setattr(matching, "MATCH_SECONDS", 0.05)
+    monkeypatch.setattr(searching, "MATCH_SECONDS", 0.05)
     lay_out(workspace, {"a": "a" * 80 + "!"})
     with pytest.raises(ToolError, match=cause):
         await tools.code_search(**arguments)

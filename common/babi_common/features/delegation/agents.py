@@ -1,12 +1,11 @@
 """Named agents: Markdown files, in an `agents` folder beside each `skills` folder."""
 
 import re
-from dataclasses import dataclass
 
 from babi_common.backends import backend_names
 from babi_common.errors import did_you_mean
 from babi_common.features.skills.documents import Document
-from babi_common.features.skills.folders import Folder, Kind, find_named, folders, load
+from babi_common.features.skills.folders import Catalog, Folder, Kind, folders, load
 from babi_common.settings import Role, Settings
 
 # What agent files written for Claude Code call these tools.
@@ -23,15 +22,6 @@ TOOL_ALIASES = {
 }
 # Those files also name models by nicknames that no provider's API knows.
 PARENTS_MODEL = ("", "inherit", "sonnet", "opus", "haiku")
-
-
-@dataclass(frozen=True)
-class AgentList:
-    agents: list[Role]
-    problems: list[str]
-
-    def find(self, name: str) -> Role:
-        return find_named(self.agents, name, "agent")
 
 
 def _build(document: Document, default_name: str, folder: Folder) -> Role:
@@ -79,8 +69,8 @@ def _backend(document: Document) -> str | None:
     return installed[name.lower()]
 
 
-AGENTS = Kind("agents", "AGENT.md", _build)
+AGENTS = Kind("agent", "AGENT.md", _build)
 
 
-def load_agents(settings: Settings) -> AgentList:
-    return AgentList(*load(settings, AGENTS, folders(settings, AGENTS)))
+def load_agents(settings: Settings) -> Catalog[Role]:
+    return load(settings, AGENTS, folders(settings, AGENTS))

@@ -1,22 +1,24 @@
 """The `delegate` tool: workers run in parallel, each in a session of its own."""
 
 import asyncio
-from dataclasses import replace
+import os
+from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from babi_common.agent.context import Context
+from babi_common.agent.context import Arguments, Context, Tool, ToolOutput
 from babi_common.errors import BabiError, NotFoundError, ToolError, did_you_mean
 from babi_common.events import Done, Error, Event, Notice, Outcome, WorkerEvent
-from babi_common.features.delegation.agents import AgentList, load_agents
-from babi_common.features.delegation.team import Team
+from babi_common.features.delegation.agents import load_agents
 from babi_common.features.plans import submit_plan
 from babi_common.features.skills import load_skills
+from babi_common.features.skills.folders import Catalog
 from babi_common.features.skills.tools import prompt_listing
 from babi_common.settings import Role
 from babi_common.tools.definition import tool
 
+COORDINATED = ("read_file", "write_file", "edit_file", "shell_command")
 MAX_TASKS = 32
 MAX_AT_ONCE = 8
 MAX_WORKERS = 128
@@ -29,6 +31,55 @@ WORKER = (
 )
 
 
+@dataclass
+class Team:
+    """The workers, at any depth, that one call of the top agent starts.
+
+    It keeps them from overwriting each other's work.
+    """
+
+    size: int = 0
+    writing: asyncio.Lock = field(default_factory=asyncio.Lock)
+    up_to_date: dict[str, set[str]] = field(default_factory=dict)
+    """For each file that a worker changed, the workers that know what it holds now."""
+
+    def coordinate(self, context: Context) -> None:
+        if not context.read_only:
+            tools = [context.tools[name] for name in COORDINATED if name in context.tools]
+            context.add_tools(*map(self._coordinated, tools))
+
+    def _coordinated(self, tool: Tool) -> Tool:
+        async def run(context: Context, arguments: Arguments) -> str | ToolOutput:
+            if tool.read_only:
+                # Taken first, so that a write during the read leaves this worker out of date.
+                knowing = self.up_to_date.get(_file(context, arguments), set())
+                output = await tool.run(context, arguments)
+                knowing.add(context.session.id)
+                return output
+            async with self.writing:
+                if tool.name == "shell_command":
+                    return await tool.run(context, arguments)
+                return await self._change(tool, context, arguments)
+
+        return replace(tool, run=run)
+
+    async def _change(self, tool: Tool, context: Context, arguments: Arguments) -> str | ToolOutput:
+        path, worker = _file(context, arguments), context.session.id
+        knows = worker in self.up_to_date.get(path, {worker})
+        if tool.name == "write_file" and not knows and os.path.exists(path):
+            raise ToolError(
+                "Not written: another worker changed this file. Read it, and keep their work."
+            )
+        output = await tool.run(context, arguments)
+        self.up_to_date[path] = {worker} if knows or tool.name == "write_file" else set()
+        return output
+
+
+def _file(context: Context, arguments: Arguments) -> str:
+    name = str(arguments.get("file_path")).replace("\0", "")
+    return os.path.realpath(context.workspace / name)
+
+
 class Task(Struct, forbid_unknown_fields=True):
     agent: str
     task: Annotated[str, Meta(description="Complete in itself: the agent sees nothing else")]
@@ -36,20 +87,20 @@ class Task(Struct, forbid_unknown_fields=True):
 
 async def setup(context: Context) -> str:
     if context.role.tools or context.role.skills:
-        _name_what_is_missing(context)
+        _warn_of_unknown_names(context)
     sections = []
     if context.parent:
         team = context.state["team"] = context.parent.state["team"]
-        team.guard(context)
+        team.coordinate(context)
         sections.append(WORKER)
     if context.depth < context.settings.max_delegation_depth and context.offers(delegate):
         available = _available(context)
         if context.parent is None:
             for problem in available.problems:
                 context.emit(Notice(f"A named agent is skipped. {problem}"))
-        if available.agents:
+        if available.items:
             context.add_tools(delegate)
-            listing = prompt_listing(context, available.agents)
+            listing = prompt_listing(context, available.items)
             sections.append(f"# Agents\n\nYou can delegate to:\n{listing}")
     return "\n\n".join(sections)
 
@@ -63,7 +114,7 @@ async def delegate(
     try:
         agents = [available.find(task.agent) for task in tasks]
     except NotFoundError as error:
-        names = ", ".join(agent.name for agent in available.agents)
+        names = ", ".join(agent.name for agent in available.items)
         raise ToolError(f"Nothing was run. {error.message} The agents are: {names}.") from None
     if context.parent is None:  # Calls of `delegate` never overlap, so each has its own.
         context.state["team"] = Team()
@@ -85,9 +136,9 @@ async def delegate(
     return report
 
 
-def _available(context: Context) -> AgentList:
+def _available(context: Context) -> Catalog[Role]:
     if context.role.workers is not None:
-        return AgentList(list(context.role.workers), [])
+        return Catalog("agent", list(context.role.workers), [])
     return load_agents(context.settings)
 
 
@@ -104,10 +155,10 @@ async def _work(context: Context, role: Role, task: str, slots: asyncio.Semaphor
             return Error(error.code, error.message)
 
 
-def _name_what_is_missing(context: Context) -> None:
+def _warn_of_unknown_names(context: Context) -> None:
     """A misspelt name would otherwise leave an agent short of a tool, with no sign of why."""
     role = context.role
-    skills = load_skills(context.settings).skills
+    skills = load_skills(context.settings).items
     tools = [*context.tools, *(t.name for t in (*context.given_tools, delegate, submit_plan))]
     tools += [command.name for skill in skills for command in skill.commands]
     for kind, wanted, known in (

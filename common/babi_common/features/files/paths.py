@@ -1,6 +1,7 @@
-"""Keeps the file tools inside the workspace, and away from what the agent must not touch."""
+"""Safe access to files: inside the workspace, through no link, and with atomic writes."""
 
 import contextlib
+import errno
 import functools
 import os
 import stat
@@ -35,10 +36,10 @@ def resolve(
                 "Ask the user to make this change."
             )
         return Path(real)
-    lent = [
+    shared = [
         path for path in readable if not agent_writes(path, settings.workspace, [settings.home])
     ]
-    for folder in map(os.path.realpath, lent):
+    for folder in map(os.path.realpath, shared):
         if within(real, folder) and not any(within(secret, folder) for secret in private):
             if write:
                 raise ToolError(f"{path} is read-only.")
@@ -78,7 +79,7 @@ def shown(settings: Settings, path: str | Path) -> str:
 
 
 @contextlib.contextmanager
-def explained(name: str) -> Iterator[None]:
+def as_tool_error(name: str) -> Iterator[None]:
     """Turns the system's errors into ones that name the file as the model did."""
     try:
         yield
@@ -117,3 +118,39 @@ def require_regular(status: os.stat_result) -> None:
         raise IsADirectoryError(0, "A folder, not a file. List it with glob_files")
     if not stat.S_ISREG(status.st_mode):
         raise OSError(0, "Not a regular file")
+
+
+def write_atomically(real: Path, data: bytes) -> None:
+    """Write to a resolved path, make missing folders, and keep the file's mode and owner.
+
+    After an `OSError`, such as a full disk, the file is as it was.
+    """
+    with open_parent(real, create=True) as folder:
+        old = _writable_status(real.name, folder)
+        draft = f".babi-{os.urandom(6).hex()}.tmp"
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        descriptor = os.open(draft, flags, 0o600 if old else 0o666, dir_fd=folder)
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(data)
+                file.flush()
+                if old:
+                    with contextlib.suppress(OSError):  # Only root can give a file away.
+                        os.fchown(descriptor, old.st_uid, old.st_gid)
+                    os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
+                os.fsync(descriptor)
+            os.replace(draft, real.name, src_dir_fd=folder, dst_dir_fd=folder)
+        except BaseException:
+            os.unlink(draft, dir_fd=folder)
+            raise
+
+
+def _writable_status(name: str, folder: int) -> os.stat_result | None:
+    try:
+        status = os.stat(name, dir_fd=folder, follow_symlinks=False)
+    except FileNotFoundError:
+        return None
+    require_regular(status)
+    if not os.access(name, os.W_OK, dir_fd=folder):
+        raise PermissionError(errno.EACCES, "The file is read-only")
+    return status

@@ -8,7 +8,7 @@ from typing import Annotated, BinaryIO
 
 from babi_common.agent.context import Context
 from babi_common.errors import ToolError
-from babi_common.features.files.paths import explained, open_file, resolve
+from babi_common.features.files.paths import as_tool_error, open_file, resolve
 from babi_common.tools.definition import tool
 
 PAGE_LINES = 2000
@@ -29,7 +29,7 @@ async def read_file(
         raise ToolError("offset and limit cannot be negative.")
     path = resolve(context.settings, file_path, readable=context.readable)
     context.settings.redactor.watch(path)
-    with explained(file_path):
+    with as_tool_error(file_path):
         if first == 1 or os.path.getsize(path) <= _BLOCK:  # Cheaper than a hop to a thread.
             return _page(path, file_path, first, limit)
         return await asyncio.to_thread(_page, path, file_path, first, limit)

@@ -2,17 +2,21 @@
 
 import asyncio
 import contextlib
+import dataclasses
+import functools
 import heapq
+import itertools
 import os
 import re
-from collections.abc import AsyncIterator
+import threading
+from collections.abc import AsyncIterator, Iterator
 from typing import Annotated
 
 from babi_common.agent.context import Context
 from babi_common.errors import ToolError
-from babi_common.features.files.listing import Tree, as_text
-from babi_common.features.files.matching import Search
-from babi_common.features.files.paths import MAX_PATH, explained, open_file, resolve, shown
+from babi_common.features.files.listing import Tree, as_text, in_thread
+from babi_common.features.files.paths import MAX_PATH, as_tool_error, open_file, resolve, shown
+from babi_common.features.files.patterns import MATCH_SECONDS, compile_pattern
 from babi_common.features.files.reading import require_text
 from babi_common.tools.definition import tool
 
@@ -22,6 +26,15 @@ MAX_CHARACTERS = 30_000
 SEARCH_SECONDS = 60
 
 _FIXED_FOLDERS = re.compile(r"(?:[^*?\[{\\/]*/)*")
+MAX_LINE = 300
+_BLOCK = 2**20
+_MAX_LINE_BYTES = 16 * 2**20
+_RIPGREP_LINE = re.compile(rb"([^\0]+)\0(\d+):([^\n]*)\n")
+# Tried on many lines at once, these could miss a match. ripgrep 13 never ends on `\z`.
+_SEES_PAST_THE_LINE = re.compile(r"\\[AZz]|\(\?<?!|[*+?}]\+|\(\?>")
+_READ_DIFFERENTLY = re.compile(r"\[:\^?[a-z]+:\]|\\[<>]")
+
+Match = tuple[str, int, str]
 
 
 @tool(read_only=True, source="files")
@@ -40,7 +53,7 @@ async def glob_files(context: Context, pattern: Annotated[str, "Such as src/**/*
         if os.path.isdir(folder):
             files = await Tree.at(context.settings, folder).files(glob)
     if not files:
-        return "No files match." + " Use **/ to look in subfolders too." * ("**" not in glob)
+        return "No files match." + ("" if "**" in glob else " Use **/ to look in subfolders too.")
     prefix = shown(context.settings, f"{folder}/")
     lines = _fitting([prefix + path for path in heapq.nsmallest(MAX_FILES, files)])
     if left := len(files) - len(lines):
@@ -62,7 +75,7 @@ async def code_search(
         if target == folder:
             files = await search.files()
         else:
-            with explained(path or ""), open_file(target) as file:
+            with as_tool_error(path or ""), open_file(target) as file:
                 require_text(path or "", file.read(8192))
             files = [target.name]
         matches = await search.lines(files, MAX_MATCHES + 1)
@@ -91,3 +104,92 @@ async def _time_limit() -> AsyncIterator[None]:
 def _fitting(lines: list[str]) -> list[str]:
     room = MAX_CHARACTERS
     return [line for line in lines if (room := room - len(line) - 1) >= 0]
+
+
+class Search:
+    """First the files, then the lines of the first few, so that a common word costs little.
+
+    What ripgrep cannot do, such as look-around, is done here. A file with a NUL byte is binary.
+    """
+
+    def __init__(self, pattern: str, tree: Tree) -> None:
+        if "\n" in pattern or re.search(r"(?<![\\^])\\n(?![^\[]*\])", pattern):
+            raise ToolError("A pattern matches within one line, so it cannot hold a line break.")
+        self._pattern = compile_pattern(pattern, "regular expression")
+        self._options = ("--crlf", f"--regexp={pattern}")
+        self._line_by_line = bool(_SEES_PAST_THE_LINE.search(pattern))
+        alike = not (self._line_by_line or _READ_DIFFERENTLY.search(pattern))
+        self._tree = tree if alike else dataclasses.replace(tree, ripgrep=None)
+
+    async def files(self) -> list[str]:
+        found = await self._tree.ripgrep_files("--files-with-matches", *self._options)
+        return sorted(await in_thread(self._scan_tree) if found is None else found)
+
+    async def lines(self, files: list[str], most: int) -> list[Match]:
+        matches: list[Match] = []
+        done, size = 0, 16
+        while done < len(files) and len(matches) < most:
+            batch = await in_thread(functools.partial(self._text_files, files[done : done + size]))
+            if batch:
+                matches += await self._lines(batch, most - len(matches))
+            done, size = done + size, most
+        return matches[:most]
+
+    async def _lines(self, files: list[str], most: int) -> list[Match]:
+        start = f"./{self._tree.start}"
+        output = await self._tree.run_ripgrep(
+            *("--threads=1", "--line-number", "--with-filename", "--no-heading", "--no-mmap"),
+            *(f"--max-count={most}", f"--max-columns={8 * MAX_LINE}", "--max-columns-preview"),
+            *self._options,
+            *(start + file for file in files),
+        )
+        if output is None:
+            return await in_thread(
+                lambda stop: list(
+                    itertools.islice((m for file in files for m in self._scan(file, stop)), most)
+                )
+            )
+        return [
+            (os.fsdecode(row[1])[len(start) :], int(row[2]), _cut(row[3].decode(errors="replace")))
+            for row in itertools.islice(_RIPGREP_LINE.finditer(output), most)
+        ]
+
+    def _scan_tree(self, stop: threading.Event) -> list[str]:
+        return [file for file in self._tree.walk(stop) if any(self._scan(file, stop))]
+
+    def _text_files(self, files: list[str], stop: threading.Event) -> list[str]:
+        return [f for f in files if not any(b"\0" in block for block in self._blocks(f, stop))]
+
+    def _scan(self, file: str, stop: threading.Event) -> Iterator[Match]:
+        search = functools.partial(self._pattern.search, concurrent=True, timeout=MATCH_SECONDS)
+        passed = 0
+        for block in self._blocks(file, stop):
+            if b"\0" in block:
+                return
+            text = block.decode("utf-8" if passed else "utf-8-sig", "replace").replace("\r\n", "\n")
+            if self._may_match(text):
+                for number, line in enumerate(text.removesuffix("\n").split("\n"), passed + 1):
+                    if stop.is_set():
+                        return
+                    if search(line):
+                        yield file, number, _cut(line)
+            passed += block.count(b"\n")
+
+    def _may_match(self, lines: str) -> bool:
+        """A quick look at many lines at once, which spares most files the loop over each."""
+        with contextlib.suppress(TimeoutError):
+            return self._line_by_line or bool(self._pattern.search(lines, timeout=0.05))
+        return True
+
+    def _blocks(self, file: str, stop: threading.Event) -> Iterator[bytes]:
+        """A file's contents, in runs of whole lines."""
+        path = f"{self._tree.top}/{self._tree.start}{file}"
+        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        with contextlib.suppress(OSError), open(os.open(path, flags), "rb") as opened:
+            while not stop.is_set() and (block := opened.read(_BLOCK)):
+                yield block + opened.readline(_MAX_LINE_BYTES)
+
+
+def _cut(line: str) -> str:
+    line = line.rstrip("\r")
+    return line if len(line) <= MAX_LINE else f"{line[:MAX_LINE]} [line cut]"

@@ -1,15 +1,16 @@
 """Tools from the MCP servers in the user's config. The SDK loads only if there is one."""
 
 import asyncio
+import os
+import re
 from functools import partial
 
 from babi_common.agent.context import Context
 from babi_common.errors import InputError
 from babi_common.events import Notice
-from babi_common.features.mcp.config import expanded
-from babi_common.features.mcp.connection import Connection
-from babi_common.features.mcp.server import Server
-from babi_common.settings import Settings
+from babi_common.features.mcp.server import Connection, Server
+from babi_common.settings import McpServer, Settings
+from babi_common.text import count
 
 MAX_INSTRUCTIONS = 2000
 
@@ -55,10 +56,38 @@ async def check_servers(settings: Settings) -> dict[str, str]:
             return error.message
         try:
             await connection.settled.wait()
-            count = len(connection.listing)
-            return connection.problem or f"{count} {'tool' if count == 1 else 'tools'}"
+            return connection.problem or count(len(connection.listing), "tool")
         finally:
             await connection.aclose()
 
     reports = await asyncio.gather(*map(check, settings.mcp_servers))
     return dict(zip(settings.mcp_servers, reports, strict=True))
+
+
+def expanded(settings: Settings, name: str) -> McpServer:
+    """With its `${NAME}` placeholders filled in, so that config.toml needs no secret."""
+
+    def value(found: re.Match[str]) -> str:
+        if found[1] == "workspace":
+            return str(settings.workspace)
+        if found[1] not in os.environ:
+            raise InputError(f"Its settings use {found[0]}, which is not set.")
+        return os.environ[found[1]]
+
+    def fill(text: str) -> str:
+        return re.sub(r"\$\{(\w+)\}", value, os.path.expanduser(text))
+
+    server = settings.mcp_servers[name]
+    if server.command == "":
+        raise InputError("Its `command` is empty.")
+    url = server.url and fill(server.url)
+    if url is not None and not url.lower().startswith(("http://", "https://")):
+        raise InputError("Its `url` must start with http:// or https://.")
+    return McpServer(
+        command=server.command and fill(server.command),
+        args=tuple(map(fill, server.args)),
+        env={key: fill(text) for key, text in server.env.items()},
+        url=url,
+        headers={key: fill(text).strip() for key, text in server.headers.items()},
+        timeout=server.timeout,
+    )

@@ -1,7 +1,10 @@
-"""A configured server across turns: its tools, and when to connect again."""
+"""A configured server across turns: its connection, its tools, and when to connect again."""
 
 import asyncio
+import contextvars
 import hashlib
+import importlib
+import os
 import re
 import time
 from contextlib import suppress
@@ -12,20 +15,116 @@ from typing import TYPE_CHECKING, Self
 import msgspec
 
 from babi_common.agent.context import Arguments, Context, Tool
-from babi_common.errors import ToolError
-from babi_common.features.mcp.connection import Connection
+from babi_common.errors import ToolError, first_cause
 from babi_common.settings import McpServer
 from babi_common.tools.parameters import without_references
 
+MAX_TOOLS = 500
+MAX_LOG_QUOTE = 400
 if TYPE_CHECKING:
+    import mcp
     from mcp import types
 
-START_PATIENCE_SECONDS = 20.0
+START_WAIT_SECONDS = 20.0
 """How long a turn waits for a server to start. A slower one joins a later turn."""
-RETRY_PATIENCE_SECONDS = 2.0
+RETRY_WAIT_SECONDS = 2.0
 """The same for a server that has failed to start before, or that is asked for its tools again."""
 RECHECK_SECONDS = 30.0
 MAX_DESCRIPTION = 2000
+
+
+class Connection:
+    """Runs in a task of its own, since the SDK must close in the task that opened it."""
+
+    def __init__(self, name: str, config: McpServer, home: Path) -> None:
+        self.client: mcp.Client | None = None
+        self.listing: list[mcp.Tool] = []
+        self.listed_at: float | None = None
+        """When the tools were last listed. None if they never were."""
+        self.listing_changed = False
+        self.problem: str | None = None
+        """Why the connection is over, once it is."""
+        self.settled = asyncio.Event()
+        """Set once the connection is open or over."""
+        self._config, self._home = config, home
+        self._log = home / "logs" / f"mcp-{re.sub(r'[^A-Za-z0-9_-]', '_', name)}.log"
+        self._http_status = 200
+        self._over = asyncio.Event()
+        self.task = asyncio.create_task(self._hold(), context=contextvars.Context())
+
+    def close(self, problem: str = "The connection is closed.") -> None:
+        if self.problem is None:
+            if not self.settled.is_set() and asyncio.current_task() is not self.task:
+                self.task.cancel()
+            self.problem, self.client = problem, None
+            self.settled.set()
+            self._over.set()
+
+    async def aclose(self) -> None:
+        self.close()
+        await asyncio.wait([self.task])
+
+    async def list_tools(self, client: "mcp.Client") -> None:
+        self.listing_changed = False
+        listing, cursor = [], None
+        while True:
+            page = await client.list_tools(cursor=cursor, cache_mode="refresh")
+            listing += page.tools
+            if len(listing) > MAX_TOOLS:
+                raise ValueError(f"It lists more than {MAX_TOOLS} tools")
+            if not (cursor := page.next_cursor):
+                break
+        self.listing, self.listed_at = listing, time.monotonic()
+
+    def explain(self, error: BaseException | str) -> str:
+        """What went wrong, with the server's last words or HTTP status."""
+        if isinstance(error, BaseException):
+            error = first_cause(error)
+        text = f"{(str(error) or type(error).__name__).rstrip('.')}."
+        if self._http_status >= 400:
+            advice = " Check its `headers`." if self._http_status in (401, 403) else ""
+            return f"{text} It answered HTTP {self._http_status}.{advice}"
+        with suppress(OSError), self._log.open("rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - MAX_LOG_QUOTE))
+            if self._config.command and (lines := log.read().strip().splitlines()):
+                return f"{text} {self._log} ends: {lines[-1].decode(errors='replace')}"
+        return text
+
+    async def _hold(self) -> None:
+        config = self._config
+        try:
+            await asyncio.to_thread(importlib.import_module, f"{__package__}.transports")
+            import mcp
+
+            from babi_common.features.mcp.transports import over_http, over_stdio
+
+            transport = (
+                over_http(config, self._note_status)
+                if config.url
+                else over_stdio(config, self._home, self._log)
+            )
+            asyncio.get_running_loop().call_later(config.timeout, self._give_up)
+            async with mcp.Client(transport, message_handler=self._on_message) as client:
+                if client.server_capabilities.tools is not None:
+                    await self.list_tools(client)
+                self.client = client
+                self.settled.set()
+                await self._over.wait()
+        except Exception as error:
+            self.close(self.explain(error))
+        finally:
+            self.close()
+
+    def _give_up(self) -> None:
+        if not self.settled.is_set():
+            self.close(self.explain(f"It did not answer in {self._config.timeout:g} s"))
+
+    def _note_status(self, status: int) -> None:
+        self._http_status = status
+
+    async def _on_message(self, message: object) -> None:
+        if getattr(message, "method", None) == "notifications/tools/list_changed":
+            self.listing_changed = True
 
 
 class Server:
@@ -37,7 +136,7 @@ class Server:
         self._open = partial(Connection, name, config, home)
         self._connections: list[Connection] = []
         self._listing: list[types.Tool] | None = None
-        self._connect(START_PATIENCE_SECONDS)
+        self._connect(START_WAIT_SECONDS)
 
     async def __aenter__(self) -> Self:
         return self
@@ -50,12 +149,12 @@ class Server:
         await self._recheck()
         if self._connection.problem:
             if self._connection.listed_at is not None:
-                self._connect(START_PATIENCE_SECONDS)
+                self._connect(START_WAIT_SECONDS)
             elif time.monotonic() - self._started > RECHECK_SECONDS:
-                self._connect(RETRY_PATIENCE_SECONDS)
+                self._connect(RETRY_WAIT_SECONDS)
         connection = self._connection
         with suppress(TimeoutError):
-            async with asyncio.timeout(self._started + self._patience - time.monotonic()):
+            async with asyncio.timeout(self._started + self._max_wait - time.monotonic()):
                 await connection.settled.wait()
         if connection.client is None:
             return connection.problem or "It is still starting."
@@ -65,8 +164,8 @@ class Server:
             self.instructions = connection.client.instructions or ""
         return None
 
-    def _connect(self, patience: float) -> None:
-        self._connection, self._started, self._patience = self._open(), time.monotonic(), patience
+    def _connect(self, max_wait: float) -> None:
+        self._connection, self._started, self._max_wait = self._open(), time.monotonic(), max_wait
         closing = [earlier for earlier in self._connections if not earlier.task.done()]
         self._connections = [*closing, self._connection]
 
@@ -77,7 +176,7 @@ class Server:
             return
         if connection.listing_changed or time.monotonic() - connection.listed_at > RECHECK_SECONDS:
             try:
-                async with asyncio.timeout(RETRY_PATIENCE_SECONDS):
+                async with asyncio.timeout(RETRY_WAIT_SECONDS):
                     await connection.list_tools(connection.client)
             except TimeoutError:
                 pass  # It may be busy with another turn's call.
@@ -99,7 +198,7 @@ class Server:
         from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
         if self._connection.problem:
-            self._connect(START_PATIENCE_SECONDS)
+            self._connect(START_WAIT_SECONDS)
         connection = self._connection
         await connection.settled.wait()
         if connection.client is None:
@@ -124,12 +223,12 @@ class Server:
 
 
 def tool_name(server: str, tool: str) -> str:
-    """`mcp__SERVER__TOOL`. One that providers would refuse is mended, and kept apart by a hash."""
+    """`mcp__SERVER__TOOL`. One that providers would refuse is fixed, and kept apart by a hash."""
     name = f"mcp__{server}__{tool}"
-    mended = re.sub(r"[^A-Za-z0-9_-]", "_", name)
-    if mended == name and len(name) <= 64:
+    fixed = re.sub(r"[^A-Za-z0-9_-]", "_", name)
+    if fixed == name and len(name) <= 64:
         return name
-    return f"{mended[:55]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    return f"{fixed[:55]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
 def _text(result: "types.CallToolResult") -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 from babi_common.errors import InputError
 from babi_common.features.skills.commands import Command, declared_commands
 from babi_common.features.skills.documents import Document
-from babi_common.features.skills.folders import Folder, Kind, find_named, folders, load
+from babi_common.features.skills.folders import Catalog, Folder, Kind, folders, load
 from babi_common.settings import Settings
 from babi_common.text import printable
 
@@ -29,15 +29,6 @@ class Skill:
     """Why the tools that it declares are left out."""
 
 
-@dataclass(frozen=True)
-class Catalog:
-    skills: list[Skill]
-    problems: list[str]
-
-    def find(self, name: str) -> Skill:
-        return find_named(self.skills, name, "skill")
-
-
 def build_skill(document: Document, default_name: str, folder: Folder) -> Skill:
     try:
         commands, problem = declared_commands(document), ""
@@ -57,9 +48,10 @@ def build_skill(document: Document, default_name: str, folder: Folder) -> Skill:
     )
 
 
-SKILLS = Kind("skills", "SKILL.md", build_skill)
+SKILLS = Kind("skill", "SKILL.md", build_skill)
 
 
-def load_skills(settings: Settings) -> Catalog:
-    skills, problems = load(settings, SKILLS, folders(settings, SKILLS))
-    return Catalog(skills, problems + [skill.problem for skill in skills if skill.problem])
+def load_skills(settings: Settings) -> Catalog[Skill]:
+    found = load(settings, SKILLS, folders(settings, SKILLS))
+    found.problems += [skill.problem for skill in found.items if skill.problem]
+    return found

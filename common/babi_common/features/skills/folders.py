@@ -46,31 +46,45 @@ T = TypeVar("T", bound=Named)
 
 @dataclass(frozen=True)
 class Kind(Generic[T]):
-    plural: str
+    noun: str
     main_file: str
     build: Callable[[Document, str, Folder], T]
     """From the document, the name that its place gives it, and the folder."""
 
 
+@dataclass
+class Catalog(Generic[T]):
+    noun: str
+    items: list[T]
+    problems: list[str]
+    """A sentence on each file that is skipped."""
+
+    def find(self, name: str) -> T:
+        by_name = {item.name.casefold(): item for item in self.items}
+        if item := by_name.get(name.strip().casefold()):
+            return item
+        raise NotFoundError(f"There is no {self.noun} {name!r}.{did_you_mean(name, by_name)}")
+
+
 def installed_folder(settings: Settings, kind: Kind[T]) -> Folder:
-    return Folder(f"{settings.home}/{kind.plural}", "user", confined=False)
+    return Folder(f"{settings.home}/{kind.noun}s", "user", confined=False)
 
 
 def folders(settings: Settings, kind: Kind[T]) -> list[Folder]:
     """In order: a later one wins."""
     found = []
     if settings.user_skills:
-        shared = Folder(os.path.expanduser(f"~/.agents/{kind.plural}"), "user", confined=False)
+        shared = Folder(os.path.expanduser(f"~/.agents/{kind.noun}s"), "user", confined=False)
         found = [shared, installed_folder(settings, kind)]
     for parent in (".qoder", ".agents"):
-        path = os.path.join(settings.workspace, parent, kind.plural)
+        path = os.path.join(settings.workspace, parent, f"{kind.noun}s")
         if all(path != folder.path for folder in found):
             found.append(Folder(path, "workspace", confined=True))
     return found
 
 
-def load(settings: Settings, kind: Kind[T], places: list[Folder]) -> tuple[list[T], list[str]]:
-    """What the folders define, by name, and a sentence on each file that is skipped."""
+def load(settings: Settings, kind: Kind[T], places: list[Folder]) -> Catalog[T]:
+    """What the folders define, sorted by name."""
     found: dict[str, T] = {}
     problems: list[str] = []
     for folder in places:
@@ -85,14 +99,7 @@ def load(settings: Settings, kind: Kind[T], places: list[Folder]) -> tuple[list[
                 found[key] = item
             else:
                 problems.append(f"{path}: the name `{item.name}` is taken by {here[key]}")
-    return [found[key] for key in sorted(found)], list(map(printable, problems))
-
-
-def find_named(items: list[T], name: str, noun: str) -> T:
-    by_name = {item.name.casefold(): item for item in items}
-    if item := by_name.get(name.strip().casefold()):
-        return item
-    raise NotFoundError(f"There is no {noun} {name!r}.{did_you_mean(name, by_name)}")
+    return Catalog(kind.noun, [found[key] for key in sorted(found)], list(map(printable, problems)))
 
 
 def _in_workspace(settings: Settings, path: str) -> bool:

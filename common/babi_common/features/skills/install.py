@@ -12,10 +12,11 @@ from tempfile import TemporaryDirectory
 from urllib.parse import unquote
 
 from babi_common.errors import BabiError, InputError, NotFoundError
-from babi_common.features.skills.catalog import SKILLS, Catalog, Skill, build_skill, load_skills
+from babi_common.features.skills.catalog import SKILLS, Skill, build_skill, load_skills
 from babi_common.features.skills.documents import read_document
 from babi_common.features.skills.folders import (
     NOT_DEFINITIONS,
+    Catalog,
     Folder,
     installed_folder,
     load,
@@ -34,7 +35,7 @@ _NOT_COPIED = {".git", "__pycache__"}
 
 def add_skills(
     settings: Settings, source: str, only: Collection[str] = (), force: bool = False
-) -> Catalog:
+) -> Catalog[Skill]:
     """Install the source's skills, all or none. Gives them, and what was wrong with others."""
     with ExitStack() as stack:
         if _GIT_URL.match(source):
@@ -44,11 +45,11 @@ def add_skills(
         else:
             raise InputError(f"{source} is not a folder, a file or a git URL.")
         found = _discover(root, start)
-        if not found.skills:
+        if not found.items:
             raise InputError(" ".join([f"There is no skill in {source}.", *found.problems]))
         if only:
-            found = Catalog([found.find(name) for name in dict.fromkeys(only)], [])
-        return Catalog(_install(settings, found.skills, root, force), found.problems)
+            found = Catalog("skill", [found.find(name) for name in dict.fromkeys(only)], [])
+        return Catalog("skill", _install(settings, found.items, root, force), found.problems)
 
 
 def remove_skill(settings: Settings, name: str) -> Path:
@@ -89,7 +90,7 @@ def _clone(url: str, scratch: Path) -> tuple[Path, Path]:
     return root, start
 
 
-def _discover(root: Path, start: Path) -> Catalog:
+def _discover(root: Path, start: Path) -> Catalog[Skill]:
     skills: dict[str, Skill] = {}
     problems = []
     for path in [start] if start.is_file() else _skill_files(start):
@@ -106,7 +107,7 @@ def _discover(root: Path, start: Path) -> Catalog:
             problems.append(f"{path}: a second skill named `{skill.name}`")
         elif skill.problem:
             problems.append(skill.problem)
-    return Catalog(list(skills.values()), problems)
+    return Catalog("skill", list(skills.values()), problems)
 
 
 def _skill_files(start: Path) -> list[Path]:
@@ -120,7 +121,7 @@ def _skill_files(start: Path) -> list[Path]:
             continue
         names = [n for n in sorted(files) if n.lower().endswith(".md")]
         paths = [Path(directory, n) for n in names if n.lower() not in NOT_DEFINITIONS]
-        if Path(directory).name == SKILLS.plural:
+        if Path(directory).name == "skills":
             flat += paths
         elif Path(directory) == start:
             beside = paths
@@ -130,10 +131,10 @@ def _skill_files(start: Path) -> list[Path]:
 def _install(settings: Settings, skills: list[Skill], root: Path, force: bool) -> list[Skill]:
     folder, present = Path(installed_folder(settings, SKILLS).path), _installed(settings)
     targets = [folder / (_file_name(s.name) + ("" if s.bundled else ".md")) for s in skills]
-    in_the_way = {target for target in targets if os.path.lexists(target)}
-    in_the_way |= {present[key] for s in skills if (key := s.name.casefold()) in present}
-    if in_the_way and not force:
-        names = ", ".join(sorted(entry.name for entry in in_the_way))
+    conflicts = {target for target in targets if os.path.lexists(target)}
+    conflicts |= {present[key] for s in skills if (key := s.name.casefold()) in present}
+    if conflicts and not force:
+        names = ", ".join(sorted(entry.name for entry in conflicts))
         raise InputError(f"Already installed: {names}. Add --force to replace.")
     if any(skill.bundled and folder.is_relative_to(skill.path.parent) for skill in skills):
         raise InputError(f"The skill's folder holds {folder}, so it cannot be copied there.")
@@ -144,7 +145,7 @@ def _install(settings: Settings, skills: list[Skill], root: Path, force: bool) -
         copier = Copier(root)
         for skill, target in zip(skills, targets, strict=True):
             copier.copy(_entry(skill), Path(staging, target.name))
-        for entry in in_the_way:
+        for entry in conflicts:
             entry.rename(Path(staging, f".replaced-{entry.name}"))
         for target in targets:
             Path(staging, target.name).rename(target)
@@ -186,7 +187,7 @@ def _require_inside(root: Path, path: Path) -> None:
 
 
 def _installed(settings: Settings) -> dict[str, Path]:
-    skills, _ = load(settings, SKILLS, [installed_folder(settings, SKILLS)])
+    skills = load(settings, SKILLS, [installed_folder(settings, SKILLS)]).items
     return {skill.name.casefold(): _entry(skill) for skill in skills}
 
 

@@ -10,10 +10,10 @@ from babi_common.agent.context import Context
 from babi_common.errors import NotFoundError, ToolError
 from babi_common.events import Notice
 from babi_common.features.files.paths import shown
-from babi_common.features.skills.catalog import Catalog, Skill, load_skills
+from babi_common.features.skills.catalog import Skill, load_skills
 from babi_common.features.skills.commands import CommandTool, command_tool
 from babi_common.features.skills.documents import MAX_DESCRIPTION
-from babi_common.features.skills.folders import Named
+from babi_common.features.skills.folders import Catalog, Named
 from babi_common.session.history import BYTES_PER_TOKEN
 from babi_common.text import shortened
 from babi_common.tools.definition import tool
@@ -34,10 +34,10 @@ async def setup(context: Context) -> str:
             context.emit(Notice(f"A skill has a problem. {problem}"))
     if not context.offers(use_skill):
         return ""
-    for skill in catalog.skills:
+    for skill in catalog.items:
         if skill.name in context.session.state.skills:
             _activate(context, skill)
-    if not (skills := [skill for skill in catalog.skills if skill.advertised]):
+    if not (skills := [skill for skill in catalog.items if skill.advertised]):
         return ""
     return (
         "# Skills\n\nWhen a task fits a skill, call use_skill first and follow what it says.\n"
@@ -51,7 +51,7 @@ async def list_skills(context: Context, query: Annotated[str, "Words to look for
     words = query.casefold().split()
     skills = [
         skill
-        for skill in _catalog(context).skills
+        for skill in _catalog(context).items
         if skill.advertised
         and all(word in f"{skill.name} {skill.description}".casefold() for word in words)
     ]
@@ -86,17 +86,16 @@ async def use_skill(context: Context, skill_name: str) -> str:
     return "\n\n".join(parts)
 
 
-def _catalog(context: Context) -> Catalog:
+def _catalog(context: Context) -> Catalog[Skill]:
     """The skills that this agent, and each one above it, may use."""
     catalog = load_skills(context.settings)
-    skills = catalog.skills
     agent: Context | None = context
     while agent:
         if agent.role.skills is not None:
             allowed = {name.casefold() for name in agent.role.skills}
-            skills = [skill for skill in skills if skill.name.casefold() in allowed]
+            catalog.items = [skill for skill in catalog.items if skill.name.casefold() in allowed]
         agent = agent.parent
-    return Catalog(skills, catalog.problems)
+    return catalog
 
 
 def prompt_listing(context: Context, items: Sequence[Named]) -> str:

@@ -45,7 +45,7 @@ def is_listed(url: URL, allowed_hosts: Iterable[str]) -> bool:
     return not names.isdisjoint(entries)
 
 
-def barred_kind(address: str, allowed_hosts: Iterable[str] = ()) -> str | None:
+def blocked_kind(address: str, allowed_hosts: Iterable[str] = ()) -> str | None:
     """What makes an IP address off limits, or None if it is public or in a listed network."""
     ip = _destination(ip_address(address))
     for entry in allowed_hosts:

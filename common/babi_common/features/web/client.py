@@ -1,29 +1,104 @@
-"""One HTTP exchange for a web tool: the address rule, redirects, and caps on size and time."""
+"""HTTP for the web tools: the address rule, redirects, retries, and caps on size and time."""
 
 import asyncio
+import codecs
 import socket
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import TypeVar
 
 import aiohttp
+import msgspec
 from yarl import URL
 
 from babi_common.agent.context import Context
 from babi_common.errors import DeniedError, ToolError
-from babi_common.features.web.addresses import barred_kind, is_listed, is_web_url, same_origin
-from babi_common.features.web.response import Response
-from babi_common.features.web.retries import TransientToolError
+from babi_common.features.web.addresses import blocked_kind, is_listed, is_web_url, same_origin
 from babi_common.provider.client import proxy_for
+from babi_common.provider.failures import retry_after
+from babi_common.provider.retries import backoff
 
+RETRIES = 2
+MAX_WAIT_SECONDS = 20.0
+
+T = TypeVar("T")
+_TRANSIENT_STATUSES = (408, 425, 429, 500, 502, 503, 504)
+_BINARY_TYPES = ("image/", "audio/", "video/", "font/", "application/pdf")
+# Pages use these names for the larger sets, as browsers do.
+_SUPERSETS = {"gb2312": "gb18030", "gbk": "gb18030", "iso8859-1": "cp1252", "utf-8": "utf-8-sig"}
 MAX_BYTES = 5 * 2**20
 MAX_SECONDS = 30.0
 MAX_REDIRECTS = 10
 READ_METHODS = ("GET", "HEAD", "OPTIONS")
 _REDIRECTS = (301, 302, 303, 307, 308)
 _MAX_HEADER_BYTES = 2**16  # Real Content-Security-Policy headers pass aiohttp's 8 KB.
+
+
+class TransientToolError(ToolError):
+    """The same call may succeed later. `wait` is the seconds that the service asks for."""
+
+    def __init__(self, message: str, wait: float | None = None) -> None:
+        self.wait = wait or 0.0
+        super().__init__(f"{message}\nTry again in {wait:.0f} s." if wait else message)
+
+
+async def retrying(attempt: Callable[[], Awaitable[T]], *, safe: bool = True) -> T:
+    """A call that is safe to repeat is tried again after a transient failure."""
+    for failures in range(1, RETRIES + 1 if safe else 0):
+        try:
+            return await attempt()
+        except TransientToolError as error:
+            if error.wait > MAX_WAIT_SECONDS:
+                raise
+            await asyncio.sleep(max(error.wait, backoff(failures)))
+    return await attempt()
+
+
+@dataclass(frozen=True)
+class Response:
+    url: URL
+    status: int
+    reason: str
+    headers: Mapping[str, str]
+    content_type: str
+    charset: str | None
+    body: bytes
+    cut: bool
+    """The body was longer than the cap, and this is its start."""
+
+    @property
+    def status_line(self) -> str:
+        return f"HTTP {self.status} {self.reason}".strip()
+
+    @property
+    def cut_note(self) -> str:
+        return f"\n[The download was cut at {len(self.body):,} bytes.]" if self.cut else ""
+
+    def text(self, declared_charset: str | None = None) -> str:
+        """The body as text, or a line that describes it if it is not text."""
+        try:
+            name = codecs.lookup(self.charset or declared_charset or "utf-8").name
+            text = self.body.decode(_SUPERSETS.get(name, name), errors="replace")
+        except (LookupError, ValueError):
+            text = self.body.decode("utf-8-sig", errors="replace")
+        kind = self.content_type
+        if "\0" in text or (text and kind.startswith(_BINARY_TYPES) and "xml" not in kind):
+            return f"[Not text: {len(self.body):,} bytes of {kind or 'binary data'}.]"
+        return text
+
+    def json(self, shape: type[T]) -> T:
+        try:
+            return msgspec.json.decode(self.body, type=shape)
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
+            raise ToolError(f"{self.url.host} sent an unexpected answer: {error}") from None
+
+    def failure(self, message: str) -> ToolError:
+        if self.status in _TRANSIENT_STATUSES:
+            return TransientToolError(message, retry_after(self.headers))
+        return ToolError(message)
 
 
 @dataclass(frozen=True)
@@ -37,11 +112,11 @@ class Request:
     max_bytes: int = MAX_BYTES
 
 
-class _BarredAddressError(OSError):
+class _BlockedAddressError(OSError):
     """An OSError, so that aiohttp goes on to the host's other addresses."""
 
     def __init__(self, kind: str) -> None:
-        super().__init__("barred address")  # aiohttp keeps the type only if all messages agree.
+        super().__init__("blocked address")  # aiohttp keeps the type only if all messages agree.
         self.kind = kind
 
 
@@ -107,15 +182,15 @@ async def _hop(context: Context, request: Request, seconds: float) -> Response:
                 body = await _read(reply.content, request.max_bytes + 1)
     except TimeoutError:
         failure = f"{where} gave no whole answer in {MAX_SECONDS:g} s."
-    except (aiohttp.ClientConnectorError, _BarredAddressError) as error:
+    except (aiohttp.ClientConnectorError, _BlockedAddressError) as error:
         cause = getattr(error, "os_error", error)
-        if isinstance(cause, _BarredAddressError):
+        if isinstance(cause, _BlockedAddressError):
             raise DeniedError(
                 f"Refused: {where} is a {cause.kind} address. "
                 f'The user can allow it with `allowed_hosts = ["{where}"]` in config.toml.'
             ) from None
-        lasting = isinstance(error, aiohttp.ClientSSLError) or cause.errno == socket.EAI_NONAME
-        raise (ToolError if lasting else TransientToolError)(f"{error}") from None
+        permanent = isinstance(error, aiohttp.ClientSSLError) or cause.errno == socket.EAI_NONAME
+        raise (ToolError if permanent else TransientToolError)(f"{error}") from None
     except ValueError as error:
         raise ToolError(f"Cannot send this request: {error}") from None
     except aiohttp.ClientError as error:
@@ -170,8 +245,8 @@ async def _send_once(
 
 
 def _check(address: str, allowed: tuple[str, ...]) -> None:
-    if kind := barred_kind(address, allowed):
-        raise _BarredAddressError(kind)
+    if kind := blocked_kind(address, allowed):
+        raise _BlockedAddressError(kind)
 
 
 async def _check_ahead_of_proxy(url: URL, allowed: tuple[str, ...]) -> None:

@@ -15,10 +15,10 @@ from babi_common.agent.permissions import covers_host
 from babi_common.agent.structured import CORRECTION
 from babi_common.errors import ToolError
 from babi_common.features.files.listing import Tree
-from babi_common.features.files.matching import Search
 from babi_common.features.files.paths import open_file, resolve
+from babi_common.features.files.searching import Search
 from babi_common.features.web import mentions
-from babi_common.features.web.addresses import barred_kind, is_listed, parse_url
+from babi_common.features.web.addresses import blocked_kind, is_listed, parse_url
 from babi_common.features.web.client import Request, forwarded_headers
 from babi_common.messages import Call, Message
 
@@ -84,7 +84,7 @@ def _is_refused_anyway(context: Context, url: URL) -> bool:
     allowed = context.settings.allowed_hosts
     with suppress(ValueError):  # Any other name is not looked up: that too would carry data.
         address = "127.0.0.1" if url.host == "localhost" else url.host or ""
-        return bool(barred_kind(address, allowed)) and not is_listed(url, allowed)
+        return bool(blocked_kind(address, allowed)) and not is_listed(url, allowed)
     return False
 
 

@@ -11,10 +11,8 @@ from babi_common.agent.permissions import decide
 from babi_common.errors import ToolError
 from babi_common.features.web import consent, methods
 from babi_common.features.web.addresses import parse_url
-from babi_common.features.web.client import Request, send
+from babi_common.features.web.client import Request, Response, retrying, send
 from babi_common.features.web.paging import PAGE_CHARACTERS, Offset, is_kept, paged
-from babi_common.features.web.response import Response
-from babi_common.features.web.retries import retrying
 from babi_common.tools.definition import tool
 
 MAX_ERROR_PAGE = 1000

@@ -15,10 +15,8 @@ from babi_common.agent.permissions import authorize
 from babi_common.errors import ToolError
 from babi_common.features.web import methods
 from babi_common.features.web.addresses import parse_url, same_origin
-from babi_common.features.web.client import Request, send
+from babi_common.features.web.client import Request, Response, TransientToolError, retrying, send
 from babi_common.features.web.paging import PAGE_CHARACTERS, Offset, paged
-from babi_common.features.web.response import Response
-from babi_common.features.web.retries import TransientToolError, retrying
 from babi_common.provider.failures import MAX_QUOTED, retry_after
 from babi_common.settings import Settings
 from babi_common.tools.definition import tool

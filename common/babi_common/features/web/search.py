@@ -10,8 +10,7 @@ from babi_common.agent.context import Context
 from babi_common.errors import ToolError
 from babi_common.features.web import dashscope
 from babi_common.features.web.addresses import parse_url
-from babi_common.features.web.client import Request, send
-from babi_common.features.web.retries import TransientToolError, retrying
+from babi_common.features.web.client import Request, TransientToolError, retrying, send
 from babi_common.provider.failures import MAX_QUOTED
 from babi_common.settings import Settings
 from babi_common.tools.definition import tool

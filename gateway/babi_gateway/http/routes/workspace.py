@@ -159,4 +159,6 @@ def clear_the_memory(service: Served) -> Memory:
 @router.get("/skills")
 def list_the_skills(service: Served) -> Skills:
     """The skills, and where each came from."""
-    return Skills.model_validate(load_skills(service.settings), from_attributes=True)
+    found = load_skills(service.settings)
+    skills = [Skill.model_validate(skill, from_attributes=True) for skill in found.items]
+    return Skills(skills=skills, problems=found.problems)

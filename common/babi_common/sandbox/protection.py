@@ -12,7 +12,7 @@ from babi_common.sandbox.repositories import Before, controls, entry_id, find, s
 
 
 @dataclass
-class Guard:
+class Protection:
     read_only: set[Path] = field(default_factory=set)
     pinned: set[Path] = field(default_factory=set)
     """Folders that stay writable but cannot be renamed, so none can be swapped for a copy."""
@@ -20,9 +20,9 @@ class Guard:
     """What no mount can protect is put right afterwards, from this."""
 
 
-def guard(workspace: Path, hidden: Sequence[Path]) -> Guard:
+def protect(workspace: Path, hidden: Sequence[Path]) -> Protection:
     git_folders, trees = find(str(workspace))
-    found = Guard(pinned=set(map(Path, git_folders)))
+    found = Protection(pinned=set(map(Path, git_folders)))
     in_place = set(map(Path, controls(git_folders, trees)))
     for path in filter(os.path.lexists, in_place):
         found.before.controls.append(entry_id(str(path)))
