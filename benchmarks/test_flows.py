@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from babi_bench.model.script import ScriptedReply
 from babi_bench.model.scripted import scripted_model
+from babi_bench.script import ScriptedReply
 from babi_common.flows.agents import Agents
 from babi_common.flows.loading import load_flow
 from babi_common.flows.running import run_flow

@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 import pytest
 
-from babi_bench.faults.loading import load_quirks
+from babi_bench.suites.faults import load_quirks
 from babi_bench.suites.loading import load_suites
 from babi_common.flows.loading import load_flow
 from babi_common.settings import Settings, load_settings

@@ -4,10 +4,9 @@ import json
 
 import pytest
 
-from babi_bench.faults.judging import judge
-from babi_bench.faults.loading import load_quirks
-from babi_bench.faults.player import history_fault
-from babi_bench.stock import StockSession
+from babi_bench.contestants.stock import StockSession
+from babi_bench.model.quirks import history_fault
+from babi_bench.suites.faults import judge, load_quirks
 from babi_common.errors import InputError
 from tests.support.agent import Events
 from tests.support.quirks import serving, verdict_on

@@ -5,7 +5,7 @@ import asyncio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from babi_bench.faults.player import history_fault
+from babi_bench.model.quirks import history_fault
 from babi_common.messages import Call, Message
 from babi_common.provider.failures import TransientError
 from babi_common.session.history import History, estimate_tokens

@@ -2,8 +2,7 @@
 
 import pytest
 
-from babi_bench.faults.judging import IDLE_TIMEOUT
-from babi_bench.faults.loading import load_quirks
+from babi_bench.suites.faults import IDLE_TIMEOUT, load_quirks
 from babi_common.events import Done, Retry, Step, Token
 from tests.support.quirks import serving, verdict_on
 

@@ -7,10 +7,10 @@ import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from babi_bench.command.prepare import Request, prepare
+from babi_bench.command.run import execute
+from babi_bench.execution.budget import Limits
 from babi_bench.runs.folder import RunFolder
-from babi_bench.runs.limits import Limits
-from babi_bench.runs.preparing import Request, prepare
-from babi_bench.runs.running import execute
 from babi_bench.runs.writer import open_run
 from babi_common.settings import Keys, load_settings
 

@@ -7,7 +7,7 @@ from itertools import count
 
 from aiohttp import web
 
-from babi_bench.faults.player import history_fault
+from babi_bench.model.quirks import history_fault
 
 _ids = count(1)
 

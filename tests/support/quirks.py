@@ -4,9 +4,9 @@ from contextlib import asynccontextmanager
 
 from aiohttp.test_utils import RawTestServer
 
-from babi_bench.faults.judging import judge
-from babi_bench.faults.player import QuirkPlayer
+from babi_bench.model.quirks import QuirkPlayer
 from babi_bench.runs.records import ToolUse
+from babi_bench.suites.faults import judge
 from babi_common.events import ToolCall
 
 

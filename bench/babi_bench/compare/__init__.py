@@ -13,7 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from babi_bench.compare.changes import FileChange, file_changes, snapshot
-from babi_bench.runs.scratch import remove_folder
+from babi_bench.scratch import remove_folder
 from babi_common.errors import InputError
 from babi_common.events import Event, Reasoning, Token, ToolCall, Usage
 from babi_common.settings import Settings

@@ -14,8 +14,8 @@ from aiohttp import web
 
 from babi_bench.model import wire
 from babi_bench.model.blame import ReplyReader
-from babi_bench.model.meter import Call, Meter, read_chunks
 from babi_bench.model.redaction import blanked
+from babi_bench.model.server import Call, Meter, read_chunks
 from babi_bench.runs.records import Fault
 from babi_common.provider import chat
 from babi_common.provider.client import CONNECT_SECONDS, MAX_ERROR_BYTES, proxy_for

@@ -10,9 +10,9 @@ from aiohttp import web
 
 from babi_bench.model import wire
 from babi_bench.model.blame import fault_in
-from babi_bench.model.meter import Call, Meter
 from babi_bench.model.redaction import blanked
 from babi_bench.model.relay import without_usage_chunk
+from babi_bench.model.server import Call, Meter
 from babi_bench.runs.records import Fault, WireCall
 
 Parts = list[tuple[str, str]]

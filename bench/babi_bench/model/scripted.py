@@ -11,7 +11,7 @@ from aiohttp import web
 from msgspec.json import encode
 
 from babi_bench.model import wire
-from babi_bench.model.script import ScriptedReply
+from babi_bench.script import ScriptedReply
 from babi_common.events import Usage
 from babi_common.provider.chat import write_usage
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from aiohttp import web
 
-from babi_bench.faults.player import QuirkPlayer
-from babi_bench.faults.quirk import Quirk
 from babi_bench.model.blame import fault_in
-from babi_bench.model.meter import Call, Meter, Source
-from babi_bench.model.script import ScriptedReply
+from babi_bench.model.quirks import QuirkPlayer
 from babi_bench.model.scripted import play
+from babi_bench.model.server import Call, Meter, Source
+from babi_bench.quirk import Quirk
 from babi_bench.runs.records import Fault
+from babi_bench.script import ScriptedReply
 
 
 def from_script(script: Sequence[ScriptedReply]) -> Source:

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from babi_bench.report import sources
+from babi_bench.contestants import sources
 from babi_common.backends import backend_reference
 from babi_common.errors import InputError
 

@@ -13,8 +13,8 @@ from babi_bench.report.content.sections import run_document
 from babi_bench.report.content.transcripts import task_document
 from babi_bench.report.formats import exports, plain
 from babi_bench.report.formats.document import Document
-from babi_bench.report.pricing import Prices
 from babi_bench.runs.folder import RunFolder
+from babi_bench.runs.prices import Prices
 from babi_common.errors import InputError
 
 FORMATS = ("table", "md", "json", "csv", "junit", "html")

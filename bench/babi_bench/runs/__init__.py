@@ -1,1 +1,1 @@
-"""A run: contestants, workers, trials, and the folder that keeps them."""
+"""The run folder and its records."""

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from babi_bench.faults.quirk import Verdict
+from babi_bench.quirk import Verdict
 from babi_common.events import ToolState, Usage
 
 FORMAT = 1

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from babi_bench.faults.loading import load_quirks
-from babi_bench.model.script import ScriptedReply
+from babi_bench.script import ScriptedReply
 from babi_bench.suites.exercism import find_exercises, load_exercise
+from babi_bench.suites.faults import load_quirks
 from babi_bench.suites.humaneval import load_humaneval
 from babi_bench.suites.task import Task
 from babi_bench.suites.yamlsuite import load_yaml_suite

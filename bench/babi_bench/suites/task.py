@@ -4,9 +4,9 @@ from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType
 
-from babi_bench.faults.quirk import Quirk
-from babi_bench.model.script import ScriptedCall, ScriptedReply
+from babi_bench.quirk import Quirk
 from babi_bench.runs.records import ToolUse
+from babi_bench.script import ScriptedCall, ScriptedReply
 from babi_common.events import Usage
 
 

@@ -104,12 +104,12 @@ def bench(
     gc.disable()  # Imports and suites make much that lasts, and little garbage.
     import asyncio
 
-    from babi_bench.report.pricing import Prices
-    from babi_bench.runs import running
+    from babi_bench.command import run as running
+    from babi_bench.command.prepare import Request, prepare
+    from babi_bench.command.refusals import unbound_settings
+    from babi_bench.execution.budget import Limits
     from babi_bench.runs.folder import MANIFEST, RunFolder
-    from babi_bench.runs.limits import Limits
-    from babi_bench.runs.preparing import Request, prepare
-    from babi_bench.runs.refusals import unbound_settings
+    from babi_bench.runs.prices import Prices
 
     given = given_settings(without=("max_tokens",))  # That flag is the budget here.
     run = prepare(Request(settings, given, selection=Selection(only, tags, limit), **asked))
@@ -117,7 +117,7 @@ def bench(
     limits = Limits(max_tokens, max_cost, Prices(prices).over(manifest.prices))
     hosts: running.Executor = running.this_machine
     if executor == "ray":
-        from babi_bench.runs.cluster import ray_cluster
+        from babi_bench.execution.cluster import ray_cluster
 
         hosts = ray_cluster
 

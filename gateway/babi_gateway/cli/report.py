@@ -74,9 +74,9 @@ def report(
     With two runs, exit 1 on a regression, and 2 if too little of them can be compared.
     """
     from babi_bench.report.analysis.regressions import Thresholds
-    from babi_bench.report.pricing import Prices
     from babi_bench.report.render import check_minimum, render_gate, render_report, render_task
     from babi_bench.runs.folder import DETAILS, MANIFEST, TRIALS, RunFolder
+    from babi_bench.runs.prices import Prices
 
     given = {name: v for name, v in thresholds.items() if v is not None and v is not False}
     if given and not other:

@@ -5,8 +5,8 @@ import aiohttp
 import pytest
 
 from babi_bench.model import relay
-from babi_bench.model.meter import Meter, ModelServer
 from babi_bench.model.relay import Relay
+from babi_bench.model.server import Meter, ModelServer
 from babi_common.events import Usage
 from babi_common.provider.endpoint import resolve_endpoint
 from babi_common.settings import Keys

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from babi_bench.model.meter import Call
-from babi_bench.model.script import ScriptedCall, ScriptedReply
 from babi_bench.model.scripted import play, scripted_model
+from babi_bench.model.server import Call
+from babi_bench.script import ScriptedCall, ScriptedReply
 from babi_common.provider.framing import ChunkReader
 
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from babi_bench.report.pricing import Prices
+from babi_bench.runs.prices import Prices
 from babi_common.errors import InputError
 from babi_common.events import Usage
 from tests.support.runs import trial

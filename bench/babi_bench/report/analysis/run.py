@@ -8,8 +8,8 @@ from functools import partial
 
 from babi_bench.report.analysis import metrics
 from babi_bench.report.analysis.tally import Tally
-from babi_bench.report.pricing import Prices
 from babi_bench.runs.folder import TRIALS, RunFolder
+from babi_bench.runs.prices import Prices
 from babi_bench.runs.records import Manifest, Trial
 from babi_common.errors import InputError
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from babi_bench.model.script import ScriptedReply
 from babi_bench.model.scripted import scripted_model
+from babi_bench.script import ScriptedReply
 from babi_common.agent.context import Context
 from babi_common.events import Notice
 from babi_common.settings import Rule, Settings

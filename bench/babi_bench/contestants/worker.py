@@ -17,10 +17,10 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-from babi_bench.runs.protocol import Ready, Setup, decode, encode
+from babi_bench.contestants.messages import Ready, Setup, decode, encode
+from babi_bench.contestants.serving import serve, warm_up
 from babi_bench.runs.records import Contestant
-from babi_bench.runs.scratch import remove_folder
-from babi_bench.runs.worker.serving import serve, warm_up
+from babi_bench.scratch import remove_folder
 from babi_common import plugins
 from babi_common.errors import BabiError
 

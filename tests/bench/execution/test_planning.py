@@ -6,17 +6,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from babi_bench.model.meter import Call, Meter
-from babi_bench.report.pricing import Prices
-from babi_bench.runs import measure
-from babi_bench.runs.contestants import parse_contestants
-from babi_bench.runs.crowd import Crowd, take_core
-from babi_bench.runs.limits import MAX_ERRORS_IN_A_ROW, Limits
-from babi_bench.runs.plan import pairings, suite_digest
-from babi_bench.runs.preparing import Request, prepare
-from babi_bench.runs.protocol import Attempt
+from babi_bench.command.prepare import Request, prepare
+from babi_bench.command.refusals import unbound_settings
+from babi_bench.contestants.messages import Attempt
+from babi_bench.contestants.naming import parse_contestants
+from babi_bench.execution import measure
+from babi_bench.execution.budget import MAX_ERRORS_IN_A_ROW, Limits
+from babi_bench.execution.contention import Crowd, take_core
+from babi_bench.execution.plan import pairings, suite_digest
+from babi_bench.model.server import Call, Meter
+from babi_bench.runs.prices import Prices
 from babi_bench.runs.records import Trial
-from babi_bench.runs.refusals import unbound_settings
 from babi_bench.runs.writer import open_run
 from babi_bench.suites.task import Task
 from babi_common import sandbox

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 
-from babi_bench.runs.protocol import Attempt, Order
+from babi_bench.contestants.messages import Attempt, Order
 from babi_bench.runs.records import Contestant, FlowStep, StepDetail, ToolUse
 from babi_common.errors import BabiError
 from babi_common.events import (
@@ -97,7 +97,7 @@ async def _asker(
     """What takes a prompt to its answer. Building it is no part of the trial's time."""
     settings = order.settings.replace(backend=contestant.backend)
     if contestant.kind == "stock":
-        from babi_bench.stock import StockSession
+        from babi_bench.contestants.stock import StockSession
 
         session = StockSession(runner, settings, contestant.backend, new_id())
         await session.prepare()

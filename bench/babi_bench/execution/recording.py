@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from babi_bench.execution.plan import Pairing, Recorded
 from babi_bench.runs.folder import RunFolder
-from babi_bench.runs.plan import Pairing, Recorded
 from babi_bench.runs.records import Contestant, Trial
 from babi_common.errors import InputError
 

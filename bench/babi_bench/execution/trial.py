@@ -10,20 +10,20 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from babi_bench.faults.judging import IDLE_TIMEOUT
-from babi_bench.model.meter import Meter, ModelServer, Source
+from babi_bench.contestants.messages import Attempt, Order, lost_attempt
+from babi_bench.contestants.pool import Pool, Worker
+from babi_bench.execution import measure
+from babi_bench.execution.contention import Crowd
+from babi_bench.execution.outcome import decide, out_of_time, shorten_reason
+from babi_bench.execution.plan import Pairing, Plan
 from babi_bench.model.redaction import Secrets, blanked
 from babi_bench.model.relay import PATIENCE_SECONDS, Relay, plain_parameters
 from babi_bench.model.replay import Replay
+from babi_bench.model.server import Meter, ModelServer, Source
 from babi_bench.model.sources import from_quirk, from_script
-from babi_bench.runs import measure
-from babi_bench.runs.crowd import Crowd
-from babi_bench.runs.outcome import decide, out_of_time, shorten_reason
-from babi_bench.runs.plan import Pairing, Plan
-from babi_bench.runs.pool import Pool, Worker
-from babi_bench.runs.protocol import Attempt, Order, lost_attempt
 from babi_bench.runs.records import Contestant, Fault, Trial, TrialDetail
-from babi_bench.runs.scratch import remove_folder
+from babi_bench.scratch import remove_folder
+from babi_bench.suites.faults import IDLE_TIMEOUT
 from babi_bench.suites.task import Task
 from babi_bench.suites.workspace import prepare_workspace
 from babi_common.errors import BabiError

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from babi_bench.report.pricing import Prices
+from babi_bench.command.prepare import Request, prepare
+from babi_bench.command.run import execute
+from babi_bench.contestants import pool
+from babi_bench.execution.budget import Limits
 from babi_bench.report.render import render_report
-from babi_bench.runs import pool
-from babi_bench.runs.limits import Limits
-from babi_bench.runs.preparing import Request, prepare
+from babi_bench.runs.prices import Prices
 from babi_bench.runs.records import Selection
-from babi_bench.runs.running import execute
 from babi_common.errors import InputError
 from babi_common.events import Usage
 from babi_common.sandbox import sandbox_problem

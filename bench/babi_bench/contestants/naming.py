@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from babi_bench.contestants.stock import stock_names
 from babi_bench.runs.records import Contestant
-from babi_bench.stock import stock_names
 from babi_common.backends import backend_names, backend_reference
 from babi_common.errors import InputError
 

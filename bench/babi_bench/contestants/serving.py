@@ -10,8 +10,8 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
-from babi_bench.runs.protocol import MAX_LINE, Attempt, Order, Setup, decode, encode
-from babi_bench.runs.scratch import remove_folder
+from babi_bench.contestants.messages import MAX_LINE, Attempt, Order, Setup, decode, encode
+from babi_bench.scratch import remove_folder
 from babi_common.errors import BabiError
 from babi_common.events import Error
 
@@ -25,12 +25,12 @@ MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
 async def _warm_player(setup: Setup) -> AsyncIterator[Play]:
     contestant = setup.contestant
     if contestant.kind == "command":
-        from babi_bench.runs.worker.command import play_command
+        from babi_bench.contestants.program import play_command
 
         yield partial(play_command, contestant.backend)
         return
 
-    from babi_bench.runs.worker.agent import AgentPlayer
+    from babi_bench.contestants.backend import AgentPlayer
     from babi_common.runner import Runner
 
     home = setup.scratch / f"home-{os.getpid()}"

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, cast
 
 from msgspec import Meta, Struct
 
-from babi_bench.model.script import ScriptedCall
+from babi_bench.script import ScriptedCall
 
 Verdict = Literal["right", "crash", "silently wrong", "hang"]
 

@@ -8,9 +8,9 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from babi_bench.model.meter import MAX_FAILED_CALLS, Call, Meter
-from babi_bench.runs.outcome import decide, shorten_reason
-from babi_bench.runs.protocol import Attempt
+from babi_bench.contestants.messages import Attempt
+from babi_bench.execution.outcome import decide, shorten_reason
+from babi_bench.model.server import MAX_FAILED_CALLS, Call, Meter
 from babi_bench.runs.records import Fault, Trial, TrialDetail
 from babi_bench.suites.task import Task
 from babi_common.events import Error

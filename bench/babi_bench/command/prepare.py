@@ -11,12 +11,12 @@ from typing import Any
 
 import msgspec
 
-from babi_bench.runs import trust
-from babi_bench.runs.contestants import parse_contestants
+from babi_bench.command import earlier as trust
+from babi_bench.command.refusals import refuse_changes, refuse_unfit
+from babi_bench.contestants.naming import parse_contestants
+from babi_bench.execution.plan import suite_digest
 from babi_bench.runs.folder import MANIFEST, RunFolder
-from babi_bench.runs.plan import suite_digest
 from babi_bench.runs.records import Contestant, Manifest, ModelKind, Selection
-from babi_bench.runs.refusals import refuse_changes, refuse_unfit
 from babi_bench.runs.writer import as_stored
 from babi_bench.suites.loading import DEFAULT_SUITE, FAULT_SUITE, load_suites
 from babi_bench.suites.task import Task

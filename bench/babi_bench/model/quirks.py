@@ -7,7 +7,7 @@ from typing import Any
 
 from aiohttp import web
 
-from babi_bench.faults.quirk import Quirk, Response, event_text
+from babi_bench.quirk import Quirk, Response, event_text
 
 MAX_STALL_SECONDS = 600
 POLL_SECONDS = 0.05

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from babi_bench.report.pricing import Prices
+from babi_bench.runs.prices import Prices
 from babi_bench.runs.records import Trial
 from babi_common.errors import InputError
 from babi_common.events import Usage

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from babi_bench.runs.protocol import (
+from babi_bench.contestants.messages import (
     MAX_LINE,
     Attempt,
     Order,
@@ -22,7 +22,7 @@ from babi_bench.runs.protocol import (
     encode,
     lost_attempt,
 )
-from babi_bench.runs.scratch import tail
+from babi_bench.scratch import tail
 from babi_common.errors import BabiError, InputError
 from babi_common.sandbox.environment import environment
 
@@ -115,7 +115,7 @@ class Pool:
         paths = [str(self._packages)] if self._packages else []
         # Not by PYTHONPATH, which the agent's own commands would inherit.
         entry = "import runpy, sys; sys.path[:0] = sys.argv[2:]; "
-        entry += "runpy.run_module('babi_bench.runs.worker', run_name='__main__')"
+        entry += "runpy.run_module('babi_bench.contestants.worker', run_name='__main__')"
         with theirs, self._log.open("ab") as log:
             self._first = subprocess.Popen(
                 [sys.executable, "-P", "-c", entry, str(theirs.fileno()), *paths],

@@ -10,12 +10,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from babi_bench.runs.host import Host
-from babi_bench.runs.plan import Pairing, Plan
-from babi_bench.runs.protocol import Ready
-from babi_bench.runs.refusals import require_sandbox
-from babi_bench.runs.running import HostLostError, Hosts
-from babi_bench.runs.trial import Finished
+from babi_bench.command.refusals import require_sandbox
+from babi_bench.command.run import HostLostError, Hosts
+from babi_bench.contestants.messages import Ready
+from babi_bench.execution.host import Host
+from babi_bench.execution.plan import Pairing, Plan
+from babi_bench.execution.trial import Finished
 from babi_common.errors import BabiError, InputError
 from babi_common.settings import KEY_VARIABLES, Keys, load_settings
 

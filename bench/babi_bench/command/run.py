@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 
+from babi_bench.command.prepare import Run
+from babi_bench.command.refusals import refuse_changes
+from babi_bench.contestants.messages import Ready
+from babi_bench.execution.budget import Limits
+from babi_bench.execution.host import Host
+from babi_bench.execution.plan import Pairing, Plan, pairings
+from babi_bench.execution.recording import Recording
+from babi_bench.execution.trial import Finished
 from babi_bench.runs.folder import MANIFEST, RunFolder, TrialSet
-from babi_bench.runs.host import Host
-from babi_bench.runs.limits import Limits
-from babi_bench.runs.plan import Pairing, Plan, pairings
-from babi_bench.runs.preparing import Run
-from babi_bench.runs.protocol import Ready
-from babi_bench.runs.recording import Recording
 from babi_bench.runs.records import Trial, TrialKey
-from babi_bench.runs.refusals import refuse_changes
-from babi_bench.runs.trial import Finished
 from babi_bench.runs.writer import RunWriter, as_stored, open_run
 from babi_common.errors import BabiError, InputError, first_cause
 

@@ -11,18 +11,18 @@ from itertools import count
 from pathlib import Path
 from typing import Self
 
-from babi_bench.model.meter import Meter, ModelServer
+from babi_bench.contestants.environments import packages_for
+from babi_bench.contestants.messages import Order, Ready, Setup
+from babi_bench.contestants.pool import Pool
+from babi_bench.execution.contention import Crowd, take_core
+from babi_bench.execution.plan import Pairing, Plan
+from babi_bench.execution.trial import Finished, Stage
 from babi_bench.model.redaction import Secrets
 from babi_bench.model.relay import Relay
-from babi_bench.model.script import ScriptedCall, ScriptedReply
+from babi_bench.model.server import Meter, ModelServer
 from babi_bench.model.sources import from_script
-from babi_bench.runs.crowd import Crowd, take_core
-from babi_bench.runs.environments import packages_for
-from babi_bench.runs.plan import Pairing, Plan
-from babi_bench.runs.pool import Pool
-from babi_bench.runs.protocol import Order, Ready, Setup
-from babi_bench.runs.scratch import remove_folder
-from babi_bench.runs.trial import Finished, Stage
+from babi_bench.scratch import remove_folder
+from babi_bench.script import ScriptedCall, ScriptedReply
 from babi_bench.suites.workspace import lay_down
 from babi_common.settings import Keys
 

@@ -9,9 +9,9 @@ import tempfile
 import time
 from contextlib import suppress
 
-from babi_bench.runs.protocol import Attempt, Order
-from babi_bench.runs.scratch import tail
-from babi_bench.runs.worker.serving import MAXRSS_BYTES
+from babi_bench.contestants.messages import Attempt, Order
+from babi_bench.contestants.serving import MAXRSS_BYTES
+from babi_bench.scratch import tail
 from babi_common.events import Done, Error, Outcome, Usage
 from babi_common.settings import Settings
 

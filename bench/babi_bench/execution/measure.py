@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterable
 from contextlib import suppress
 
-from babi_bench.model.meter import Meter
+from babi_bench.contestants.messages import Attempt, Span
+from babi_bench.model.server import Meter
 from babi_bench.model.wire import text_of
-from babi_bench.runs.protocol import Attempt, Span
 from babi_bench.runs.records import ToolUse, Trial
 from babi_common.events import Usage
 

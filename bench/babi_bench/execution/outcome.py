@@ -7,12 +7,12 @@ caused is an error. The model server's view comes first, since it is the same fo
 from collections.abc import Sequence
 from pathlib import Path
 
-from babi_bench.faults.judging import judge
+from babi_bench.contestants.messages import Attempt
 from babi_bench.model import wire
-from babi_bench.model.meter import Call, Meter
-from babi_bench.runs.protocol import Attempt
+from babi_bench.model.server import Call, Meter
 from babi_bench.runs.records import Fault, Trial, TrialDetail
 from babi_bench.suites.checks import run_checks
+from babi_bench.suites.faults import judge
 from babi_bench.suites.task import Evidence, Task
 from babi_bench.suites.tools import tools_offered
 from babi_common.events import Done, Error, Usage

@@ -1,0 +1,1 @@
+"""`babi bench`: from what the user asked for to a complete run folder."""

@@ -1,0 +1,1 @@
+"""What competes, and the worker processes in which it runs."""

@@ -1,0 +1,1 @@
+"""Runs trials: in which order and where, how each is measured, and its outcome."""

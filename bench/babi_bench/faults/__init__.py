@@ -1,1 +1,0 @@
-"""The fault suite: what real providers send, and how each contestant takes it."""
