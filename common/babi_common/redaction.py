@@ -56,6 +56,10 @@ class Redactor:
         self._lock = threading.RLock()  # Tools call it from their threads.
         self._learn(("", key) for key in keys if len(key) >= 8 and not envfiles.is_dummy(key))
 
+    @property
+    def has_secrets(self) -> bool:
+        return bool(self._known)
+
     def redact(self, text: str) -> str:
         for _ in self._update():
             pass

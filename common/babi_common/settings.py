@@ -8,7 +8,7 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 import msgspec
 from msgspec import Meta, Struct, field
@@ -19,7 +19,16 @@ from babi_common.userfiles import read_text, user_homes
 
 MAX_PROMPT = 4_000_000
 
+T = TypeVar("T")
 Positive = Annotated[int, Meta(gt=0)]
+
+# Marks on an agent's settings. `marked` lists those that have one.
+Safe = Annotated[T, "safe"]
+"""It runs no code, grants nothing and names no address, so a stranger's file may set it."""
+Recovery = Annotated[T, "safe", "recovery"]
+"""It controls Babi's own retries and history."""
+ForTools = Annotated[T, "tools"]
+"""It controls Babi's own tools and prompt."""
 
 
 class Keys(Struct, frozen=True):
@@ -103,31 +112,31 @@ class AgentSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     backend: str = "native"
     model: str | None = None
-    fallback_model: str | None = None
+    fallback_model: Recovery[str | None] = None
     base_url: str | None = None
-    role: Role = Role()
+    role: ForTools[Role] = Role()
 
-    max_steps: Positive = 50
-    max_retries: Annotated[int, Meta(ge=0)] = 5
-    idle_timeout: Annotated[float, Meta(gt=0, le=86_400)] = 120.0
-    history: Literal["summary", "window", "full"] = "summary"
-    context_tokens: Annotated[int, Meta(ge=1000)] = 128_000
-    max_delegation_depth: Annotated[int, Meta(ge=0)] = 2
+    max_steps: Safe[Positive] = 50
+    max_retries: Recovery[Annotated[int, Meta(ge=0)]] = 5
+    idle_timeout: Safe[Annotated[float, Meta(gt=0, le=86_400)]] = 120.0
+    history: Recovery[Literal["summary", "window", "full"]] = "summary"
+    context_tokens: Recovery[Annotated[int, Meta(ge=1000)]] = 128_000
+    max_delegation_depth: Safe[ForTools[Annotated[int, Meta(ge=0)]]] = 2
 
-    temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
-    max_tokens: Positive | None = None
-    thinking: bool | None = None
-    search: bool | None = None
-    reasoning_effort: str | None = None
-    parallel_tool_calls: bool | None = None
-    extra_body: dict[str, Any] = {}
+    temperature: Safe[Annotated[float, Meta(ge=0, le=2)] | None] = None
+    max_tokens: Safe[Positive | None] = None
+    thinking: Safe[bool | None] = None
+    search: Safe[bool | None] = None
+    reasoning_effort: Safe[str | None] = None
+    parallel_tool_calls: Safe[bool | None] = None
+    extra_body: Safe[dict[str, Any]] = {}
 
-    permissions: tuple[Rule, ...] = ()
-    allowed_hosts: tuple[str, ...] = ()
-    user_skills: bool = True
-    mcp_servers: dict[str, McpServer] = {}
-    tools: tuple[str, ...] = ()
-    hooks: tuple[str, ...] = ()
+    permissions: ForTools[tuple[Rule, ...]] = ()
+    allowed_hosts: ForTools[tuple[str, ...]] = ()
+    user_skills: ForTools[bool] = True
+    mcp_servers: ForTools[dict[str, McpServer]] = {}
+    tools: ForTools[tuple[str, ...]] = ()
+    hooks: ForTools[tuple[str, ...]] = ()
 
     def without_extensions(self) -> Self:
         """With none of the user's skills, MCP servers, tools or hooks."""
@@ -136,6 +145,11 @@ class AgentSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def with_role(self, role: Role) -> Self:
         model, backend = role.model or self.model, role.backend or self.backend
         return msgspec.structs.replace(self, role=role, model=model, backend=backend)
+
+
+def marked(mark: Literal["safe", "recovery", "tools"]) -> list[str]:
+    """The names of the agent's settings that have this mark."""
+    return [info.name for info in msgspec.structs.fields(AgentSpec) if mark in get_args(info.type)]
 
 
 class Settings(AgentSpec, frozen=True, kw_only=True):
