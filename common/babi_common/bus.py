@@ -1,4 +1,4 @@
-"""Carries events from turns to whoever watches them, without ever making a turn wait."""
+"""Carries events from turns to their listeners, without ever making a turn wait."""
 
 import asyncio
 import logging
@@ -44,7 +44,7 @@ class Subscription:
             if self._overflowed:
                 raise FellBehindError(
                     f"This reader fell {self._max_backlog:,} events behind and missed the rest. "
-                    "The session's transcript is whole."
+                    "The session's transcript is complete."
                 )
             self._arrived.clear()
             await self._arrived.wait()

@@ -71,7 +71,7 @@ def secrets_in_file(path: str, text: str) -> Iterator[Secret]:
 
 
 def secrets_in(name: str, value: str, *, random: bool = True) -> Iterator[Secret]:
-    """The whole value if its name says that it is secret, and any secret inside it."""
+    """The value if its name says that it is secret, and any secret inside it."""
     if _is_secret(name, value):
         yield name, value
         # Tools show a value of several lines with line numbers in between.
@@ -87,7 +87,7 @@ def secrets_in(name: str, value: str, *, random: bool = True) -> Iterator[Secret
 
 
 def is_dummy(value: str) -> bool:
-    """Whether it stands in for a secret, as `placeholder` and `your-key-here` do."""
+    """Whether it is a placeholder for a secret, as `placeholder` and `your-key-here` do."""
     words = re.findall(r"[^\W_]+", value)
     if not words or re.fullmatch(r"<.*>|\{\{.*\}\}", value) or _DUMMY.fullmatch(" ".join(words)):
         return True

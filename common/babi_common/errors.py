@@ -34,7 +34,7 @@ class StorageError(BabiError):
 
 
 class ToolError(BabiError):
-    """Raised by a tool. The message goes back to the model and the turn goes on."""
+    """Raised by a tool. The message goes back to the model and the turn continues."""
 
     code = "tool"
 

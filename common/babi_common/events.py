@@ -1,4 +1,4 @@
-"""What a turn tells its watchers: the same objects on the bus, on `--json` and over HTTP."""
+"""The events of a turn: the same objects on the bus, on `--json` and over HTTP."""
 
 from typing import Any, Literal
 

@@ -66,7 +66,7 @@ class Redactor:
         return self.blank(text)
 
     async def refresh(self, *, search: bool = False) -> None:
-        """Catch up with the files, without holding up the event loop in a large workspace.
+        """Read changed files, without blocking the event loop in a large workspace.
 
         Such a workspace is searched for new files only now and then, unless `search` is set.
         """
@@ -221,7 +221,7 @@ def _common_start(one: str, other: str) -> str:
 
 
 def _label(text: str, at: int) -> str:
-    """The name and signs that come before a value, such as `API_KEY=`, less spaces and quotes."""
+    """The name and signs before a value, such as `API_KEY=`, without spaces and quotes."""
     found = _LABEL.search(text, max(at - 80, 0), at)
     signs = re.sub(r"""[\s"'\\]""", "", found[2]) if found else ""
     return f"{found[1]}{signs}" if found and signs else ""

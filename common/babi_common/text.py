@@ -8,7 +8,7 @@ _URL_PASSWORD = re.compile(r'(://[^\s/:@"\\]{0,200}:)[^\s/"\\]{1,500}@')
 
 
 def printable(text: str) -> str:
-    """The text with each control character spelt out, such as `\\x1b`, so that none can hide."""
+    """The text with each control character escaped, such as `\\x1b`, so that none can hide."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 

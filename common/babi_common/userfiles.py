@@ -19,7 +19,7 @@ def user_homes() -> set[Path]:
 
 
 def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> str:
-    """UTF-8 text, less any byte-order mark, with `\\n` line ends."""
+    """UTF-8 text, without a byte-order mark, with `\\n` line ends."""
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(max_bytes + 1)

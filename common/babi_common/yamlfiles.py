@@ -16,15 +16,15 @@ MAX_NESTING = 100
 MAX_VALUES = 5_000_000
 """Counted with aliases expanded, since a few lines of them can stand for billions."""
 
-_WHOLE = r"[-+]?(0|[1-9][0-9]*)"
+_INTEGER = r"[-+]?(0|[1-9][0-9]*)"
 # YAML 1.2's core schema, except that digits with a leading zero stay text. PyYAML follows 1.1, in
 # which `no` is false, `010` is 8, `12:30` is 750 and `2024-01-01` is a date.
 _UNQUOTED = {
     "null": ("~|null|Null|NULL|", ["", *"~nN"]),
     "bool": ("true|True|TRUE|false|False|FALSE", "tTfF"),
-    "int": (rf"{_WHOLE}|0o[0-7]+|0x[0-9a-fA-F]+", "-+0123456789"),
+    "int": (rf"{_INTEGER}|0o[0-7]+|0x[0-9a-fA-F]+", "-+0123456789"),
     "float": (
-        rf"({_WHOLE}(\.[0-9]*)?|[-+]?\.[0-9]+)([eE][-+]?[0-9]+)?"
+        rf"({_INTEGER}(\.[0-9]*)?|[-+]?\.[0-9]+)([eE][-+]?[0-9]+)?"
         r"|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)",
         "-+.0123456789",
     ),
@@ -64,7 +64,7 @@ class YamlFile:
             raise InputError(f"{path}: a value does not fit its `!!` tag") from None
 
     def convert(self, kind: type[T], *place: str | int) -> T:
-        """The value at `place` (the whole file by default) as `kind`."""
+        """The value at `place` (the entire file by default) as `kind`."""
         value = self.data
         for key in place:
             value = value[key]

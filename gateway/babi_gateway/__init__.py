@@ -1,1 +1,1 @@
-"""The front doors: the command line, the HTTP API and the web page."""
+"""The interfaces: the command line, the HTTP API and the web page."""

@@ -64,5 +64,5 @@ def _diff(path: str, old: Path | None, new: Path | None) -> str:
         if b"\0" in (content := file.read_bytes() if file else b""):
             return ""
         sides.append(content)
-    # Never cut: each byte of each side could be a line, with its mark.
+    # The limit is above any diff of files this size.
     return unified_diff(path, sides[0], sides[1], limit=5 * MAX_DIFFED_BYTES)

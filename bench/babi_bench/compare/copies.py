@@ -45,7 +45,7 @@ class SharedPackages:
 
 
 def _environments(workspace: Path) -> list[Path]:
-    """Never one behind a link, which a cloned repository could aim at anything."""
+    """Never one behind a link, which a cloned repository could point at anything."""
     folders = [workspace / ".venv", workspace / "venv"]
     return [each for each in folders if (each / "pyvenv.cfg").is_file() and not each.is_symlink()]
 

@@ -1,4 +1,4 @@
-"""A MEMORY.md for each workspace. It is kept under BABI_HOME, out of a repository's reach."""
+"""A MEMORY.md for each workspace. It is under BABI_HOME, so a repository cannot change it."""
 
 import fcntl
 import hashlib
@@ -95,7 +95,7 @@ def _replaced(memory: str, old_text: str, text: str) -> str:
     start = before.rfind("\n") + 1
     if before[start:].strip() in ("", "-", "*"):
         if not text and after[:1] in ("", "\n"):
-            before, after = before[:start], after[1:]  # The whole note goes, with its bullet.
+            before, after = before[:start], after[1:]  # Remove the bullet too.
         elif text.startswith(("- ", "* ")):
             before = before[:start]
     return f"{before}{text}{after}".strip()

@@ -103,7 +103,7 @@ def _indent(line: str) -> int:
 
 
 def _bare(step: str) -> str:
-    """On one line, less any list marker."""
+    """On one line, without a list marker."""
     text = " ".join(step.split())
     return text[marker.end() :] if (marker := _MARKER.match(text)) else text
 

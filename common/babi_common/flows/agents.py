@@ -22,7 +22,7 @@ class Totals:
     """At work, not waiting for a slot or a person."""
 
     def count(self, event: Event) -> None:
-        """Add what an event of a turn tells, its workers' part included."""
+        """Add the usage and model calls of a turn's event, including its workers'."""
         if isinstance(event, Outcome):
             self.usage += event.usage
         while isinstance(event, WorkerEvent):

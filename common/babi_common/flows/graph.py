@@ -53,7 +53,7 @@ class StepSpec(RoleSpec, frozen=True, kw_only=True):
     timeout: Annotated[float, Meta(gt=0)] | None = None
     retries: Annotated[int, Meta(ge=0, le=20)] = 0
     on_failure: str = "abort"
-    """`abort`, `skip`, or the name of the step that stands in."""
+    """`abort`, `skip`, or the name of a fallback step."""
 
 
 class FlowSpec(Struct, frozen=True, forbid_unknown_fields=True):
@@ -98,7 +98,7 @@ class Node:
 class Flow:
     path: Path
     steps: dict[str, Node]
-    """The steps to schedule, each after those that it needs. Fallbacks hang on theirs."""
+    """The steps to schedule, each after those that it needs. A fallback is in `Node.fallback`."""
     waits_for: dict[str, tuple[str, ...]]
     output: str
     agents: dict[str, Role]

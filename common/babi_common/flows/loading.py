@@ -146,7 +146,7 @@ def _attach_fallbacks(file: YamlFile, steps: dict[str, Node]) -> dict[str, Node]
             raise file.error(f"`{fallback}` is not abort, skip or a step.{hint}", *place)
         if fallback in fallback_for:
             raise file.error(
-                f"`{fallback}` already stands in for `{fallback_for[fallback]}`", *place
+                f"`{fallback}` is already the fallback of `{fallback_for[fallback]}`", *place
             )
         if step in steps[fallback].chain:
             raise file.error("the fallbacks form a cycle", *place)
@@ -180,7 +180,7 @@ def _in_order(file: YamlFile, waits_for: dict[str, tuple[str, ...]]) -> list[str
 
 def _not_a_step(name: str, steps: dict[str, Node]) -> str:
     if name in steps:
-        return f"`{name}` is a fallback. Name the step that it stands in for."
+        return f"`{name}` is a fallback. Name the step that it replaces."
     return f"there is no step `{name}`.{did_you_mean(name, steps)}"
 
 
@@ -219,7 +219,7 @@ def _bad_reference(
     for variable, *fields in sorted(template.fields):
         if variable == "input":
             return f"`input` is text and has no field `{fields[0]}`."
-        # A fallback's output is read under the name of the step that it stands in for.
+        # A fallback's output is read under the name of the step that it replaces.
         for step in by_variable[variable].chain:
             if step.schema is None:
                 return f"`{step.name}` has no `schema`, so it has no field `{fields[0]}`."

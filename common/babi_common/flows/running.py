@@ -104,7 +104,7 @@ async def _outcome(scheduler: Scheduler, text: str) -> Outcome:
         code, message = "interrupted", "The workflow was interrupted."
     except BabiError as error:
         code, message = error.code, error.message
-    except Exception as error:  # Such as an approver's. Watchers wait for the last event.
+    except Exception as error:  # Such as an approver's. Listeners wait for the last event.
         code, message = "internal", f"{type(error).__name__}: {error}"
     else:
         answer = "" if value is None else as_text(value)

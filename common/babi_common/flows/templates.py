@@ -41,7 +41,7 @@ _MAX_PLAIN_SOURCE = 20_000
 
 _START = "import runpy, sys; sys.path += sys.argv[2:]; runpy.run_path(sys.argv[1], {}, '__main__')"
 _idle: list[subprocess.Popen[bytes]] = []
-# Its own threads, so that slow templates cannot hold up other work that needs one.
+# Its own threads, so that slow templates cannot block other work that needs one.
 _threads = ThreadPoolExecutor(4, thread_name_prefix="template")
 
 
@@ -59,7 +59,7 @@ class Template:
             if self.plain:
                 return rendering.render(self.plain, values)
             used = {name: values[name] for name in self.variables if name in values}
-            return str(_ask(self.source, used, min(timeout or MAX_SECONDS, MAX_SECONDS)))
+            return str(_in_process(self.source, used, min(timeout or MAX_SECONDS, MAX_SECONDS)))
         except Exception as error:
             cause = rendering.explain(error)
             raise BabiError(f"The template failed: {cause}", code="template") from None
@@ -75,7 +75,9 @@ class Template:
 def prompt_template(source: str) -> Template:
     try:
         is_plain = _is_plain(source)
-        variables, fields = rendering.reads(source) if is_plain else _ask(source, None, MAX_SECONDS)
+        variables, fields = (
+            rendering.reads(source) if is_plain else _in_process(source, None, MAX_SECONDS)
+        )
     except Exception as error:
         raise InputError(f"bad template: {rendering.explain(error)}") from None
     plain = rendering.compiled(source) if is_plain else None
@@ -97,7 +99,7 @@ def _is_plain(source: str) -> bool:
     return len(parts) <= _MAX_PLAIN_NODES and all(type(part) in _PLAIN_NODES for part in parts)
 
 
-def _ask(source: str, values: dict[str, Any] | None, seconds: float) -> Any:
+def _in_process(source: str, values: dict[str, Any] | None, seconds: float) -> Any:
     """What `rendering` makes of a template, in a process that is kept for the next one."""
     request = pickle.dumps((source, values, seconds))
     process = _take_process()

@@ -19,7 +19,7 @@ __all__ = ["CommandResult", "run_command", "sandbox_problem"]
 MAX_COMMAND_BYTES = 120_000
 """Linux takes 128 KiB in one argument."""
 
-# The user's own Git config is hidden, so a private file stands in for it.
+# The user's own Git config is hidden, so a private file replaces it.
 _WITH_CONFIG = 'export GIT_CONFIG_GLOBAL=/dev/shm/git; printf %s "$0" >/dev/shm/git; exec "$@"'
 _REMEDIES = (
     "Install bubblewrap (Linux: `apt install bubblewrap`) and let it make user namespaces, "

@@ -41,7 +41,7 @@ def find_program(name: str, workspace: Path) -> str | None:
     for folder in os.get_exec_path():
         if os.path.isabs(folder) and (found := shutil.which(name, path=folder)):
             places = (Path(found), Path(folder).resolve(), Path(found).resolve())
-            planted = any(place.is_relative_to(workspace) for place in places)
-            if workspace == workspace.parent or not planted:
+            in_workspace = any(place.is_relative_to(workspace) for place in places)
+            if workspace == workspace.parent or not in_workspace:
                 return found
     return None

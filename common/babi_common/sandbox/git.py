@@ -63,7 +63,7 @@ def obeyed(folder: Path, workspace: Path) -> Iterator[Path]:
 
 
 def carried_config(workspace: Path) -> str:
-    """A config file to stand in for the user's own."""
+    """A config file to replace the user's own."""
     lines = []
     for _, key, value in _settings(work_tree(workspace), workspace):
         if _CARRIED.fullmatch(key) and value and "\n" not in value:
@@ -79,8 +79,8 @@ def needed_outside(workspace: Path) -> Iterator[Path]:
     # A repository's config came with the workspace, and could name any of the user's files.
     found = {key: value for _, key, value in _settings(None, workspace)}
     ignore = Path(os.path.expanduser(found.get("core.excludesfile", _user_folder() / "ignore")))
-    steered = any(link.is_relative_to(workspace) for link in links_to(ignore))
-    if ignore.is_absolute() and os.path.isfile(ignore) and not steered:
+    agent_controls = any(link.is_relative_to(workspace) for link in links_to(ignore))
+    if ignore.is_absolute() and os.path.isfile(ignore) and not agent_controls:
         yield ignore
     # The Git folder that a linked work tree belongs to, if that folder says so too.
     with contextlib.suppress(OSError, ValueError):

@@ -104,7 +104,7 @@ class View:
             plan[home] = "--tmpfs"
 
         arguments = [*ISOLATION, *(["--share-net"] if self.network else []), *system()]
-        sealed = ["/"]
+        read_only = ["/"]
         for path in sorted(plan):  # A folder comes before what is mounted inside it.
             if plan[path] == "--tmpfs":
                 arguments += ["--tmpfs", str(path)]
@@ -112,10 +112,10 @@ class View:
                 arguments += [plan[path], str(path), str(path)]
             elif path.is_dir():
                 arguments += ["--tmpfs", str(path)]
-                sealed.append(str(path))
+                read_only.append(str(path))
             else:
                 arguments += ["--ro-bind", "/dev/null", str(path)]
-        for folder in sealed:
+        for folder in read_only:
             arguments += ["--remount-ro", folder]
         return [*arguments, "--chdir", str(self.workspace), "--"]
 

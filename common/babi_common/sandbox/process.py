@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from babi_common.errors import ToolError
+from babi_common.tasks import uninterrupted
 
 HEAD_BYTES = 10_000
 TAIL_BYTES = 20_000
@@ -94,7 +95,7 @@ async def run_process(
         raise ToolError(f"The command could not start: {error.strerror}.") from None
     finally:
         os.write(lifeline, b".")
-        await asyncio.shield(_clean_up(starting, (theirs, lifeline)))
+        await uninterrupted(_clean_up(starting, (theirs, lifeline)))
     return CommandResult(
         None if timed_out else transport.get_returncode(), output.text(), timed_out
     )

@@ -17,7 +17,7 @@ class Protection:
     pinned: set[Path] = field(default_factory=set)
     """Folders that stay writable but cannot be renamed, so none can be swapped for a copy."""
     before: Before = field(default_factory=lambda: Before([], {}))
-    """What no mount can protect is put right afterwards, from this."""
+    """What no mount can protect is restored afterwards, from this."""
 
 
 def protect(workspace: Path, hidden: Sequence[Path]) -> Protection:

@@ -1,4 +1,4 @@
-"""Finds a workspace's Git repositories, and disarms what a command added to them.
+"""Finds a workspace's Git repositories, and disables what a command added to them.
 
 A mount can protect only what exists. Hooks and config that appear during a command are set aside
 as it ends. If Babi dies first, this file runs as a script, so it needs the standard library alone.

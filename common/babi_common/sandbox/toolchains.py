@@ -10,7 +10,7 @@ from babi_common.sandbox.paths import within
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/nix/store")
 
 # What lies beside `bin` or `shims` in a prefix, a virtual environment or a version manager.
-# The prefix is never shown whole: ~/.cargo and ~/.local also hold credentials.
+# The entire prefix is never shown: ~/.cargo and ~/.local also hold credentials.
 _PARTS = (
     *("bin", "lib", "lib64", "libexec", "include", "share", "pyvenv.cfg"),
     *("shims", "versions", "version", "plugins", "installs", "pyenv.d", "rbenv.d"),

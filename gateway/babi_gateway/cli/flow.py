@@ -26,7 +26,7 @@ File = click.Path(dir_okay=False, path_type=Path)
 @click.command()
 @click.argument("file", type=File, required=False)
 @click.option("--input", "text", metavar="TEXT", help="The input. - reads standard input.")
-@click.option("--resume", metavar="ID", help="Go on with a run, repeating no finished step.")
+@click.option("--resume", metavar="ID", help="Continue a run, repeating no finished step.")
 @click.option("--json", "as_json", is_flag=True, help="Print the events, one a line.")
 @click.option("--graph", is_flag=True, help="Print the graph as Mermaid, and run nothing.")
 @click.option("--yes", is_flag=True, help="Approve the steps that wait for a person.")
@@ -118,6 +118,14 @@ def _run(
 ) -> "Outcome":
     import asyncio
 
+    from babi_common.flows.running import run_flow
+    from babi_common.runner import Runner
+    from babi_common.session.store import new_id
+    from babi_common.settings import Keys
+    from babi_common.tasks import cancel_once
+    from babi_gateway.observability import tracing
+    from babi_gateway.terminal.approver import terminal_approver
+    from babi_gateway.terminal.signals import on_stop
     from babi_gateway.terminal.stdin import read_prompt
 
     workflow, settings = _load(file, resume, settings)
@@ -127,45 +135,27 @@ def _run(
         if task is None and workflow.reads_input:
             raise InputError("This workflow reads {{ input }}. Give it with --input TEXT.")
         text = task.prompts[0] if task else ""
-    return asyncio.run(_show(printer, workflow, text, resume, yes, task, settings))
-
-
-async def _show(
-    printer: "Printer",
-    workflow: "Flow",
-    text: str | None,
-    resume: str | None,
-    yes: bool,
-    task: "Task | None",
-    settings: "Settings",
-) -> "Outcome":
-    import asyncio
-
-    from babi_common.flows.running import run_flow
-    from babi_common.runner import Runner
-    from babi_common.session.store import new_id
-    from babi_common.settings import Keys
-    from babi_common.tasks import cancel_once
-    from babi_gateway.observability import tracing
-    from babi_gateway.terminal.approver import terminal_approver
-    from babi_gateway.terminal.signals import on_stop
-
     run_id, approver = resume or new_id(), terminal_approver(printer.screen)
-    async with AsyncExitStack() as stack:
-        if task:
-            from babi_bench.model.scripted import scripted_model
 
-            url = await stack.enter_async_context(scripted_model(task.script))
-            settings = settings.replace(base_url=url, model="scripted", keys=Keys())
-            print("The scripted model answers, whatever the input.", file=sys.stderr)
-        runner = await stack.enter_async_context(Runner(settings))
-        running = asyncio.create_task(
-            run_flow(runner, workflow, text, run_id=run_id, approver=approver, approve_steps=yes)
-        )
-        with (
-            tracing(runner.bus),
-            on_stop(lambda: cancel_once(running)),
-            printer,
-            runner.bus.listen(lambda _, event: printer(event), run_id),
-        ):
-            return await running
+    async def show(settings: "Settings") -> "Outcome":
+        async with AsyncExitStack() as stack:
+            if task:
+                from babi_bench.model.scripted import scripted_model
+
+                url = await stack.enter_async_context(scripted_model(task.script))
+                settings = settings.replace(base_url=url, model="scripted", keys=Keys())
+                print("The scripted model answers, whatever the input.", file=sys.stderr)
+            runner = await stack.enter_async_context(Runner(settings))
+            work = run_flow(
+                runner, workflow, text, run_id=run_id, approver=approver, approve_steps=yes
+            )
+            running = asyncio.create_task(work)
+            with (
+                tracing(runner.bus),
+                on_stop(lambda: cancel_once(running)),
+                printer,
+                runner.bus.listen(lambda _, event: printer(event), run_id),
+            ):
+                return await running
+
+    return asyncio.run(show(settings))

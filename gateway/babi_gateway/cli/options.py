@@ -55,7 +55,7 @@ _SESSION_OPTIONS = (
         "session_id",
         metavar="ID",
         shell_complete=complete_session,
-        help="Go on with this session, or start it.",
+        help="Continue this session, or start it.",
     ),
     click.option("-c", "--continue", "latest", is_flag=True, help="This workspace's last session."),
     click.option("--plan/--no-plan", default=None, help="Change nothing until a plan is approved."),

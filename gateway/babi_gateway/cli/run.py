@@ -77,8 +77,8 @@ def _turn(
                     runner, text, printer, session_id=session_id, role=role, plan=plan
                 )
             if isinstance(outcome, Done) and (await runner.store.load(session_id)).state.planning:
-                way_on = f"babi run --session {session_id} --no-plan 'Go ahead.'"
-                printer.tell(warning(f"The session is in plan mode. To start work: {way_on}"))
+                command = f"babi run --session {session_id} --no-plan 'Go ahead.'"
+                printer.log(warning(f"The session is in plan mode. To start work: {command}"))
         return outcome
 
     return asyncio.run(turn())

@@ -110,7 +110,7 @@ def show(session_id: str, last: int | None, verbose: bool) -> None:
 )
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path))
 def export(session_id: str, form: str | None, output: Path | None) -> None:
-    """Write a whole session as JSON or Markdown."""
+    """Write a complete session as JSON or Markdown."""
     from babi_gateway.terminal.transcript import to_json, to_markdown
 
     info, session = _load(session_id)
@@ -127,7 +127,7 @@ def export(session_id: str, form: str | None, output: Path | None) -> None:
     "session_ids", metavar="ID...", nargs=-1, required=True, shell_complete=complete_session
 )
 def delete(session_ids: tuple[str, ...]) -> None:
-    """Delete sessions for good. Each ID must be whole."""
+    """Delete sessions permanently. Each ID must be complete."""
 
     async def delete_all(store: "Store") -> None:
         # All are looked up first, so that a mistake in one deletes none.

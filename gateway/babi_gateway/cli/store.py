@@ -63,7 +63,9 @@ def select_session(
     if own == settings.workspace:
         return settings, session_id
     if click.get_current_context().params.get("workspace") or os.environ.get("BABI_WORKSPACE"):
-        echo(warning(f"This session began in {own}. It goes on in {settings.workspace}."), err=True)
+        echo(
+            warning(f"This session began in {own}. It continues in {settings.workspace}."), err=True
+        )
         return settings, session_id
     if not own.is_dir():
         raise InputError(f"Session {session_id} worked in {own}, which is gone. Pass --workspace.")

@@ -1,4 +1,4 @@
-"""Decides who gets in, before any route runs, since this port runs commands."""
+"""Checks the host, origin and token before any route runs, since this port runs commands."""
 
 import hmac
 from urllib.parse import urlsplit

@@ -15,7 +15,7 @@ _LINE_ENDS = re.compile(rb"\xc2\x85|\xe2\x80[\xa8\xa9]")
 
 
 class Feed:
-    """Readers share the bytes and keep only a position, so a stalled one holds up nothing."""
+    """Readers share the bytes and keep only a position, so a stalled one blocks nothing."""
 
     def __init__(self) -> None:
         self.id = new_id()

@@ -13,7 +13,7 @@ from babi_common.tasks import cancel_once
 from babi_gateway.http.errors import as_babi_error
 from babi_gateway.http.feed import Feed
 
-# Finished jobs are kept for clients that come back, the oldest giving way.
+# Finished jobs are kept for clients that reconnect. The oldest are dropped first.
 KEPT_JOBS = 1024
 KEPT_BYTES = 16 * 2**20
 
@@ -31,7 +31,7 @@ class Job:
     def __init__(self, session_id: str) -> None:
         self.session_id = session_id
         self.first_message = 0
-        """The length of the transcript when the job began. The feed tells the rest."""
+        """The length of the transcript when the job began. The feed has the rest."""
         self.feed = Feed()
         self.outcome: Outcome | None = None
         self.finished = asyncio.Event()
@@ -104,7 +104,7 @@ class Jobs:
         listening = ExitStack()
         job.interrupt = lambda: cancel_once(task)
 
-        def hear(_: str, event: Event) -> None:
+        def on_event(_: str, event: Event) -> None:
             job.show(event)
             if isinstance(event, Outcome):
                 listening.close()
@@ -113,10 +113,10 @@ class Jobs:
         def ended(_: object) -> None:
             self._tasks.discard(task)
             outcome = self._outcome(job, task)
-            if job.outcome is None:  # It ended without telling the bus.
-                hear(job.session_id, outcome)
+            if job.outcome is None:  # It ended without a last event on the bus.
+                on_event(job.session_id, outcome)
 
-        listening.enter_context(self._runner.bus.listen(hear, job.session_id))
+        listening.enter_context(self._runner.bus.listen(on_event, job.session_id))
         self.forget(job.session_id)
         self.running[job.session_id] = job
         self._free_turns -= job.turns

@@ -27,7 +27,7 @@ _FORMATTER = HtmlFormatter(nowrap=True, classprefix="t-")
 
 
 class Rendered(Struct):
-    """`settled + open` is the whole. While a text grows, only `rest` needs rendering again."""
+    """`settled + open` is all of it. While a text grows, only `rest` needs rendering again."""
 
     settled: str
     """The blocks that no further text can join."""
@@ -41,7 +41,7 @@ def render_markdown(text: str) -> Rendered:
     if len(text) > MAX_MARKDOWN:
         return Rendered("", f"<pre><code>{escape(text)}</code></pre>", text)
     lines, tokens = text.split("\n"), _PARSER.parse(text)
-    # A block that begins on the unfinished last line may yet turn out to go on the one before.
+    # A block that begins on the unfinished last line may still become part of the one before.
     cut = line = 0
     for index, token in enumerate(tokens):
         if token.level == 0 and token.map and token.map[0] < len(lines) - 1:

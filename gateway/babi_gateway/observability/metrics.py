@@ -32,7 +32,7 @@ class Metrics:
         self._turns = counter("turns", "Ended turns, by done or the error's code", "outcome")
         self._tokens = counter("tokens", "Tokens that providers reported", "model", "kind")
         self._retries = counter("retries", "Replies that were voided and asked for again")
-        self._model_calls = histogram("model_call_seconds", "Whole model calls", "model")
+        self._model_calls = histogram("model_call_seconds", "Complete model calls", "model")
         self._tool_calls = histogram("tool_call_seconds", "Tool calls", "tool", "state")
         self._tool_labels: set[str] = set()
 
@@ -61,7 +61,7 @@ class Metrics:
                 ).inc()
 
     def _tool_label(self, name: str) -> str:
-        """A model can make up names without end, and each label is kept for good."""
+        """A model can make up names without limit, and a label is never removed."""
         if len(self._tool_labels) < MAX_TOOL_LABELS:
             self._tool_labels.add(name)
         return name if name in self._tool_labels else "other"

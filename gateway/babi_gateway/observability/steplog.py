@@ -12,7 +12,7 @@ import msgspec
 
 from babi_common.events import Event, TurnStart
 
-# No prompt, answer, argument or output: a log travels further than a session does.
+# No prompt, answer, argument or output: logs are shared more widely than sessions.
 LOGGED_FIELDS = {
     "step": ("number", "model", "finish_reason", "usage", "seconds"),
     "tool_result": ("name", "state", "seconds"),

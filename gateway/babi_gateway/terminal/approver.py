@@ -23,7 +23,7 @@ _NO = re.compile(r"no?(?:[\s,.:;，]+(.*))?", re.IGNORECASE | re.DOTALL)
 
 
 class _CtrlCError(Exception):
-    """In place of `KeyboardInterrupt`, which would tear the event loop down."""
+    """In place of `KeyboardInterrupt`, which would stop the event loop."""
 
 
 def terminal_approver(screen: Screen) -> "TerminalApprover | None":

@@ -13,6 +13,7 @@ from babi_common.errors import BabiError
 from babi_common.events import Error
 from babi_common.runner import Runner
 from babi_common.settings import Settings
+from babi_common.tasks import cancel_once
 from babi_gateway.observability import tracing
 from babi_gateway.terminal import activity, slash
 from babi_gateway.terminal.editor import Editor, earlier_prompts
@@ -27,7 +28,7 @@ Ending = Literal["done", "failed", "interrupted"]
 
 
 class _StoppedError(Exception):
-    """A signal asks the whole chat to end."""
+    """A signal asks the chat to end."""
 
 
 async def run_chat(
@@ -48,7 +49,7 @@ async def run_chat(
             ending = "interrupted"
         if at_terminal and await chat.stored():
             with suppress(OSError):  # The terminal may be gone.
-                echo(activity.dim(f"To go on: babi chat --session {chat.session_id}"))
+                echo(activity.dim(f"To continue: babi chat --session {chat.session_id}"))
         return ending
 
 
@@ -77,7 +78,7 @@ async def _piped(chat: ChatState, first: str | None) -> Ending:
 
 async def _until_stopped(read: Callable[[], Awaitable[str]]) -> str:
     reading = asyncio.ensure_future(read())
-    with on_stop(reading.cancel) as signals:
+    with on_stop(lambda: cancel_once(reading)) as signals:
         await asyncio.wait([reading])
     if set(signals) - {signal.SIGINT}:
         with suppress(Exception, asyncio.CancelledError):  # It fails with a closed terminal.

@@ -73,10 +73,10 @@ class MarkdownStream:
         if not ended and growth <= (self._parsed_length - PREVIEW_LENGTH) // 8:
             return []
         text = self._pending.replace("\r\n", "\n")
-        whole_lines = len(text) if ended else text.rfind("\n") + 1
-        blocks = _split(printable(text[:whole_lines]))
+        complete = len(text) if ended else text.rfind("\n") + 1
+        blocks = _split(printable(text[:complete]))
         still_open = blocks.pop() if blocks and not ended else ""
-        self._pending = still_open + text[whole_lines:]
+        self._pending = still_open + text[complete:]
         self._parsed_length = len(self._pending)
         return [_render(block, width) for block in blocks if block.strip()]
 

@@ -91,7 +91,7 @@ class Printer:
             case events.Retry():
                 self._reasoning.clear()
                 if self._reply.withdraw():
-                    self.tell(activity.warning("↑ The unfinished reply above is withdrawn."))
+                    self.log(activity.warning("↑ The unfinished reply above is withdrawn."))
                 self._show_activity(event)
             case events.Done() | events.Error():
                 self._finish(event)
@@ -112,10 +112,10 @@ class Printer:
                 title = activity.call_title(event)
                 self._running[session_id, event.id] = label + title
                 if not self.screen.live:
-                    self.tell(f"→ {label}{title}")
+                    self.log(f"→ {label}{title}")
             case events.ToolResult():
                 title = self._running.pop((session_id, event.id), label + one_line(event.name))
-                self.tell(*activity.result_lines(title, event, full=self._detail == "verbose"))
+                self.log(*activity.result_lines(title, event, full=self._detail == "verbose"))
             case events.Todos(todos):
                 lines = activity.todo_lines(todos)
             case events.Retry(reason, model, wait):
@@ -131,7 +131,7 @@ class Printer:
                 lines = [dim(f"done in {count(event.steps, 'step')}")]
             case events.Error():
                 lines = [activity.failure(event.message)]
-        self.tell(*(label + line for line in lines))
+        self.log(*(label + line for line in lines))
 
     def _finish(self, outcome: events.Outcome) -> None:
         self.ended = True
@@ -157,14 +157,14 @@ class Printer:
             ]
             if self._name_session:
                 facts.append(f"session {self._turn.session_id}")
-            self.tell(dim(" · ".join(facts)))
+            self.log(dim(" · ".join(facts)))
 
     def _end_reasoning(self) -> None:
         if self._reasoning and self._detail == "verbose":
-            self.tell(dim("".join(self._reasoning).strip()))
+            self.log(dim("".join(self._reasoning).strip()))
         self._reasoning.clear()
 
-    def tell(self, *lines: str) -> None:
+    def log(self, *lines: str) -> None:
         """Write printable lines among the activity."""
         if lines and self._detail != "quiet":
             self.screen.write("\n".join(lines))
@@ -204,17 +204,17 @@ class FlowPrinter(Printer):
     def __call__(self, event: events.Event) -> None:
         match event:
             case FlowStart(run_id, steps):
-                self.tell(dim(f"Run {run_id}: {count(len(steps), 'step')}"))
+                self.log(dim(f"Run {run_id}: {count(len(steps), 'step')}"))
             case FlowStep():
                 self._show_step(event)
             case events.WorkerEvent(event=events.TurnStart() as turn):
                 facts = dim(f"{turn.backend} · {turn.model}")
                 self._running["", event.agent] = f"{_title(event.agent)} {facts}"
             case events.WorkerEvent(event=events.Done() | events.Error()):
-                self._running.pop(("", event.agent), None)  # The step's own line will tell.
+                self._running.pop(("", event.agent), None)  # The step's own line reports it.
             case events.Done(steps=calls, usage=usage):
                 super().__call__(event)
-                self.tell(dim(f"{count(calls, 'model call')} · {activity.tokens(usage)}"))
+                self.log(dim(f"{count(calls, 'model call')} · {activity.tokens(usage)}"))
             case events.Error(session_id=run_id) if run_id:
                 super().__call__(event)
                 self.screen.write(dim(f"Finished steps are kept: babi flow --resume {run_id}"))
@@ -226,7 +226,7 @@ class FlowPrinter(Printer):
         if step.state in ("waiting", "running"):
             self._running["", step.name] = f"{title} {dim(step.state)}"
             if not self.screen.live:
-                self.tell(f"→ {title} {step.state}")
+                self.log(f"→ {title} {step.state}")
             return
         self._running.pop(("", step.name), None)
         if step.restored:
@@ -235,7 +235,7 @@ class FlowPrinter(Printer):
             note = f"{step.seconds:.1f} s: {one_line(step.output, 60)}"
         else:
             note = ": ".join(filter(None, [step.state, one_line(step.reason)]))
-        self.tell(f"{_STEP_MARKS[step.state]} {title} {dim(note)}")
+        self.log(f"{_STEP_MARKS[step.state]} {title} {dim(note)}")
 
 
 def _title(name: str) -> str:

@@ -30,7 +30,7 @@ class HeldReply:
         return tail_rows(self._pieces, self._screen.size.columns)
 
     def end(self) -> None:
-        """The reply is whole. Whether it is the answer shows in what comes next."""
+        """The reply is complete. Whether it is the answer shows in what comes next."""
 
     def end_as_remark(self) -> None:
         """The reply led to tool calls, so it is a remark and not the answer."""

@@ -1,4 +1,4 @@
-"""Standard output and error, with a few live rows below what is written for good."""
+"""Standard output and error, with a few live rows below the permanent output."""
 
 import os
 import sys

@@ -83,7 +83,7 @@ async def interpret(chat: ChatState, typed: str) -> str | None:
 
 
 async def recap(chat: ChatState) -> None:
-    """Show where a session stands, and take on its mode."""
+    """Show where a session stands, and use its mode."""
     if session := await chat.stored():
         chat.planning = session.state.planning
         show_session(session, last=RECAP_MESSAGES)
@@ -158,7 +158,7 @@ async def _resume(chat: ChatState, session_id: str) -> None:
     if not session_id:
         found = await store.sessions(workspace, limit=15)
         _table((info.id, info.title) for info in found)
-        echo(dim("`/resume ID` takes one up." if found else "This workspace has no sessions yet."))
+        echo(dim("`/resume ID` continues one." if found else "This workspace has no sessions yet."))
         return
     if (own := (await store.info(session_id)).workspace) != str(workspace):
         raise InputError(f"That session works in {own}. Run `babi chat --session {session_id}`.")
@@ -168,7 +168,7 @@ async def _resume(chat: ChatState, session_id: str) -> None:
 
 async def _verbose(chat: ChatState, _: str) -> None:
     chat.verbose = not chat.verbose
-    echo(dim(f"Reasoning and tool output are {'shown whole' if chat.verbose else 'cut short'}."))
+    echo(dim(f"Reasoning and tool output are {'shown in full' if chat.verbose else 'cut short'}."))
 
 
 async def _help(_chat: ChatState, _: str) -> None:
@@ -181,15 +181,15 @@ async def _exit(_chat: ChatState, _: str) -> None:
 
 
 COMMANDS = {
-    "backend": Command(_backend, "[NAME]", "Show or change the backend. The session goes on."),
+    "backend": Command(_backend, "[NAME]", "Show or change the backend. The session continues."),
     "model": Command(_model, "[NAME]", "Show or change the model."),
     "plan": Command(_plan, "[REQUEST]", "Turn plan mode on or off, or plan this request."),
     "skills": Command(_skills, "", "List the skills."),
     "todos": Command(_todos, "", "Show the todo list."),
     "usage": Command(_usage, "", "Show the tokens used."),
     "clear": Command(_clear, "", "Start a new session. The old one is kept."),
-    "resume": Command(_resume, "[ID]", "List this workspace's sessions, or take one up."),
-    "verbose": Command(_verbose, "", "Show or hide reasoning and whole tool output."),
+    "resume": Command(_resume, "[ID]", "List this workspace's sessions, or continue one."),
+    "verbose": Command(_verbose, "", "Show or hide reasoning and full tool output."),
     "help": Command(_help, "", "Show this."),
     "exit": Command(_exit, "", "Leave."),
     "quit": Command(_exit, "", "Leave."),

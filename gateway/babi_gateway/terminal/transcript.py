@@ -48,9 +48,9 @@ def show_session(session: Session, *, last: int | None = None, verbose: bool = F
 
 
 def to_json(info: SessionInfo, session: Session) -> str:
-    whole = {"version": EXPORT_VERSION, **msgspec.structs.asdict(info)}
-    whole |= {"state": session.state, "messages": session.messages, "turns": session.turns}
-    return printable_json(msgspec.json.encode(whole).decode())
+    export = {"version": EXPORT_VERSION, **msgspec.structs.asdict(info)}
+    export |= {"state": session.state, "messages": session.messages, "turns": session.turns}
+    return printable_json(msgspec.json.encode(export).decode())
 
 
 def to_markdown(info: SessionInfo, session: Session) -> str:

@@ -23,7 +23,7 @@ async def show_turn(
     def show(_session_id: str, event: Event) -> None:
         try:
             printer(event)
-        except Exception as error:  # Such as a reader that is gone. Do not work on unseen.
+        except Exception as error:  # Such as a reader that is gone. Do not continue with no output.
             failures.append(error)
             running.interrupt()
 

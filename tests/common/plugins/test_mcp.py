@@ -126,7 +126,7 @@ async def test_servers_that_fail_are_named_and_the_turn_goes_on(use):
 async def test_a_turn_does_not_wait_long_for_a_slow_server(use, monkeypatch):
     monkeypatch.setattr(server, "START_WAIT_SECONDS", 0.05)
     await use("mcp__kit__echo", settings={"mcp_servers": {"kit": kit("mute")}})
-    assert notices(use.events) == ["Going on without the MCP server kit. It is still starting."]
+    assert notices(use.events) == ["Continuing without the MCP server kit. It is still starting."]
 
 
 async def test_check_servers(settings):

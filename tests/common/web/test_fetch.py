@@ -180,7 +180,7 @@ async def test_time_is_capped(use, site, monkeypatch):
 
     monkeypatch.setattr(client, "MAX_SECONDS", 0.05)
     result = await use("fetch_url", url=site.serve("/", stall))
-    assert "no whole answer in 0.05 s" in result.output
+    assert "no complete answer in 0.05 s" in result.output
 
 
 @pytest.mark.parametrize(

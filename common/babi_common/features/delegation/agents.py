@@ -26,7 +26,7 @@ PARENTS_MODEL = ("", "inherit", "sonnet", "opus", "haiku")
 
 def _build(document: Document, default_name: str, folder: Folder) -> Role:
     for key in document.fields:
-        # Passing over a restriction would give the agent more than its author meant.
+        # Ignoring a restriction would give the agent more than its author meant.
         if key not in ("tools", "skills") and re.search("tool|skill", key):
             raise document.error(key, "list what the agent may use under `tools` or `skills`")
     name, model = document.name(default_name), document.text("model")

@@ -156,7 +156,7 @@ async def _work(context: Context, role: Role, task: str, slots: asyncio.Semaphor
 
 
 def _warn_of_unknown_names(context: Context) -> None:
-    """A misspelt name would otherwise leave an agent short of a tool, with no sign of why."""
+    """A misspelt name would otherwise leave an agent without a tool, and nothing would say why."""
     role = context.role
     skills = load_skills(context.settings).items
     tools = [*context.tools, *(t.name for t in (*context.given_tools, delegate, submit_plan))]

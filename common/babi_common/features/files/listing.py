@@ -104,12 +104,12 @@ class Tree:
             f"/{''.join(f'{step}/' for step in steps[:depth])}*\n!/{'/'.join(steps[: depth + 1])}\n"
             for depth in range(len(steps))
         )
-        # Given again as clean text, since ripgrep stumbles on a byte-order mark or on GBK.
+        # Given again as clean text, since ripgrep misreads a byte-order mark and GBK.
         route += _ignore_text(self.top)
         output = await self.run_ripgrep(*_WALK, *options, "./", stdin=os.fsencode(route))
         if output is None:
             return None
-        # Whole-text operations, since a loop over every path would cost as much as ripgrep does.
+        # No loop over the paths, which would cost as much as ripgrep does.
         paths = f"\0{os.fsdecode(output)}".split(f"\0./{self.start}")[1:]
         if self.start:
             paths = [path.partition("\0")[0] for path in paths]
@@ -125,11 +125,11 @@ class Tree:
         process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, cwd=self.top)
         try:
             # In a thread, since the event loop would wake for each of many small writes.
-            output, complaint = await asyncio.to_thread(process.communicate, stdin)
+            output, stderr = await asyncio.to_thread(process.communicate, stdin)
         finally:
             process.kill()
-        # Status 2 with no complaint means only that some file could not be read.
-        rejected = process.returncode == 2 and complaint and not output
+        # Status 2 with no stderr means only that some file could not be read.
+        rejected = process.returncode == 2 and stderr and not output
         return output if process.returncode in (0, 1, 2) and not rejected else None
 
     def walk(self, stop: threading.Event) -> list[str]:

@@ -30,7 +30,7 @@ async def read_file(
     path = resolve(context.settings, file_path, readable=context.readable)
     context.settings.redactor.watch(path)
     with as_tool_error(file_path):
-        if first == 1 or os.path.getsize(path) <= _BLOCK:  # Cheaper than a hop to a thread.
+        if first == 1 or os.path.getsize(path) <= _BLOCK:  # Cheaper than using a thread.
             return _page(path, file_path, first, limit)
         return await asyncio.to_thread(_page, path, file_path, first, limit)
 

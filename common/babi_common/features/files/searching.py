@@ -176,13 +176,13 @@ class Search:
             passed += block.count(b"\n")
 
     def _may_match(self, lines: str) -> bool:
-        """A quick look at many lines at once, which spares most files the loop over each."""
+        """Searches many lines at once, so that most files need no loop over their lines."""
         with contextlib.suppress(TimeoutError):
             return self._line_by_line or bool(self._pattern.search(lines, timeout=0.05))
         return True
 
     def _blocks(self, file: str, stop: threading.Event) -> Iterator[bytes]:
-        """A file's contents, in runs of whole lines."""
+        """A file's contents, in blocks of complete lines."""
         path = f"{self._tree.top}/{self._tree.start}{file}"
         flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
         with contextlib.suppress(OSError), open(os.open(path, flags), "rb") as opened:

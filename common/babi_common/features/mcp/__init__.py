@@ -42,7 +42,7 @@ async def _ready(context: Context, name: str) -> Server | None:
         if (problem := await server.prepare()) is None:
             return server
     if context.parent is None:
-        context.emit(Notice(f"Going on without the MCP server {name}. {problem}"))
+        context.emit(Notice(f"Continuing without the MCP server {name}. {problem}"))
     return None
 
 

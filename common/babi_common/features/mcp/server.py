@@ -77,7 +77,7 @@ class Connection:
         self.listing, self.listed_at = listing, time.monotonic()
 
     def explain(self, error: BaseException | str) -> str:
-        """What went wrong, with the server's last words or HTTP status."""
+        """What went wrong, with the server's last log line or HTTP status."""
         if isinstance(error, BaseException):
             error = first_cause(error)
         text = f"{(str(error) or type(error).__name__).rstrip('.')}."
@@ -103,7 +103,7 @@ class Connection:
                 if config.url
                 else over_stdio(config, self._home, self._log)
             )
-            asyncio.get_running_loop().call_later(config.timeout, self._give_up)
+            asyncio.get_running_loop().call_later(config.timeout, self._time_out)
             async with mcp.Client(transport, message_handler=self._on_message) as client:
                 if client.server_capabilities.tools is not None:
                     await self.list_tools(client)
@@ -115,7 +115,7 @@ class Connection:
         finally:
             self.close()
 
-    def _give_up(self) -> None:
+    def _time_out(self) -> None:
         if not self.settled.is_set():
             self.close(self.explain(f"It did not answer in {self._config.timeout:g} s"))
 
@@ -185,7 +185,7 @@ class Server:
 
     def _tool(self, listed: "types.Tool") -> Tool:
         reason = f"This runs {listed.name} on the MCP server {self.name}, outside the sandbox."
-        # Never read-only: `readOnlyHint` is the server's own word.
+        # Never read-only: `readOnlyHint` comes from the server, which is not trusted.
         return Tool(
             tool_name(self.name, listed.name),
             (listed.description or listed.title or "")[:MAX_DESCRIPTION],

@@ -67,7 +67,7 @@ class Command(Struct, frozen=True, forbid_unknown_fields=True):
             if used and isinstance(used[0], list):
                 words += used[0]
             elif None not in used:
-                words.append(_PLACEHOLDER.sub(lambda found: _spelt(values[found[1]]), word))
+                words.append(_PLACEHOLDER.sub(lambda found: _as_word(values[found[1]]), word))
         return shlex.join(words)
 
 
@@ -108,5 +108,5 @@ def command_tool(command: Command, folder: Path) -> CommandTool:
     return CommandTool(*about, run, in_plan_mode=True, source="model", command=command)
 
 
-def _spelt(value: object) -> str:
+def _as_word(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)

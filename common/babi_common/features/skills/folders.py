@@ -1,4 +1,4 @@
-"""Finds skills or agents in the user's folders and the workspace's, anew on each turn."""
+"""Finds skills or agents in the user's folders and the workspace's, again on each turn."""
 
 import os
 import stat
@@ -166,7 +166,7 @@ def _locate(
     if entry.is_symlink():
         if folder.confined:
             _confine(settings, entry.path)
-        entry.stat()  # A dead link is worth naming.
+        entry.stat()  # Raises for a broken link, so that it is reported.
     lower = entry.name.lower()
     if entry.is_dir():
         path, name = main_file(entry.path, kind), entry.name

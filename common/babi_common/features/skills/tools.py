@@ -103,7 +103,7 @@ def prompt_listing(context: Context, items: Sequence[Named]) -> str:
 
 
 def _listing(items: Sequence[Named], room: int) -> str:
-    """Whole descriptions if they fit in `room` bytes, else shorter ones, else names alone."""
+    """Full descriptions if they fit in `room` bytes, else shorter ones, else names alone."""
     for length in DESCRIPTION_LENGTHS:
         text = "\n".join(f"- {i.name}: {shortened(i.description, length)}" for i in items)
         if len(text.encode()) <= room:

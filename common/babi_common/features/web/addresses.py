@@ -40,7 +40,7 @@ def is_listed(url: URL, allowed_hosts: Iterable[str]) -> bool:
     names = {host, f"[{host}]"} if ":" in host else {host}
     names |= {f"*{host[at:]}" for at, character in enumerate(host) if character == "."}
     names |= {f"{name}:{url.port}" for name in names if ":" not in name or name[0] == "["}
-    # People paste a whole origin, such as `http://localhost:3000/`.
+    # People paste an origin, such as `http://localhost:3000/`.
     entries = (entry.strip().lower().rpartition("://")[2].rstrip("/.") for entry in allowed_hosts)
     return not names.isdisjoint(entries)
 

@@ -113,7 +113,7 @@ class Request:
 
 
 class _BlockedAddressError(OSError):
-    """An OSError, so that aiohttp goes on to the host's other addresses."""
+    """An OSError, so that aiohttp tries the host's other addresses."""
 
     def __init__(self, kind: str) -> None:
         super().__init__("blocked address")  # aiohttp keeps the type only if all messages agree.
@@ -129,7 +129,7 @@ async def send(
     seconds = MAX_SECONDS
     for _ in range(MAX_REDIRECTS + 1):
         started = time.monotonic()
-        response = await _hop(context, request, seconds)
+        response = await _send_one(context, request, seconds)
         seconds -= time.monotonic() - started
         location = response.headers.get("Location") if response.status in _REDIRECTS else None
         if not location or request.method not in READ_METHODS or request.body:
@@ -150,14 +150,14 @@ def forwarded_headers(headers: Mapping[str, str]) -> dict[str, str]:
 
 def _redirect_target(url: URL, location: str) -> URL:
     with suppress(ValueError, IndexError):
-        # A signed link breaks if it is quoted anew.
+        # A signed link breaks if it is quoted again.
         target = url.join(URL(location, encoded=location.isascii() and " " not in location))
         if is_web_url(target):
             return target.with_host(target.raw_host or "").with_fragment(None)
     raise ToolError(f"{url} redirects to {location[:200]!r}, which is not a web address.")
 
 
-async def _hop(context: Context, request: Request, seconds: float) -> Response:
+async def _send_one(context: Context, request: Request, seconds: float) -> Response:
     url, allowed = request.url, context.settings.allowed_hosts
     where = url.host_port_subcomponent
     exempt = is_listed(url, allowed) or bool(request.service and same_origin(url, request.service))
@@ -181,7 +181,7 @@ async def _hop(context: Context, request: Request, seconds: float) -> Response:
             ) as reply:
                 body = await _read(reply.content, request.max_bytes + 1)
     except TimeoutError:
-        failure = f"{where} gave no whole answer in {MAX_SECONDS:g} s."
+        failure = f"{where} gave no complete answer in {MAX_SECONDS:g} s."
     except (aiohttp.ClientConnectorError, _BlockedAddressError) as error:
         cause = getattr(error, "os_error", error)
         if isinstance(cause, _BlockedAddressError):

@@ -107,7 +107,7 @@ def _user_texts(context: Context) -> list[str]:
 
 
 async def _was_given(context: Context, url: URL) -> bool:
-    """Whether the URL stands in a message or a result, and not because the model put it there."""
+    """Whether the URL appears in a message or a result, and not because the model put it there."""
     if any(mentions.holds_url(text, url) for text in _user_texts(context)):
         return True
     changes: list[Call] = []

@@ -32,7 +32,7 @@ async def calling(context: Context, model: str, seconds: float) -> AsyncIterator
         async with asyncio.timeout(seconds):
             yield client
     except TimeoutError:
-        raise ToolError(f"DashScope gave no whole answer in {seconds:g} s.") from None
+        raise ToolError(f"DashScope gave no complete answer in {seconds:g} s.") from None
     except (APIConnectionError, httpx.TransportError) as error:
         raise TransientToolError(f"The connection to DashScope failed: {error}") from None
     except DashScopeError as error:

@@ -96,7 +96,7 @@ async def http_request(
 
 
 async def _apply_rules(context: Context, tool: Tool, written: str, url: URL) -> None:
-    """The user's rules hold however a URL is spelt."""
+    """The user's rules hold however a URL is written."""
     if (meant := str(url.with_user(None))) != written:
         await decide(context, tool, {"url": meant})
 

@@ -48,7 +48,7 @@ async def github_api_request(
     reads = methods.only_reads(method, body)
     methods.check_call(context, method, path, reads=reads)
     url = _url(api, path)
-    if (meant := str(url).removeprefix(api)) != path:  # The user's rules hold however it is spelt.
+    if (meant := str(url).removeprefix(api)) != path:  # Rules apply to every form of the path.
         await authorize(context, github_api_request, {"path": meant})
 
     async def load() -> str:

@@ -1,14 +1,13 @@
-"""A web page's content as Markdown, less its scripts and navigation."""
+"""A web page's content as Markdown, without its scripts and navigation."""
 
 import re
 import textwrap
 import time
-import warnings
 from collections.abc import Iterator
-from typing import Any
+from html.parser import HTMLParser
 from urllib.parse import urljoin
 
-from bs4 import BeautifulSoup, ProcessingInstruction, Tag, UnusualUsageWarning
+from bs4 import BeautifulSoup, Tag
 from bs4.dammit import EncodingDetector
 from markdownify import MarkdownConverter
 
@@ -34,12 +33,9 @@ _ENDED_BY_START_OF = dict.fromkeys(_BLOCKS.split(), frozenset({"p"})) | {
     "tbody": {"p", "td", "th", "tr", "thead", "tbody"},
 }
 
-# Such as "this looks like XML": advice for a programmer, about a page that is not ours.
-warnings.filterwarnings("ignore", category=UnusualUsageWarning)
-
 
 class _Budget:
-    """A thread cannot be stopped from outside, and broken HTML can keep the parser for hours."""
+    """A thread cannot be stopped from outside, and broken HTML can take hours to parse."""
 
     def __init__(self) -> None:
         self._deadline = time.monotonic() + MAX_SECONDS
@@ -49,27 +45,54 @@ class _Budget:
             raise ToolError("The page is too tangled to convert. Read it with http_request.")
 
 
-class _Page(BeautifulSoup):
-    def __init__(self, html: str, budget: _Budget) -> None:
+class _Parser(HTMLParser):
+    """Builds the tree, since Beautiful Soup has no public hook for end tags, depth or time."""
+
+    def __init__(self, budget: _Budget) -> None:
+        super().__init__()
         self._budget = budget
-        super().__init__(html, "html.parser")
+        self._page = BeautifulSoup("", "html.parser")
+        self._open: list[Tag] = [self._page]
+        self._text: list[str] = []
+
+    def parse(self, html: str) -> Tag:
+        self.feed(html)
+        self.close()
+        self._end_text()
+        return self._page
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        self._end_text()
+        ended = _ENDED_BY_START_OF.get(tag, ())
+        while self._open[-1].name in ended or len(self._open) > MAX_DEPTH:
+            self._open.pop()
+        node = self._page.new_tag(tag, attrs={name: value or "" for name, value in attrs})
+        self._open[-1].append(node)
+        if not node.is_empty_element:
+            self._open.append(node)
+
+    def handle_endtag(self, tag: str) -> None:
+        self._end_text()
+        for depth in range(len(self._open) - 1, 0, -1):
+            if self._open[depth].name == tag:
+                del self._open[depth:]
+                return
 
     def handle_data(self, data: str) -> None:
         self._budget.check()
-        super().handle_data(data)
+        self._text.append(data)
 
-    def endData(self, containerClass: Any = None) -> None:  # noqa: N802, N803
-        self._budget.check()  # Called at every tag.
-        if containerClass is ProcessingInstruction:  # Such as `<?xml ...?>`.
-            self.current_data.clear()
-        super().endData(containerClass)
+    def handle_comment(self, data: str) -> None:
+        self._budget.check()
 
-    def handle_starttag(self, name: str, *details: Any, **options: Any) -> Tag | None:
-        ended = _ENDED_BY_START_OF.get(name, ())
-        while self.tagStack[-1].name in ended or len(self.tagStack) > MAX_DEPTH:
-            self.endData()
-            self.popTag()
-        return super().handle_starttag(name, *details, **options)
+    def unknown_decl(self, data: str) -> None:
+        self.handle_data(data[6:] if data.upper().startswith("CDATA[") else "")
+
+    def _end_text(self) -> None:
+        self._budget.check()
+        if self._text:
+            self._open[-1].append("".join(self._text))
+            self._text.clear()
 
 
 class _Converter(MarkdownConverter):
@@ -133,7 +156,7 @@ def declared_charset(body: bytes) -> str | None:
 
 def from_html(html: str, url: str) -> str:
     budget = _Budget()
-    page = _Page(html, budget)
+    page = _Parser(budget).parse(html)
     first: dict[str, Tag] = {}
     for node in _tags(page):
         if not node.has_attr("hidden"):

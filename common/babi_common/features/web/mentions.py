@@ -16,7 +16,7 @@ _ENDS_LIKE_CODE = re.compile(
 
 
 def holds_url(text: str, url: URL) -> bool:
-    """Whether the whole URL stands in the text, apart from its scheme and fragment."""
+    """Whether the complete URL appears in the text, apart from its scheme and fragment."""
     if not any(host in text.lower() for host in _hosts(url)):
         return False
     login = re.escape(f"{url.user or ''}:{url.password}@" if url.password else f"{url.user}@")

@@ -23,7 +23,7 @@ async def paged(
     *,
     safe: bool = True,
 ) -> str:
-    """Offset 0 loads afresh. Later pages come from the same copy, so that they fit together."""
+    """Offset 0 loads it again. Later pages come from the same copy, so that they fit together."""
     kept = await _kept(context)
     key = (context.session.id, key)
     if offset and key in kept:

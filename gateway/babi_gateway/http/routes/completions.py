@@ -106,7 +106,7 @@ class Completion(Job):
     """A turn whose feed is OpenAI's chunks.
 
     That protocol cannot take text back, and until the turn ends any reply may be retried or may
-    lead to a tool call. So the answer comes whole at the end, and progress comes as reasoning.
+    lead to a tool call. So the answer comes only at the end, and progress comes as reasoning.
     """
 
     kept = False

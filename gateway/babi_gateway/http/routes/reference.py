@@ -34,7 +34,7 @@ def show_the_reference(request: Request) -> HTMLResponse:
 
 @router.get("/openapi.json")
 def describe_the_api(request: Request) -> Json:
-    """FastAPI's own, with what it cannot see: msgspec's types, and the guard."""
+    """FastAPI's own, with what it cannot see: msgspec's types, and the token."""
     document: Json = request.app.openapi()
     events = Event.__subclasses__()
     references, schemas = msgspec.json.schema_components(

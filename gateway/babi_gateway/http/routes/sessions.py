@@ -36,7 +36,7 @@ class SessionList(Struct):
 class TurnInProgress(Struct):
     feed_id: str
     first_message: int
-    """Messages from this one on are also told by the turn's events."""
+    """Messages from this one on are also in the turn's events."""
     approvals: list[ApprovalRequest]
 
 

@@ -41,9 +41,9 @@ class Chat(BaseModel, extra="forbid"):
 
 @router.post("/chat/stream", response_class=Response, responses=EVENTS)
 async def stream_a_turn(chat: Chat, service: Served, last_event_id: LastEventId = "") -> Response:
-    """Start a turn, which goes on if the connection drops.
+    """Start a turn, which continues if the connection drops.
 
-    With `Last-Event-ID`, nothing is started: the stream goes on after that event.
+    With `Last-Event-ID`, nothing is started: the stream continues after that event.
     """
     if last_event_id:
         return resume(service.jobs, last_event_id)
