@@ -5,6 +5,7 @@ import contextvars
 import inspect
 import logging
 import time
+from collections import defaultdict
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
@@ -32,7 +33,8 @@ from babi_common.features import (
 )
 from babi_common.messages import Message
 from babi_common.provider.client import ModelClient
-from babi_common.provider.exchange import Exchange
+from babi_common.provider.exchange import Exchange, Profiles
+from babi_common.provider.profile import Profile
 from babi_common.provider.retries import Breaker
 from babi_common.session.records import Ending, TurnRecord
 from babi_common.session.store import Session, Store, new_id, open_store
@@ -117,6 +119,7 @@ class Runner:
         self.store = store or open_store(settings)
         self.bus = Bus()
         self.breaker = Breaker()
+        self._profiles: Profiles = defaultdict(Profile)
         self.running: dict[str, RunningTurn] = {}
         self._client = ModelClient()
         self._backends: dict[str, Backend] = {}
@@ -172,7 +175,7 @@ class Runner:
         if role := options.get("role"):
             settings = settings.with_role(role)
         settings.check_workspace()
-        exchange = Exchange(self._client, settings, self.breaker)
+        exchange = Exchange(self._client, settings, self.breaker, self._profiles)
         backend_reference(settings.backend)
         parent_id = parent.session.id if parent else options.get("parent_id")
         lease, session_id = AsyncExitStack(), options.get("session_id") or new_id()

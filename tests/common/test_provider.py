@@ -134,6 +134,31 @@ def test_settings_are_put_in_the_providers_words(environ, expected):
         (None, "", "Upstream went away", "retry"),
         (None, 400, "Bad request", "provider"),
         (422, "", "Unknown field", "provider"),
+        (429, "throttling", "week allocated quota exceeded.", "billing"),
+        (429, "throttling", "concurrency allocated quota exceeded.", "retry"),
+        (429, "1308", "Usage limit reached for 5 hour.", "billing"),
+        (429, "", "Rate limit exceeded: free-models-per-day", "billing"),
+        (429, "", "quotaId: GenerateRequestsPerDayPerProject. Please retry in 3s.", "billing"),
+        (429, "", "Limit on tokens per day (TPD). Please try again in 2m3s.", "retry"),
+        (429, "", "30 requests per minute. Pay to raise your daily limit.", "retry"),
+        (429, "credit_balance_exhausted", "No.", "billing"),
+        (429, "project_spend_limit_exceeded", "No.", "billing"),
+        (429, "organization_usage_limit_exceeded", "No.", "billing"),
+        (None, "usage_limit_reached", "No.", "billing"),
+        (429, "enforced_spend_limit_reached", "No.", "billing"),
+        (400, "", "You have reached your specified API usage limits.", "billing"),
+        (None, "billing_error", "No.", "billing"),
+        (None, "context_length_exceeded", "No.", "context_overflow"),
+        (None, "request_too_large", "No.", "context_overflow"),
+        (None, "overloaded_error", "Overloaded", "retry"),
+        (None, "server_error", "No.", "retry"),
+        (None, "permission_error", "No.", "auth"),
+        (None, "invalid_prompt", "No.", "provider"),
+        (None, "bio_policy", "No.", "content_filter"),
+        (None, "misalignment_policy_violation", "No.", "content_filter"),
+        (403, "AccessDenied.Unpurchased", "Access to model denied.", "model"),
+        (403, "", "Project p does not have access to model m", "model"),
+        (400, "", "The model m has been decommissioned", "model"),
     ],
 )
 def test_errors_are_sorted(status, code, message, expected):
@@ -141,6 +166,45 @@ def test_errors_are_sorted(status, code, message, expected):
     error = classify(status, {"error": {"code": code, "message": message}}, endpoint)
     assert ("retry" if isinstance(error, TransientError) else error.code) == expected
     assert message in error.message
+
+
+def sorted_error(status, **fields):
+    endpoint = resolve_endpoint(load_settings({}, base_url="http://localhost/v1"))
+    return classify(status, {"error": fields}, endpoint)
+
+
+@pytest.mark.parametrize(
+    ("status", "message", "advice"),
+    [
+        (400, "'reasoning_effort' does not support 'hihg'", "refused the reasoning effort"),
+        (400, "Invalid value for 'reasoning.effort'", "refused the reasoning effort"),
+        (400, "Function tools with reasoning_effort are not supported", "--protocol responses"),
+        (404, "This model is only supported in v1/responses", "--protocol responses"),
+        (400, "Range of max_tokens should be [1, 8192]", "Check max_tokens"),
+        (403, "Country, region, or territory not supported", "this region"),
+        (403, "Blocked", "firewall"),
+    ],
+)
+def test_advice_fits_the_cause(status, message, advice):
+    assert advice in sorted_error(status, message=message).message
+
+
+@pytest.mark.parametrize(
+    ("fields", "seconds"),
+    [
+        ({"message": "Please try again in 1m2.5s. Need more?"}, 62.5),
+        ({"message": "Please try again in 250ms."}, 0.25),
+        ({"message": "Please retry after 20 seconds."}, 20),
+        ({"message": "Wait 2 minutes and 1 more"}, 120),
+        ({"message": "Your quota will reset after 27h41m36s"}, 99_696),
+        ({"message": "请在 30 秒后重试"}, 30),
+        ({"message": "No.", "details": [{"retryDelay": "35s"}]}, 35),
+        ({"message": "No.", "retry_after": 12}, 12),
+        ({"message": "Try again in a while. Used 5 models."}, None),
+    ],
+)
+def test_a_delay_in_the_body_is_read(fields, seconds):
+    assert sorted_error(429, **fields).retry_after == seconds
 
 
 def test_retry_after_is_a_number_or_a_date():

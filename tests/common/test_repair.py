@@ -9,7 +9,12 @@ from hypothesis import strategies as st
 from babi_common.events import Token
 from babi_common.messages import INVALID_ARGUMENTS
 from babi_common.provider import chat
-from babi_common.provider.failures import AnswerCutError, ProviderError, TransientError
+from babi_common.provider.failures import (
+    AnswerCutError,
+    MalformedCallError,
+    ProviderError,
+    TransientError,
+)
 from tests.support.provider import chunk
 
 texts = st.text(st.characters(codec="utf-8"), max_size=20)
@@ -142,7 +147,7 @@ HALF = chunk({"content": "Half"})
         ),
         (chunk({}, "guardrail_intervened"), ProviderError),
         (chunk({}, "failed"), TransientError),
-        (chunk({}, "tool_use"), TransientError),
+        (chunk({}, "tool_use"), MalformedCallError),
         ({"base_resp": {"status_code": 1002, "status_msg": "Busy"}}, TransientError),
         ({"error_code": 336100, "error_msg": "Busy"}, TransientError),
         ({"type": "error", "code": 500}, TransientError),

@@ -23,10 +23,13 @@ from babi_common.provider.codec import Delta, Reply, Request
 from babi_common.provider.exchange import Exchange
 from babi_common.provider.failures import (
     AnswerCutError,
+    ContextDroppedError,
     ContextOverflowError,
-    RoleOrderError,
+    ProviderError,
     TransientError,
 )
+from babi_common.provider.markup import without_reasoning
+from babi_common.provider.truncation import is_round, tokens_read
 from babi_common.session.history import MIN_BUDGET, History, estimate_tokens, summary_request
 
 
@@ -62,10 +65,12 @@ class Turn:
         self.dispatcher = Dispatcher(context, hooks)
         self._hooks = hooks
         self._step_started = 0.0
+        self._limit_told = 0
 
         settings, session = context.settings, context.session
         specs = msgspec.json.encode([tool.spec for tool in context.tools.values()]).decode()
-        room = max(settings.context_tokens - estimate_tokens(system_prompt + specs), MIN_BUDGET)
+        self._fixed_tokens = estimate_tokens(system_prompt + specs)
+        room = max(settings.context_tokens - self._fixed_tokens, MIN_BUDGET)
         self._history = History(
             session,
             budget=None if settings.history == "full" else room,
@@ -87,6 +92,7 @@ class Turn:
 
     async def next_request(self) -> ModelRequest:
         """What the next model call must send. Call it from the framework's before-model hook."""
+        self._keep_to_known_limit()
         messages = list(await self._history.messages())
         prompt = "\n\n".join(filter(None, [self.system_prompt, self.context.mode_note]))
         request = ModelRequest(prompt, messages, self.tools)
@@ -112,7 +118,11 @@ class Turn:
             raise BabiError("The backend recorded a reply that was not complete.", code="backend")
         seconds, usage = time.perf_counter() - self._step_started, received.usage or Usage()
         self.exchange.succeeded()
-        context.add_usage(usage)
+        self._count(usage)
+        if self.exchange.is_revised:
+            self._show_again(received)
+        if self.exchange.had_markup:  # The framework saw only what could be sorted as it streamed.
+            text, reasoning = received.text, received.reasoning
         self.steps += 1
         echo = received.echo and msgspec.structs.replace(received.echo, origin=endpoint.origin)
         source = endpoint.model, context.settings.backend
@@ -158,9 +168,7 @@ class Turn:
     async def _final_reply(self, backend: Backend) -> Message:
         self._cut_at_step = -1
         while error := await self._attempt(backend):
-            reason, wait = self._recover(error)
-            self.context.emit(Retry(reason, self.exchange.endpoint.model, wait))
-            await asyncio.sleep(wait)
+            await self._retry(*self._recover(error))
 
         last = self.context.session.messages[-1]
         if last.role == "assistant" and not last.calls:
@@ -180,51 +188,127 @@ class Turn:
             return first_cause(error)  # A framework may run the call in a task group.
         return None
 
+    def _show_again(self, reply: Reply) -> None:
+        """Take back text that proved to be reasoning or a call only when more had come."""
+        self.context.emit(Retry("That text was reasoning or markup, and not the answer."))
+        for delta in Reasoning(reply.reasoning), Token(reply.text):
+            if delta.text:
+                self.context.emit(delta)
+
+    async def _retry(self, reason: str, wait: float) -> None:
+        self.context.emit(Retry(reason, self.exchange.endpoint.model, wait))
+        await asyncio.sleep(wait)
+
+    def _count(self, usage: Usage | None) -> None:
+        checks, self.exchange.probe_usage = self.exchange.probe_usage, Usage()
+        self.context.add_usage(checks + usage if usage else checks)
+
     def _recover(self, error: BaseException) -> tuple[str, float]:
         """Why and when to run the backend again. Raises if that cannot help."""
-        match error:
-            case TransientError():
-                return error.message, self.exchange.wait_after(error)
-            case ContextOverflowError() if self._history.shrink():
-                return "The context overflowed, so it is being compacted.", 0
-            case ContextOverflowError():
-                advice = (
-                    'The session is too long for the model. Set history = "summary", or start anew.'
-                    if self._history.budget is None
-                    else "The request is too long for the model, even compacted. Shorten it or "
-                    "change model."
-                )
-                raise ContextOverflowError(f"{advice} {error.message}")
-            case RoleOrderError() if not self.exchange.alternate_roles:
-                self.exchange.alternate_roles = True
-                return "The provider wants the roles to alternate.", 0
-            case AnswerCutError():
-                # A full context cuts an answer too, but not when the user set the limit.
-                hopeless = self._cut_at_step == self.steps or self.context.settings.max_tokens
-                if hopeless or not self._history.shrink(once=True):
-                    advice = "Raise max_tokens (--max-tokens), or ask for less at a time."
-                    raise AnswerCutError(f"{error.message} {advice}")
-                self._cut_at_step = self.steps
-                return error.message, 0
-        raise error
+        if not isinstance(error, ProviderError):
+            raise error
+        self._count(error.usage)
+        if isinstance(error, ContextOverflowError):
+            return self._compact(error), 0
+        if not isinstance(error, AnswerCutError):
+            return self.exchange.recover(error)
+        is_first_cut, self._cut_at_step = self._cut_at_step != self.steps, self.steps
+        if not self._context_is_full(error):
+            advice = "Raise max_tokens (--max-tokens), or ask for less at a time."
+        elif is_first_cut and self._history.shrink(once=True):
+            return error.message, 0
+        else:
+            advice = "The context is full. Ask for less at a time, or use a longer context."
+        raise AnswerCutError(f"{error.message} {advice}")
 
-    async def _summarize(self, earlier: str, conversation: str) -> str:
+    def _compact(self, error: ContextOverflowError) -> str:
+        history, limit = self._history, self.exchange.profile.context.tokens
+        if isinstance(error, ContextDroppedError) and limit and history.can_shrink:
+            if limit != self._limit_told:
+                self._limit_told = limit
+                setting = f"Until then, context_tokens = {limit} avoids this extra call."
+                self.context.emit(Notice(f"{error.message} {setting}"))
+            if self._keep_to_known_limit() and history.is_over_budget:
+                return "The server dropped part of the context, so it is being compacted."
+        if history.shrink():
+            return "The context overflowed, so it is being compacted."
+        advice = (
+            'The session is too long for the model. Set history = "summary", or start anew.'
+            if history.budget is None
+            else "The request is too long for the model, even compacted. Shorten it or "
+            "change model."
+        )
+        raise ContextOverflowError(f"{advice} {error.message}")
+
+    def _keep_to_known_limit(self) -> bool:
+        """Returns whether this lowered the history's budget."""
+        if not (limit := self.exchange.profile.context.tokens):
+            return False
+        return self._history.limit(max(limit - self._fixed_tokens, MIN_BUDGET), limit)
+
+    def _context_is_full(self, error: AnswerCutError) -> bool:
+        """Whether less history could cure a cut answer. Usually the limit on output cut it."""
+        settings, usage = self.context.settings, error.usage or Usage()
+        if error.context_is_full:
+            return True
+        if settings.max_tokens and not 0 < usage.output_tokens < settings.max_tokens * 0.9:
+            return False
+        limit = self.exchange.profile.context.tokens or settings.context_tokens
+        read = tokens_read(usage)
+        used = (read or self._fixed_tokens + self._history.size) + usage.output_tokens
+        # A context that nobody has told us of ends at a round total, where the output does not.
+        ends_at_limit = _is_limit(used) and not _is_limit(usage.output_tokens)
+        return used > limit * 0.8 or (read > used / 4 and ends_at_limit)
+
+    async def _summarize(self, earlier: str, conversation: str) -> str | None:
         self.context.emit(Notice("Summarising older messages to fit the context."))
+        try:
+            return await self._summary_with_retries(summary_request(earlier, conversation))
+        except ProviderError as error:
+            if isinstance(error, ContextOverflowError) and self._history.can_shrink:
+                raise
+            remedy = "For now the model sees only excerpts of the older messages."
+            self.context.emit(Notice(f"The summary failed. {remedy} {error.message}"))
+            return None
+        finally:
+            self.exchange.reset_retries()
+
+    async def _summary_with_retries(self, messages: list[Message]) -> str:
+        empty_replies = 0
+        while True:
+            try:
+                return await self._summary(messages)
+            except ContextOverflowError:
+                raise
+            except ProviderError as error:
+                self._count(error.usage)
+                empty_replies += error.code == "empty_reply"
+                if empty_replies > 1:
+                    raise
+                await self._retry(*self.exchange.recover(error))
+
+    async def _summary(self, messages: list[Message]) -> str:
         pieces = []
         try:
-            async for part in self.exchange.stream(Request(summary_request(earlier, conversation))):
+            async for part in self.exchange.stream(Request(list(messages))):
                 if isinstance(part, Token):
                     pieces.append(part.text)
-                elif isinstance(part, Reply) and part.usage:
-                    self.context.add_usage(part.usage)
-        except AnswerCutError:
-            # Otherwise a small `max_tokens` would fail every later turn of the session.
-            if not pieces:
+                elif isinstance(part, Reply):
+                    self._count(part.usage)
+                    pieces = [part.text]
+        except AnswerCutError as error:
+            # Otherwise a small `max_tokens` would leave the session without any summary.
+            if not (start := without_reasoning("".join(pieces)).strip()):
                 raise
-            pieces.append("\n[The token limit cut this summary short.]")
+            self._count(error.usage)
+            return f"{start}\n[The token limit cut this summary short.]"
         if summary := "".join(pieces).strip():
             return summary
         raise TransientError("The model wrote no summary.", code="empty_reply")
+
+
+def _is_limit(tokens: int) -> bool:
+    return is_round(tokens) or (tokens > 0 and tokens % 1000 == 0)
 
 
 current_turn: ContextVar[Turn] = ContextVar("current_turn")

@@ -14,6 +14,14 @@ from babi_common.text import well_formed
 
 MAX_INVALID_KEPT = 2000
 _STANDARD_FIELDS = {"index", "id", "type", "function", "name", "arguments"}
+_BEFORE_NAME = re.compile(
+    r"\A(.*\bto=(?=functions\.))?"
+    r"(\s|[\"'`]|<?(function|invoke)( name)?=|<[^<>=]*>|\[TOOL_CALLS]"
+    r"|(functions?|tools?|default_api|call)[.:])*",
+    re.DOTALL,
+)
+_AFTER_NAME = re.compile(r"""[<>\[({"'`\n]|:\d+\s*$""")
+_LEAKED_ARGUMENTS = re.compile(r"arg_key|parameter|\{\s*[^\s}]|\(\s*[^\s)]")
 
 
 @dataclass
@@ -99,13 +107,22 @@ class CallAssembler:
         # Nine letters and digits, which is the only form that Mistral accepts.
         spare_ids = (f"call{number:05d}" for number in count(1))
         for draft in drafts:
-            name = re.sub(r"[^A-Za-z0-9_-]", "_", draft.name.strip().removeprefix("functions."))
+            name, leaked = _split_name(draft.name)
             for arguments in _arguments(draft.pieces, cut_short and draft is drafts[-1]):
+                if arguments == "{}" and _LEAKED_ARGUMENTS.search(leaked):
+                    arguments = _invalid(leaked)
                 call_id = well_formed(draft.id)
                 while not call_id or call_id in taken or call_id in used_ids:
                     call_id = next(spare_ids)
                 taken.add(call_id)
-                yield Call(call_id, name[:64] or "unnamed", arguments), draft.vendor_fields
+                yield Call(call_id, name, arguments), draft.vendor_fields
+
+
+def _split_name(written: str) -> tuple[str, str]:
+    """A tool's name without the markup that leaked into it, and what followed the name."""
+    written = _BEFORE_NAME.sub("", well_formed(written[:MAX_INVALID_KEPT]), count=1)
+    name = _AFTER_NAME.split(written, maxsplit=1)[0]
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name.strip())[:64] or "unnamed", written[len(name) :]
 
 
 def _arguments(pieces: list[str], cut_short: bool) -> list[str]:
@@ -125,7 +142,11 @@ def _arguments(pieces: list[str], cut_short: bool) -> list[str]:
             # A placeholder before the real arguments, a repeat, or calls that share a slot.
             distinct = {_canonical(found): found for found in objects if _object(found)}
             return list(distinct.values()) or ["{}"]
-    return [msgspec.json.encode({INVALID_ARGUMENTS: text[:MAX_INVALID_KEPT]}).decode()]
+    return [_invalid(text)]
+
+
+def _invalid(text: str) -> str:
+    return msgspec.json.encode({INVALID_ARGUMENTS: text[:MAX_INVALID_KEPT]}).decode()
 
 
 def _consecutive_objects(text: str) -> list[str]:

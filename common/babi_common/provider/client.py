@@ -4,7 +4,7 @@ import asyncio
 import re
 import time
 import urllib.request
-from collections.abc import AsyncGenerator, Container
+from collections.abc import AsyncGenerator, Callable, Container
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Self
@@ -45,7 +45,12 @@ class ModelClient:
         await self._http.close()
 
     async def stream(
-        self, request: Request, endpoint: Endpoint, settings: Settings, used_ids: Container[str]
+        self,
+        request: Request,
+        endpoint: Endpoint,
+        settings: Settings,
+        used_ids: Container[str],
+        adapt: Callable[[Body], Body] = lambda body: body,
     ) -> AsyncGenerator[Delta | Reply]:
         """Each delta as it arrives, and then the complete reply.
 
@@ -53,7 +58,8 @@ class ModelClient:
         has received and nobody has read.
         """
         codec, idle = CODECS[endpoint.protocol], settings.idle_timeout
-        response = await self.post(endpoint, codec.write_request(request, endpoint, settings), idle)
+        sent = adapt(codec.write_request(request, endpoint, settings))
+        response = await self.post(endpoint, sent, idle)
         if response.status >= 300:
             body = await error_body(response)
             raise failures.from_response(response.status, response.headers, body, endpoint)
@@ -98,7 +104,7 @@ class ModelClient:
             raise ProviderError(f"Cannot use {endpoint.host}: {_without_urls(error)}") from None
         except (aiohttp.ClientError, TimeoutError) as error:
             if isinstance(error, aiohttp.SocketTimeoutError) or type(error) is TimeoutError:
-                raise TransientError(
+                raise failures.StalledError(
                     f"{endpoint.host} sent nothing for {idle_timeout:g} s."
                 ) from None
             cause = f"Cannot reach {endpoint.host}: {_without_urls(error)}"

@@ -15,9 +15,12 @@ from babi_common.provider.calls import CallAssembler
 from babi_common.provider.endpoint import Endpoint
 from babi_common.provider.failures import (
     AnswerCutError,
+    MalformedCallError,
     ProviderError,
+    StalledError,
     TransientError,
     content_filtered,
+    failed_ending,
 )
 from babi_common.provider.framing import Chunk, ChunkReader
 from babi_common.settings import Settings
@@ -134,18 +137,22 @@ class ReplyReader(ABC):
         """The reply, if it can be used. `problem` says that the stream was cut or stalled."""
         reason = self.finish_reason
         if not (self.is_complete or (reason and not problem)):
-            raise TransientError(f"The reply {problem or 'ended'} before it was complete.")
+            kind = StalledError if problem.startswith("stalled") else TransientError
+            raise kind(f"The reply {problem or 'ended'} before it was complete.")
         if FILTERED.search(reason):
             raise content_filtered(f"finish reason {reason!r}")
         if FAILED.search(reason):
-            raise TransientError(f"The provider ended the reply with {reason!r}.")
+            raise failed_ending(reason)
         reply = self.so_far()
         if not reply.calls and CUT_SHORT.search(reason):
-            raise AnswerCutError("The token limit cut the answer short.")
+            error = AnswerCutError("The token limit cut the answer short.")
+            error.usage, error.context_is_full = reply.usage, "context" in reason
+            raise error
         has_text = bool(reply.text.strip())
         if not reply.calls and (not has_text or reason in ("tool_calls", "tool_use")):
             missing = "lacked the tool call that it announced" if has_text else "was empty"
-            raise TransientError(f"The model's reply {missing}.", code="empty_reply")
+            kind = MalformedCallError if has_text else TransientError
+            raise kind(f"The model's reply {missing}.", code="empty_reply")
         reason = "tool_calls" if reply.calls else "stop"
         return Reply(reply.text, reply.reasoning, reply.calls, reason, reply.usage, reply.echo)
 

@@ -18,6 +18,12 @@ def backoff(failures: int) -> float:
     return longest * random.uniform(0.5, 1)
 
 
+def throttle_backoff(failures: int) -> float:
+    """The same for a limit per minute: 2, 6, 18, 45 and 45 s, so that five retries outlast it."""
+    shortest = min(8 * 3.0 ** min(failures - 1, 30), 180) * FIRST_WAIT_SECONDS
+    return shortest * random.uniform(1, 1.2)
+
+
 @dataclass
 class Breaker:
     """Remembers, across turns, the models that ran out of retries."""

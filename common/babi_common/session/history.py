@@ -9,8 +9,8 @@ from babi_common.messages import Message
 from babi_common.session.records import Window
 from babi_common.session.store import Session
 
-Summarize = Callable[[str, str], Awaitable[str]]
-"""Takes the summary so far and more of the conversation, and gives the new summary."""
+Summarize = Callable[[str, str], Awaitable[str | None]]
+"""Takes the summary so far and more of the conversation. Gives the new summary, if it can."""
 
 BYTES_PER_TOKEN = 3
 """On the safe side for English and code, and about right for Chinese."""
@@ -87,40 +87,75 @@ class History:
 
     def __post_init__(self) -> None:
         self._next_budget = self.budget
+        self._batch_budget = 0
+        self._window = self.session.state.window if self.budget is not None else Window()
+        """The session's own, unless a summary has failed in this turn."""
         self._rebuild()
+
+    @property
+    def size(self) -> int:
+        """About how many tokens the latest messages had."""
+        return self._size
 
     async def messages(self) -> list[Message]:
         self._catch_up()
-        if self._next_budget is not None and self._size > self._next_budget:
+        if self._next_budget is not None and self.is_over_budget:
             await self._move_window(self._next_budget)
             self._clip_results(self._next_budget)
         self._next_budget = self.budget
         return self._view
 
+    def limit(self, budget: int, context_tokens: int) -> bool:
+        """Keep to a context that has proved small. A summary, with no tools, has most of it."""
+        if self.budget is None or self.budget <= budget:
+            return False
+        self.budget = self._next_budget = budget
+        self._batch_budget = context_tokens * 3 // 4
+        return True
+
+    @property
+    def is_over_budget(self) -> bool:
+        return self._next_budget is not None and self._size > self._next_budget
+
+    @property
+    def can_shrink(self) -> bool:
+        if self._next_budget is None or self._next_budget < MIN_BUDGET:
+            return False
+        return self._start_for(0) > self._window.start or self._longest_result() > 2 * MIN_CLIP
+
     def shrink(self, *, once: bool = False) -> bool:
         """Aim below what was sent, from now on or for one request. False if nothing more can go."""
-        budget = self._next_budget
-        if budget is None or budget < MIN_BUDGET:
+        if self._next_budget is None or not self.can_shrink:
             return False
-        can_move = self._start_for(0) > self.session.state.window.start
-        if not (can_move or self._longest_result() > 2 * MIN_CLIP):
-            return False
-        self._next_budget = min(budget, self._size) * 2 // 3
+        self._next_budget = min(self._next_budget, self._size) * 2 // 3
         if not once:
-            self.budget = self._next_budget
+            self.budget, self._batch_budget = self._next_budget, self._batch_budget * 2 // 3
         return True
 
     async def _move_window(self, budget: int) -> None:
         state, goal = self.session.state, self._start_for(budget // 2)
+        room = max(budget // 4, MIN_CLIP)
         # Saved after each batch, so that a failure repeats no summary that was paid for.
-        while state.window.start < goal:
+        while self._window.start < goal:
             start, summary = goal, ""
             if self.summarize:
                 start, batch = self._batch(state.window.start, goal)
-                summary = await self.summarize(state.window.summary, batch)
-            state.window = Window(start, _clipped(summary, max(budget // 4, MIN_CLIP)))
-            await self.session.save()
+                summary = await self.summarize(state.window.summary, batch) or ""
+            if self.summarize and not summary:
+                # Not saved, so that the next move of the window summarises these messages.
+                self._window = Window(goal, self._excerpts(goal, room))
+            else:
+                state.window = Window(start, _clipped(summary, room))
+                self._window = state.window if start >= self._window.start else self._window
+                await self.session.save()
             self._rebuild()
+
+    def _excerpts(self, end: int, tokens: int) -> str:
+        """In place of a summary: the last one, and what was asked and answered since."""
+        stored = self.session.state.window
+        skipped = self.session.messages[stored.start : end]
+        said = [_as_text(m) for m in skipped if m.role != "tool" and not m.calls]
+        return _clipped("\n".join(_sharing([stored.summary, *said], tokens)).strip(), tokens)
 
     def _clip_results(self, budget: int) -> None:
         """What must stay can be too large even alone. Then the middle of its tool results goes."""
@@ -131,7 +166,7 @@ class History:
 
     def _start_for(self, target: int) -> int:
         """The earliest start that fits. It is never a tool result, which needs its call."""
-        messages, floor = self.session.messages, self.session.state.window.start
+        messages, floor = self.session.messages, self._window.start
         size, start = _tokens(messages[self.request_position]), None
         for position in range(len(messages) - 1, floor - 1, -1):
             size += _tokens(messages[position]) if position != self.request_position else 0
@@ -144,7 +179,8 @@ class History:
 
     def _batch(self, start: int, goal: int) -> tuple[int, str]:
         """As many messages from `start` as one summary can read, and where they end."""
-        messages, budget = self.session.messages, max(self.budget or 0, MIN_BUDGET)
+        messages = self.session.messages
+        budget = max(self.budget or 0, self._batch_budget, MIN_BUDGET)
         texts, size, room = list[str](), 0, budget * 3 // 4
         while start < goal:
             # A step goes whole, since the window must not start at a tool result.
@@ -163,7 +199,7 @@ class History:
         return max((_tokens(m) for m in self._view if m.role == "tool"), default=0)
 
     def _rebuild(self, clip: int | None = None) -> None:
-        window = self.session.state.window if self.budget is not None else Window()
+        window = self._window
         self._view: list[Message] = []
         if window.start:
             note = f"[The first {window.start} messages of this session are left out."

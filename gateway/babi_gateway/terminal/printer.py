@@ -119,10 +119,9 @@ class Printer:
             case events.Todos(todos):
                 lines = activity.todo_lines(todos)
             case events.Retry(reason, model, wait):
-                again = f"Trying {model or 'the model'} again" + (
-                    f" in {wait:.0f} s" if wait >= 1 else ""
-                )
-                lines = [activity.warning(f"↻ {one_line(reason).rstrip('.')}. {again}.")]
+                when = f" in {wait:.0f} s" if wait >= 1 else ""
+                again = f" Trying {model} again{when}." if model else ""
+                lines = [activity.warning(f"↻ {one_line(reason).rstrip('.')}.{again}")]
             case events.Notice(message):
                 lines = [activity.warning(f"! {message}")]
             case events.TurnStart():

@@ -40,7 +40,7 @@ export class Transcript {
         this.#reply.reasoning?.remove();
         this.#reply.text?.element.remove();
         this.#reply = {};
-        this.#add(el("p.note", {}, `Trying again. ${event.reason}`));
+        this.#add(el("p.note", {}, retryNote(event)));
         break;
       case "notice":
         this.#add(el("p.note", {}, event.message));
@@ -156,4 +156,9 @@ function usageLine(turn, { model, steps, usage }) {
   const cached = usage.cached_tokens ? ` (${number(usage.cached_tokens)} cached)` : "";
   const tokens = `${number(usage.input_tokens)} tokens in${cached}, ${number(usage.output_tokens)} out`;
   return el("p.usage.muted", {}, [turn.backend, model || turn.model, count(steps, "step"), tokens].join(" · "));
+}
+
+function retryNote({ reason, model, wait_seconds: wait }) {
+  if (!model) return reason;
+  return `Trying again${wait >= 1 ? ` in ${Math.round(wait)} s` : ""}. ${reason}`;
 }
