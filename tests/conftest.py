@@ -16,7 +16,8 @@ from tests.support.web import Site
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
-OUTSIDE_SETTINGS = ("BABI_", "OPENAI_", "DASHSCOPE_", "GITHUB_TOKEN", "TAVILY_", "OTEL_", "LANGS")
+OUTSIDE_SETTINGS = ("BABI_", "OPENAI_", "DASHSCOPE_", "ANTHROPIC_", "OLLAMA_")
+OUTSIDE_SETTINGS += ("GITHUB_TOKEN", "TAVILY_", "OTEL_", "LANGS")
 
 
 def pytest_addoption(parser):

@@ -97,4 +97,6 @@ def test_every_setting_is_documented():
         "home",
         "workspace_named",
         "keys",
+        "default_provider",
+        "has_one_server",
     ]

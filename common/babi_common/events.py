@@ -8,12 +8,13 @@ ToolState = Literal["success", "error", "interrupted", "denied"]
 
 
 class Usage(msgspec.Struct, frozen=True):
-    """Cached tokens are part of the input, and reasoning tokens part of the output."""
+    """Cache reads and writes are parts of the input, and reasoning is part of the output."""
 
     input_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int = 0
     reasoning_tokens: int = 0
+    cache_write_tokens: int = 0
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -21,6 +22,7 @@ class Usage(msgspec.Struct, frozen=True):
             self.output_tokens + other.output_tokens,
             self.cached_tokens + other.cached_tokens,
             self.reasoning_tokens + other.reasoning_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
         )
 
 

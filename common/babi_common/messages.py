@@ -1,5 +1,6 @@
 """The transcript's messages, which belong to no framework and no protocol."""
 
+import re
 from typing import Any, Literal
 
 import msgspec
@@ -26,6 +27,24 @@ class Image(msgspec.Struct, frozen=True):
     data: str
     """In base64."""
 
+    @property
+    def data_url(self) -> str:
+        return f"data:{self.media_type};base64,{self.data}"
+
+    @classmethod
+    def from_data_url(cls, url: str) -> "Image | None":
+        found = re.match(r"data:([\w/.+-]+);base64,", url)
+        return cls(found[1], url[found.end() :]) if found else None
+
+
+class Item(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A place in a reply: some of its text, its next call, or a block of the provider's own."""
+
+    kind: Literal["text", "call", "own"]
+    fields: dict[str, Any] = {}
+    length: int = 0
+    """Of the text."""
+
 
 class Echo(msgspec.Struct, frozen=True, omit_defaults=True):
     """What a provider sent with a reply and wants back with it, such as a signature."""
@@ -35,6 +54,8 @@ class Echo(msgspec.Struct, frozen=True, omit_defaults=True):
     reasoning_field: str = ""
     message_fields: dict[str, Any] = {}
     call_fields: dict[str, dict[str, Any]] = {}
+    items: tuple[Item, ...] = ()
+    """For a protocol that wants the reply back in the order that it came."""
 
 
 # Compared and hashed by identity, so that backends can cache their conversions of it.

@@ -4,6 +4,7 @@ Nothing is read from the workspace, since a cloned repository is not trusted.
 """
 
 import os
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -19,8 +20,11 @@ from babi_common.userfiles import read_text, user_homes
 
 MAX_PROMPT = 4_000_000
 
+BUILT_IN_PROVIDERS = ("dashscope", "openai", "anthropic", "ollama")
+
 T = TypeVar("T")
 Positive = Annotated[int, Meta(gt=0)]
+ProtocolName = Literal["chat", "responses", "anthropic", "dashscope"]
 
 # Marks on an agent's settings. `marked` lists those that have one.
 Safe = Annotated[T, "safe"]
@@ -38,12 +42,22 @@ class Keys(Struct, frozen=True):
     openai: str = ""
     github: str = ""
     tavily: str = ""
+    anthropic: str = ""
+    others: tuple[tuple[str, str], ...] = ()
+    """Those of the user's own providers, each after its variable."""
 
     def __repr__(self) -> str:
         return "Keys(...)"
 
     def __iter__(self) -> Iterator[str]:
-        return iter(msgspec.structs.astuple(self))
+        return iter(self.by_variable().values())
+
+    def by_variable(self) -> dict[str, str]:
+        built_in = {variable: getattr(self, name) for name, variable in KEY_VARIABLES.items()}
+        return built_in | dict(self.others)
+
+    def of(self, variable: str) -> str:
+        return self.by_variable().get(variable, "")
 
     def redact(self, text: str) -> str:
         return shared_redactor(None, self).redact(text)
@@ -52,9 +66,25 @@ class Keys(Struct, frozen=True):
 KEY_VARIABLES = {
     "dashscope": "DASHSCOPE_API_KEY",
     "openai": "OPENAI_API_KEY",
+    "anthropic": "ANTHROPIC_API_KEY",
     "github": "GITHUB_TOKEN",
     "tavily": "TAVILY_API_KEY",
 }
+withheld_variables: set[str] = set()
+"""Every variable that this process has read a key from. No command inherits one."""
+
+
+class Provider(Struct, frozen=True, forbid_unknown_fields=True):
+    """Under a built-in provider's name, it changes only what it gives."""
+
+    base_url: str | None = None
+    protocol: ProtocolName | None = None
+    key_variable: str | None = None
+
+    def __post_init__(self) -> None:
+        # Never quoted, since a key may stand here by mistake.
+        if self.key_variable and not re.fullmatch(r"[A-Z_][A-Z\d_]*|[A-Za-z_]+", self.key_variable):
+            raise ValueError("`key_variable` is a variable's name, such as WORK_KEY, not the key")
 
 
 class Rule(Struct, frozen=True, forbid_unknown_fields=True):
@@ -114,6 +144,7 @@ class AgentSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     model: str | None = None
     fallback_model: Recovery[str | None] = None
     base_url: str | None = None
+    protocol: Safe[ProtocolName | None] = None
     role: ForTools[Role] = Role()
 
     max_steps: Safe[Positive] = 50
@@ -129,6 +160,7 @@ class AgentSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     search: Safe[bool | None] = None
     reasoning_effort: Safe[str | None] = None
     parallel_tool_calls: Safe[bool | None] = None
+    prompt_cache: Safe[bool] = True
     extra_body: Safe[dict[str, Any]] = {}
 
     permissions: ForTools[tuple[Rule, ...]] = ()
@@ -160,6 +192,11 @@ class Settings(AgentSpec, frozen=True, kw_only=True):
     workspace_named: bool = True
     """False if the workspace is only the current folder, or one that a session remembers."""
     keys: Keys = Keys()
+    providers: dict[str, Provider] = {}
+    default_provider: str | None = None
+    """That of the user's own model. Without a base URL, it serves models that name no provider."""
+    has_one_server: bool = False
+    """The base URL serves every model, as a scripted model or the harness's model server must."""
     sandbox: Literal["auto", "off"] = "auto"
     sandbox_hide: tuple[Path, ...] = ()
 
@@ -175,6 +212,19 @@ class Settings(AgentSpec, frozen=True, kw_only=True):
 
     def with_agent(self, agent: AgentSpec) -> "Settings":
         return msgspec.structs.replace(self, **msgspec.structs.asdict(agent))
+
+    def split_model(self, name: str | None) -> tuple[str | None, str | None]:
+        """A model and its provider. What follows an `@` may be part of the model's name instead."""
+        model, at, provider = (name or "").rpartition("@")
+        is_known = provider in self.providers or provider in BUILT_IN_PROVIDERS
+        if at and is_known and not self.has_one_server:
+            return model or None, provider
+        return name, None
+
+    def served_by(self, url: str, protocol: ProtocolName = "chat") -> Self:
+        """With no keys, and every model at this server, which gets `NAME@PROVIDER` unsplit."""
+        changes = {"keys": Keys(), "providers": {}, "has_one_server": True}
+        return msgspec.structs.replace(self, base_url=url, protocol=protocol, **changes)
 
     def __post_init__(self) -> None:
         if self.workspace is _CURRENT_FOLDER:
@@ -209,16 +259,22 @@ class Settings(AgentSpec, frozen=True, kw_only=True):
 
 _FIELDS = {info.name: info.type for info in msgspec.structs.fields(Settings)}
 del _FIELDS["workspace_named"], _FIELDS["role"]
+del _FIELDS["default_provider"], _FIELDS["has_one_server"]
 _LISTS = {"sandbox_hide", "allowed_hosts", "tools", "hooks"}
 _NOT_IN_CONFIG = {"home", "keys"}
-_NOT_IN_ENVIRONMENT = {"keys", "extra_body", "permissions", "mcp_servers"}
+_NOT_IN_ENVIRONMENT = {"keys", "extra_body", "permissions", "mcp_servers", "providers"}
+_ADDRESS_VARIABLES = {
+    "openai": "OPENAI_BASE_URL",
+    "anthropic": "ANTHROPIC_BASE_URL",
+    "ollama": "OLLAMA_HOST",
+}
 _PROVIDER_VARIABLES = {"base_url": "OPENAI_BASE_URL", "dashscope_base_url": "DASHSCOPE_BASE_URL"}
 
 
 def load_settings(environ: Mapping[str, str] = os.environ, /, **flags: Any) -> Settings:
     """The user's settings, with `flags` on top. A flag that is `None` counts as not given."""
     home = _path(flags.get("home") or environ.get("BABI_HOME") or "~/.babi")
-    values: dict[str, Any] = {"home": home, "keys": _keys(environ)}
+    values: dict[str, Any] = {"home": home}
     for name, variable in _PROVIDER_VARIABLES.items():
         if environ.get(variable):
             values[name] = environ[variable]
@@ -231,18 +287,46 @@ def load_settings(environ: Mapping[str, str] = os.environ, /, **flags: Any) -> S
     for name, value in flags.items():
         if value is not None:
             values[name] = _checked(name, value, f"--{name.replace('_', '-')}")
+    providers = values["providers"] = _providers(values.get("providers", {}), environ)
+    values.setdefault("keys", _keys(environ, providers))
     settings = Settings(**values)
+    settings = settings.replace(default_provider=settings.split_model(settings.model)[1])
     if not settings.workspace.is_dir():
         raise InputError(f"The workspace {settings.workspace} is not a folder.")
     return settings
 
 
-def _keys(environ: Mapping[str, str]) -> Keys:
-    keys = {name: environ.get(variable, "").strip() for name, variable in KEY_VARIABLES.items()}
-    for name, key in keys.items():
+def _providers(configured: dict[str, Provider], environ: Mapping[str, str]) -> dict[str, Provider]:
+    """A built-in provider's key belongs to the address that its SDK would send it to."""
+    for name, provider in configured.items():
+        if not re.fullmatch(r"[\w.-]+", name):
+            raise InputError(f"The provider's name {name!r} is not letters, digits, _, - or dots.")
+        if not provider.base_url and name not in BUILT_IN_PROVIDERS:
+            hint = did_you_mean(name, BUILT_IN_PROVIDERS)
+            raise InputError(f"[providers.{name}] in config.toml needs a `base_url`.{hint}")
+    providers = dict(configured)
+    for name, variable in _ADDRESS_VARIABLES.items():
+        own, url = providers.get(name, Provider()), environ.get(variable, "").strip()
+        if url and not (own.base_url or own.key_variable):
+            if name == "ollama" and "://" not in url:
+                url = f"http://{url}" if re.search(r":\d+/?$", url) else f"http://{url}:11434"
+            if name != "openai":
+                url = f"{url.rstrip('/').removesuffix('/v1')}/v1"
+            providers[name] = msgspec.structs.replace(own, base_url=url)
+    return providers
+
+
+def _keys(environ: Mapping[str, str], providers: dict[str, Provider]) -> Keys:
+    def read(variable: str) -> str:
+        key = environ.get(variable, "").strip()
         if not (key.isascii() and key.isprintable()):
-            raise InputError(f"{KEY_VARIABLES[name]} holds a character that no key has.")
-    return Keys(**keys)
+            raise InputError(f"{variable} holds a character that no key has.")
+        withheld_variables.add(variable)
+        return key
+
+    named = {provider.key_variable or "" for provider in providers.values()}
+    others = tuple((name, read(name)) for name in sorted(named - {"", *KEY_VARIABLES.values()}))
+    return Keys(**{name: read(variable) for name, variable in KEY_VARIABLES.items()}, others=others)
 
 
 def _from_config(path: Path) -> dict[str, Any]:

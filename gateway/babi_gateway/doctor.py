@@ -20,12 +20,13 @@ from babi_common.events import Error, Reasoning, Step, Token
 from babi_common.features import skills, web
 from babi_common.features.delegation import load_agents
 from babi_common.features.mcp import check_servers
-from babi_common.provider.endpoint import resolve_endpoint
+from babi_common.provider.client import unsent_settings
+from babi_common.provider.endpoint import Endpoint, resolve_endpoint
 from babi_common.runner import Runner
 from babi_common.sandbox import sandbox_problem
 from babi_common.sandbox.environment import find_program
 from babi_common.session.store import new_id, open_store
-from babi_common.settings import KEY_VARIABLES, Role, Settings
+from babi_common.settings import Role, Settings
 from babi_common.text import count
 
 
@@ -68,29 +69,49 @@ async def _installation(settings: Settings) -> AsyncIterator[Finding]:
         yield Finding("ok", "sessions", f"{stored} in {store.database.location}")
     except BabiError as error:
         yield Finding("fail", "sessions", error.message)
-    present = [name for field, name in KEY_VARIABLES.items() if getattr(settings.keys, field)]
+    present = [variable for variable, key in settings.keys.by_variable().items() if key]
     yield Finding("ok", "keys", f"set: {', '.join(present)}" if present else "none set")
 
 
 async def _provider(settings: Settings, offline: bool) -> AsyncIterator[Finding]:
-    try:
-        endpoint = resolve_endpoint(settings)
-    except BabiError as error:
-        yield Finding("fail", "provider", error.message)
-        return
-    key = f"with {endpoint.key_variable}" if endpoint.key else "with no key"
-    yield Finding("ok", "provider", f"{endpoint.host} ({endpoint.provider}), {key}")
-    for subject, model in ("model", endpoint.model), ("fallback model", settings.fallback_model):
-        if model and offline:
-            yield Finding("note", subject, f"{model}: not contacted")
-        elif model:
+    in_use = set()
+    models = {"": settings.model}
+    if settings.fallback_model:
+        models["fallback "] = settings.fallback_model
+    for kind, model in models.items():
+        try:
+            endpoint = resolve_endpoint(settings, model)
+        except BabiError as error:
+            yield Finding("fail", f"{kind}provider", error.message)
+            continue
+        if endpoint.origin not in in_use:
+            in_use.add(endpoint.origin)
+            yield Finding("ok", f"{kind}provider", _described(endpoint))
+        subject, name = f"{kind}model", endpoint.full_name
+        if offline:
+            yield Finding("note", subject, f"{name}: not contacted")
+        else:
             started = time.monotonic()
             problem = await _model_problem(settings, model)
             said = problem or f"answered in {time.monotonic() - started:.1f} s"
-            yield Finding("fail" if problem else "ok", subject, f"{model}: {said}")
+            yield Finding("fail" if problem else "ok", subject, f"{name}: {said}")
+        if unsent := unsent_settings(settings, endpoint):
+            yield Finding("note", subject, f"{name} is not sent: {', '.join(unsent)}")
+    for name in settings.providers:
+        try:
+            if (endpoint := resolve_endpoint(settings, f"any@{name}")).origin not in in_use:
+                yield Finding("note", f"provider {name}", f"{_described(endpoint)}: not contacted")
+        except BabiError as error:
+            yield Finding("note", f"provider {name}", error.message)
 
 
-async def _model_problem(settings: Settings, model: str) -> str | None:
+def _described(endpoint: Endpoint) -> str:
+    key = endpoint.key_variable if endpoint.key else "no key"
+    name = endpoint.name or endpoint.provider
+    return f"{endpoint.host} ({name}), with {key}, protocol {endpoint.protocol}"
+
+
+async def _model_problem(settings: Settings, model: str | None) -> str | None:
     """Begins a real turn, in an empty folder, and stops at the first word of the reply."""
     with tempfile.TemporaryDirectory() as scratch:
         bare = msgspec.structs.replace(

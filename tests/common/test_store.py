@@ -175,7 +175,8 @@ async def test_a_session_of_format_1_opens_complete_and_continues(format_1, sett
     provider.play("Still tea.")
     async with Runner(settings) as runner:
         session = await runner.store.load("old")
-        assert json.loads(msgspec.json.encode(session.messages)) == exported["messages"]
+        written = msgspec.json.encode(session.messages).replace(b',"cache_write_tokens":0', b"")
+        assert json.loads(written) == exported["messages"]
         assert json.loads(msgspec.json.encode(session.state)) == exported["state"]
         assert (await runner.run("And now?", session_id="old")).text == "Still tea."
         (turn,) = (await runner.store.load("old")).turns

@@ -1,4 +1,7 @@
-"""A strict provider on loopback, which plays the replies that a test lines up."""
+"""A strict provider on loopback, which plays the replies that a test lines up.
+
+It serves every protocol. Tests write replies, and read requests, as chat completions has them.
+"""
 
 import asyncio
 import json
@@ -7,7 +10,11 @@ from itertools import count
 
 from aiohttp import web
 
-from babi_bench.model.quirks import history_fault
+from babi_common.events import Reasoning, Token
+from babi_common.messages import Call
+from babi_common.provider import chat
+from babi_common.provider.client import codec_for
+from babi_common.provider.codec import Reply, error_kind
 
 _ids = count(1)
 
@@ -27,6 +34,8 @@ class Stream:
 
     items: list
     then: str = "close"  # or "cut", "stall"
+    is_literal: bool = False
+    """The items are already in the request's protocol."""
 
 
 @dataclass
@@ -56,6 +65,9 @@ def _words(text):
 class Provider:
     def __init__(self):
         self.requests = []
+        self.bodies = []
+        """The requests as they were sent."""
+        self.paths = []
         self.headers = []
         self._replies = []
 
@@ -66,7 +78,7 @@ class Provider:
 
     async def __aenter__(self):
         app = web.Application(client_max_size=2**28)
-        app.router.add_post("/{base:.*}/chat/completions", self._answer)
+        app.router.add_post("/{path:.*}", self._answer)
         self._server = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
         await self._server.setup()
         await web.TCPSite(self._server, "127.0.0.1", 0).start()
@@ -78,22 +90,96 @@ class Provider:
         await self._server.cleanup()
 
     async def _answer(self, request):
-        body = await request.json()
-        self.requests.append(body)
+        if not (found := codec_for(request.path)):
+            raise web.HTTPNotFound
+        (protocol, codec), body = found, await request.json()
+        self.bodies.append(body)
+        self.requests.append(body if protocol == "chat" else as_chat(codec, body))
+        self.paths.append(request.path)
         self.headers.append(request.headers)
         planned = self._replies.pop(0) if len(self._replies) > 1 else self._replies[0]
-        if fault := history_fault(body["messages"]):
+        if fault := codec.history_fault(body) or _missing(protocol, body, request.headers):
             planned = Failure(400, fault)
         if callable(planned):
-            planned = planned(body)
+            planned = planned(self.requests[-1])
         if isinstance(planned, Failure):
-            error = {"error": {"message": planned.message, "code": planned.code}}
-            return web.json_response(error, status=planned.status, headers=planned.headers)
+            error = codec.write_error(planned.message, error_kind(planned.status), planned.code)
+            return web.json_response(body=error, status=planned.status, headers=planned.headers)
         if isinstance(planned, str):
             planned = reply(planned)
         elif not isinstance(planned, Stream):
             planned = reply("", *(planned if isinstance(planned, list) else [planned]))
+        writer = codec.Writer(body, f"r{next(_ids)}", request.path)
+        if not (planned.is_literal or codec.is_streamed(body, request.headers)):
+            whole = chat.Reader().read_all(b"".join(map(_event, planned.items)))
+            return web.json_response(body=writer.document(whole))
+        is_sdk = "X-Stainless-Lang" in request.headers
+        if (protocol != "chat" or is_sdk) and not planned.is_literal:
+            planned = Stream(list(_translated(planned.items, writer)), planned.then)
         return await _send(request, planned)
+
+
+def _missing(protocol, body, headers):
+    if protocol == "anthropic" and "anthropic-version" not in headers:
+        return "no anthropic-version header"
+    if protocol == "responses" and headers["User-Agent"] == "babi":
+        is_strict = any(tool.get("strict") is not False for tool in body.get("tools", ()))
+        return "stored or strict" if is_strict or body.get("store") is not False else None
+    return None
+
+
+def as_chat(codec, body):
+    request = codec.read_request(body)
+    messages = [
+        message.to_openai()
+        | ({"reasoning_content": message.reasoning} if message.reasoning else {})
+        for message in request.messages
+    ]
+    if limit := request.options.pop("max_completion_tokens", None):
+        request.options["max_tokens"] = limit
+    return (
+        request.options
+        | {"messages": messages}
+        | ({"tools": request.tools} if request.tools else {})
+    )
+
+
+def _translated(items, writer):
+    """Each chunk by itself, so that a stream that is cut or fails does so at the same place."""
+    usage, has_ended = None, False
+    for item in items:
+        usage = chat.read_usage(item.get("usage"), usage) if isinstance(item, dict) else usage
+    yield writer.start()
+    for item in items:
+        if isinstance(item, bytes) and b"[DONE]" in item:
+            item = {} if has_ended else chunk({}, "stop")
+        if not isinstance(item, dict):
+            yield item
+        elif error := item.get("error"):
+            yield writer.error(
+                error["message"], error.get("type") or "server_error", error.get("code")
+            )
+        for choice in item.get("choices") or () if isinstance(item, dict) else ():
+            yield from _translated_delta(choice.get("delta") or {}, writer)
+            if reason := choice.get("finish_reason"):
+                has_ended = True
+                yield writer.end(Reply(finish_reason=reason, usage=usage))
+
+
+def _translated_delta(delta, writer):
+    for kind, name in (Reasoning, "reasoning_content"), (Token, "content"):
+        if delta.get(name):
+            yield writer.delta(kind(delta[name]))
+    for fragment in delta.get("tool_calls") or ():
+        function = fragment["function"]
+        if function.get("name"):
+            yield writer.start_call(Call(fragment.get("id") or "", function["name"], ""))
+        if function.get("arguments"):
+            yield writer.arguments(function["arguments"])
+
+
+def _event(item):
+    return item if isinstance(item, bytes) else f"data: {json.dumps(item)}\n\n".encode()
 
 
 async def _send(request, stream):
@@ -104,11 +190,22 @@ async def _send(request, stream):
             await item.wait()
         elif isinstance(item, float):
             await asyncio.sleep(item)
-        else:
-            data = item if isinstance(item, bytes) else f"data: {json.dumps(item)}\n\n".encode()
-            await response.write(data)
+        elif item != b"":
+            await response.write(_event(item))
     if stream.then == "stall":
         await asyncio.Event().wait()
     if stream.then == "cut":
         request.transport.close()
     return response
+
+
+def streamed(codec, whole, split=lambda text: [text], path=""):
+    """The bytes of a `Reply` in a protocol, with each text in the pieces that `split` gives."""
+    asked = {"stream_options": {"include_usage": True}, "parameters": {"incremental_output": True}}
+    writer = codec.Writer({"model": "m", **asked}, "1", path)
+    events = [writer.start()]
+    for kind, text in (Reasoning, whole.reasoning), (Token, whole.text):
+        events += [writer.delta(kind(piece)) for piece in split(text) if piece]
+    for made in whole.calls:
+        events += [writer.start_call(made), *map(writer.arguments, split(made.arguments))]
+    return b"".join([*events, writer.end(whole)])

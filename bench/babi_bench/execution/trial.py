@@ -28,7 +28,7 @@ from babi_bench.suites.task import Task
 from babi_bench.suites.workspace import prepare_workspace
 from babi_common.errors import BabiError
 from babi_common.events import Done, Error
-from babi_common.settings import Keys, Settings
+from babi_common.settings import Settings
 from babi_common.text import well_formed, without_passwords
 
 Finished = tuple[Trial, TrialDetail]
@@ -111,12 +111,10 @@ class Stage:
     def worker_settings(self, contestant: Contestant, folder: Path, url: str) -> Settings:
         """The user's model settings, and nothing else of theirs."""
         settings = self.plan.settings
-        return settings.replace(
+        return settings.served_by(url).replace(
             home=folder / "home",
             workspace=folder / "workspace",
-            base_url=url,
             model=contestant.model,
-            keys=Keys(),
             user_skills=False,
             mcp_servers={},
             tools=(),

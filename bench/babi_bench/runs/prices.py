@@ -42,6 +42,7 @@ class Prices:
             input_tokens=usage.input_tokens / calls,
             output_tokens=usage.output_tokens / calls,
             cache_read_tokens=usage.cached_tokens / calls,
+            cache_write_tokens=usage.cache_write_tokens / calls,
             output_reasoning_tokens=usage.reasoning_tokens / calls,
         )
         # By host, never by the model's name alone: a reseller's price is not the provider's.
@@ -64,7 +65,8 @@ def _consistent(usage: Usage) -> Usage:
     """Providers' counts are not always: a part cannot exceed its whole."""
     read, written = max(usage.input_tokens, 0), max(usage.output_tokens, 0)
     cached = min(max(usage.cached_tokens, 0), read)
-    return Usage(read, written, cached, min(max(usage.reasoning_tokens, 0), written))
+    stored = min(max(usage.cache_write_tokens, 0), read - cached)
+    return Usage(read, written, cached, min(max(usage.reasoning_tokens, 0), written), stored)
 
 
 def _read_table(path: Path) -> dict[str, Price]:

@@ -40,6 +40,10 @@ class Selection(Struct, frozen=True):
 PerMillion = Annotated[float, Meta(ge=0, le=1e6)]
 
 
+CACHE_WRITE_RATIO = 1.25
+"""To the input price, at Anthropic, OpenAI and DashScope alike."""
+
+
 class Price(Struct, forbid_unknown_fields=True):
     """US dollars for a million tokens."""
 
@@ -47,11 +51,14 @@ class Price(Struct, forbid_unknown_fields=True):
     output: PerMillion
     cached: PerMillion | None = None
     reasoning: PerMillion | None = None
+    cache_write: PerMillion | None = None
 
     def of(self, usage: Usage) -> float:
         total = usage.input_tokens * self.input + usage.output_tokens * self.output
         if self.cached is not None:
             total += usage.cached_tokens * (self.cached - self.input)
+        write = self.input * CACHE_WRITE_RATIO if self.cache_write is None else self.cache_write
+        total += usage.cache_write_tokens * (write - self.input)
         if self.reasoning is not None:
             total += usage.reasoning_tokens * (self.reasoning - self.output)
         return total / 1e6

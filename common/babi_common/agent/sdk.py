@@ -111,7 +111,8 @@ async def _chunks(body: Body) -> AsyncGenerator[bytes]:
             yield writer.chunk(opening | chat.write_delta(part))
             opening = {}
     finally:
-        reading.cancel()
+        if reading.cancel():
+            await asyncio.wait([reading])  # It counts the tokens of a reply that was interrupted.
     calls = [{"index": index, **call.to_openai()} for index, call in enumerate(part.calls)]
     delta = opening | ({"tool_calls": calls} if calls else {})
     yield writer.chunk(delta, part.finish_reason, part.usage or Usage())

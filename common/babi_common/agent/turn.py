@@ -77,6 +77,7 @@ class Turn:
             summarize=self._summarize if settings.history == "summary" else None,
             request_position=len(session.messages) - 1,
         )
+        exchange.watcher = context
         exchange.used_call_ids.update(c.id for message in session.messages for c in message.calls)
 
     # What a backend calls.
@@ -118,7 +119,6 @@ class Turn:
             raise BabiError("The backend recorded a reply that was not complete.", code="backend")
         seconds, usage = time.perf_counter() - self._step_started, received.usage or Usage()
         self.exchange.succeeded()
-        self._count(usage)
         if self.exchange.is_revised:
             self._show_again(received)
         if self.exchange.had_markup:  # The framework saw only what could be sorted as it streamed.
@@ -199,17 +199,12 @@ class Turn:
         self.context.emit(Retry(reason, self.exchange.endpoint.model, wait))
         await asyncio.sleep(wait)
 
-    def _count(self, usage: Usage | None) -> None:
-        checks, self.exchange.probe_usage = self.exchange.probe_usage, Usage()
-        self.context.add_usage(checks + usage if usage else checks)
-
     def _recover(self, error: BaseException) -> tuple[str, float]:
         """Why and when to run the backend again. Raises if that cannot help."""
         if not isinstance(error, ProviderError):
             raise error
-        self._count(error.usage)
         if isinstance(error, ContextOverflowError):
-            return self._compact(error), 0
+            return self.exchange.adjust(error) or self._compact(error), 0
         if not isinstance(error, AnswerCutError):
             return self.exchange.recover(error)
         is_first_cut, self._cut_at_step = self._cut_at_step != self.steps, self.steps
@@ -281,7 +276,6 @@ class Turn:
             except ContextOverflowError:
                 raise
             except ProviderError as error:
-                self._count(error.usage)
                 empty_replies += error.code == "empty_reply"
                 if empty_replies > 1:
                     raise
@@ -294,13 +288,11 @@ class Turn:
                 if isinstance(part, Token):
                     pieces.append(part.text)
                 elif isinstance(part, Reply):
-                    self._count(part.usage)
                     pieces = [part.text]
-        except AnswerCutError as error:
+        except AnswerCutError:
             # Otherwise a small `max_tokens` would leave the session without any summary.
             if not (start := without_reasoning("".join(pieces)).strip()):
                 raise
-            self._count(error.usage)
             return f"{start}\n[The token limit cut this summary short.]"
         if summary := "".join(pieces).strip():
             return summary

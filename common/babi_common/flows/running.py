@@ -23,7 +23,7 @@ from babi_common.provider.retries import backoff
 from babi_common.runner import Runner
 from babi_common.session.records import Ending, FlowRun, StepResult
 from babi_common.session.store import Store, new_id
-from babi_common.settings import MAX_PROMPT, Settings
+from babi_common.settings import MAX_PROMPT, Role, Settings
 from babi_common.text import well_formed
 
 
@@ -50,7 +50,7 @@ async def run_flow(
     settings.check_workspace()
     steps = dict(flow.walk())
     for model in {None if uniform else step.spec.model for step in steps.values()}:
-        resolve_endpoint(settings.replace(model=model))
+        resolve_endpoint(settings.with_role(Role(model=model)))
     # Importing a framework takes seconds, which must not count against a step's timeout.
     for backend in {(not uniform and s.spec.backend) or settings.backend for s in steps.values()}:
         await runner.ready(backend)

@@ -1,15 +1,17 @@
 """The codec for OpenAI's chat completions, as each provider really speaks it."""
 
-import json
 import re
 import time
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
 from babi_common.events import Reasoning, Token, Usage
 from babi_common.messages import Call, Echo, Image, Message
+from babi_common.provider import codec, models
 from babi_common.provider.codec import (
+    CACHE_MARK,
     CUT_SHORT,
     FAILED,
     FILTERED,
@@ -18,81 +20,134 @@ from babi_common.provider.codec import (
     Reply,
     ReplyReader,
     Request,
+    count,
 )
 from babi_common.provider.endpoint import Endpoint
 from babi_common.provider.failures import is_error
 from babi_common.provider.framing import DONE, Chunk
 from babi_common.settings import Settings
-from babi_common.text import well_formed
 
-# Over chat completions these accept tools only with reasoning off.
-_TOOLS_NEED_REASONING_OFF = re.compile(r"(.*/)?gpt-(5\.[46]|6)(\D.*)?")
+PATHS = ("/chat/completions",)
+ADJUSTMENTS = {
+    "filler_reasoning": codec.FILLER_REASONING,
+    "filler_signature": codec.Adjustment(
+        "missing.{0,20}thought_?signature",
+        "The provider wants a signature with each earlier call, so a placeholder is sent.",
+    ),
+}
+
 _NOT_FINISHED = re.compile("null|none|.*unspecified")
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _STANDARD_FIELDS = {"role", "content", "refusal", "tool_calls", "function_call", *_REASONING_FIELDS}
 _NOT_ECHOED = {"annotations", "audio", "citations", "logprobs", "token_ids"}
 # Other plain values, such as Groq's `channel`, are refused when they are sent back.
 _ECHOED_TEXT = re.compile("signature|opaque|encrypted|reasoning|thought")
-_DATA_URL = re.compile(r"data:([\w/.+-]+);base64,(.*)", re.DOTALL)
+_CACHE_READS = ("prompt_cache_hit_tokens", "cached_tokens", "cache_read_input_tokens")
+_CACHE_WRITES = ("cache_write_tokens", "cache_creation_input_tokens")
+# Google documents this value for a call that another model made.
+_UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
 _encode = msgspec.json.Encoder().encode
 
 
 def url(endpoint: Endpoint) -> str:
-    path, mark, query = endpoint.base_url.partition("?")
-    return f"{path.rstrip('/').removesuffix('/chat/completions')}/chat/completions{mark}{query}"
+    return endpoint.url(PATHS[0])
+
+
+def headers(endpoint: Endpoint) -> Mapping[str, str]:
+    return endpoint.headers
+
+
+def is_streamed(body: Body, headers: Mapping[str, str]) -> bool:
+    return bool(body.get("stream"))
 
 
 def write_request(request: Request, endpoint: Endpoint, settings: Settings) -> Body:
-    messages = request.wording or [message.to_openai() for message in request.messages]
-    for message, written in zip(request.messages, messages, strict=True):
-        if message.images:
-            written["content"] = [{"type": "text", "text": message.content}] + [
-                {"type": "image_url", "image_url": {"url": f"data:{i.media_type};base64,{i.data}"}}
-                for i in message.images
-            ]
-        if message.echo and (echo := message.echo_for(endpoint.origin, endpoint.model)):
-            if echo.reasoning_field:
-                written[echo.reasoning_field] = message.reasoning
-            written.update(echo.message_fields)
-            for call in written.get("tool_calls") or ():
-                call.update(echo.call_fields.get(call["id"], {}))
-    body = {"messages": messages, **request.options}
+    body: Body = {"messages": write_messages(request, endpoint, settings)}
     if request.tools:
         body["tools"] = request.tools
-    body |= {"stream": True, "stream_options": {"include_usage": True}}
-    return body | parameters(settings, endpoint, with_tools=bool(request.tools))
+    streaming = {"stream": True, "stream_options": {"include_usage": True}}
+    options = request.options | streaming
+    return body | parameters(settings, endpoint, with_tools=bool(request.tools), options=options)
 
 
-def parameters(settings: Settings, endpoint: Endpoint, *, with_tools: bool) -> Body:
-    """The user's model settings in this provider's words. What is not set is not sent."""
-    limit = "max_tokens" if endpoint.provider == "compatible" else "max_completion_tokens"
-    given: Body = {
-        "model": endpoint.model,
-        "temperature": settings.temperature,
-        limit: settings.max_tokens,
-        "reasoning_effort": settings.reasoning_effort,
-    }
-    if endpoint.provider != "openai":
-        given |= {"enable_thinking": settings.thinking, "enable_search": settings.search}
-    if with_tools:
-        parallel = settings.parallel_tool_calls
-        if parallel is None and endpoint.provider == "dashscope":
-            parallel = True  # Off there by default, and on everywhere else.
-        given["parallel_tool_calls"] = parallel
-        reasoning_off = _TOOLS_NEED_REASONING_OFF.fullmatch(endpoint.model)
-        if settings.reasoning_effort is None and reasoning_off:
-            given["reasoning_effort"] = "none"
-    return {name: value for name, value in given.items() if value is not None} | settings.extra_body
+def write_messages(request: Request, endpoint: Endpoint, settings: Settings) -> list[Body]:
+    wording = request.wording or [message.to_openai() for message in request.messages]
+    messages: list[Body] = []
+    shown: list[Body] = []
+    for message, written in zip(request.messages, wording, strict=True):
+        if shown and message.role != "tool":
+            messages.append({"role": "user", "content": shown})
+            shown = []
+        if message.images and message.role == "tool":
+            # A result can hold only text, so its images follow the reply's last result.
+            shown += _parts(f"[From the result of {message.call_id}]", message.images)
+        elif message.images:
+            written = written | {"content": _parts(message.content, message.images)}
+        elif message.role == "assistant" and (message.echo or endpoint.adjustments):
+            written = _with_echo(message, written, endpoint)
+        messages.append(written)
+    if shown:
+        messages.append({"role": "user", "content": shown})
+    if _must_ask_for_cache(endpoint) and codec.wants_cache_marks(request, settings):
+        for at in {0, *codec.cache_points(messages)}:
+            if content := messages[at].get("content"):
+                *others, last = _parts(content, ()) if isinstance(content, str) else content
+                messages[at] = messages[at] | {"content": [*others, last | CACHE_MARK]}
+    return messages
 
 
+def _parts(text: str, images: tuple[Image, ...]) -> list[Body]:
+    parts: list[Body] = [{"type": "text", "text": text}] if text else []
+    return parts + [{"type": "image_url", "image_url": {"url": i.data_url}} for i in images]
+
+
+def _with_echo(message: Message, written: Body, endpoint: Endpoint) -> Body:
+    """With what its provider wants back, or a filler where another demands the same."""
+    echo = message.echo_for(endpoint.origin, endpoint.model) or Echo()
+    written = written | echo.message_fields
+    if echo.reasoning_field:
+        written[echo.reasoning_field] = message.reasoning
+    if "filler_reasoning" in endpoint.adjustments and not written.get("reasoning_content"):
+        written["reasoning_content"] = " "
+    if calls := written.get("tool_calls"):
+        calls = written["tool_calls"] = [c | echo.call_fields.get(c["id"], {}) for c in calls]
+        if "filler_signature" in endpoint.adjustments:
+            calls[0] = _UNSIGNED | calls[0]
+    return written
+
+
+def _must_ask_for_cache(endpoint: Endpoint) -> bool:
+    if endpoint.provider == "dashscope":
+        return models.has_explicit_cache_on_dashscope(endpoint.model)
+    return endpoint.host == "openrouter.ai" and models.claude(endpoint.model) is not None
+
+
+def parameters(
+    settings: Settings, endpoint: Endpoint, *, with_tools: bool, options: Body | None = None
+) -> Body:
+    given = codec.wanted(settings, options) | {"model": endpoint.model}
+    if endpoint.provider != "compatible":
+        given["max_completion_tokens"] = given.pop("max_tokens", None)
+    if endpoint.provider in ("openai", "anthropic"):
+        given["enable_thinking"] = given["enable_search"] = None
+    given["parallel_tool_calls"] = parallel_calls(given, endpoint) if with_tools else None
+    gpt = models.gpt(endpoint.model)
+    if with_tools and gpt and gpt.takes_chat_tools_only_without_reasoning:
+        given.setdefault("reasoning_effort", "none")
+    return codec.present(given) | settings.extra_body
+
+
+def parallel_calls(wanted: Body, endpoint: Endpoint) -> Any:
+    """They are off by default on DashScope, and on everywhere else."""
+    return wanted.get("parallel_tool_calls", True if endpoint.provider == "dashscope" else None)
+
+
+@codec.checks_form("messages")
 def read_request(body: Body) -> Request:
     options = dict(body)
-    try:
-        wording, tools = list(options.pop("messages")), list(options.pop("tools", None) or ())
-        return Request(list(map(_read_message, wording)), tools, options, wording)
-    except (LookupError, TypeError, AttributeError) as error:
-        raise ValueError(f"`messages` is missing or malformed ({error!r})") from None
+    wording, tools = list(options.pop("messages")), list(options.pop("tools", None) or ())
+    return Request(list(map(_read_message, wording)), tools, options, wording)
 
 
 def _read_message(written: Body) -> Message:
@@ -100,17 +155,23 @@ def _read_message(written: Body) -> Message:
     message = Message("system" if role == "developer" else role)
     if isinstance(content, list):
         urls = (part["image_url"]["url"] for part in content if "image_url" in part)
-        message.images = tuple(Image(*m.groups()) for m in map(_DATA_URL.fullmatch, urls) if m)
+        message.images = tuple(filter(None, map(Image.from_data_url, urls)))
         content = "".join(str(part.get("text", "")) for part in content)
     message.content, message.call_id = str(content), str(written.get("tool_call_id") or "")
-    if calls := written.get("tool_calls"):
-        message.calls = tuple(map(_read_call, calls))
+    if role == "assistant":
+        message.reasoning = str(written.get("reasoning_content") or written.get("reasoning") or "")
+        message.calls = tuple(map(_read_call, written.get("tool_calls") or ()))
     return message
 
 
 def _read_call(call: Body) -> Call:
     function = call.get("function") or {}
-    return Call(call.get("id") or "", function.get("name") or "", function.get("arguments") or "")
+    call_id, name = str(call.get("id") or ""), str(function.get("name") or "")
+    return Call(call_id, name, function.get("arguments") or "")
+
+
+def history_fault(body: Body) -> str | None:
+    return codec.pairing_fault(read_request(body).messages)
 
 
 class Reader(ReplyReader):
@@ -124,9 +185,12 @@ class Reader(ReplyReader):
         return self.ended or bool(self.finish_reason and not self._continued_after_finish)
 
     def echo(self, call_fields: dict[str, Body]) -> Echo:
-        return Echo("", self._reasoning_field, *map(_storable, (self._vendor_fields, call_fields)))
+        message_fields = codec.storable(self._vendor_fields)
+        return Echo("", self._reasoning_field, message_fields, codec.storable(call_fields))
 
     def read_chunk(self, chunk: Chunk) -> None:
+        if usage := chunk.get("usage") or chunk.get("x_groq"):
+            self.usage = read_usage(usage, self.usage)
         if chunk is DONE:
             self.ended = True
         elif not self.ended:
@@ -136,11 +200,9 @@ class Reader(ReplyReader):
             # Some gateways put one reply's text and its calls in separate choices.
             for choice in choices if isinstance(choices, list) else ():
                 if isinstance(choice, dict):
-                    self._read_choice(choice)
-        if usage := chunk.get("usage") or chunk.get("x_groq"):
-            self.usage = read_usage(usage, self.usage)
+                    self.read_choice(choice)
 
-    def _read_choice(self, choice: Body) -> None:
+    def read_choice(self, choice: Body) -> None:
         if choice.get("error"):
             raise self.classify(choice["error"])
         pieces_before = self.pieces_read
@@ -227,43 +289,46 @@ def _extend_blocks(blocks: list[Any], block: Any) -> None:
             last[key] = value
 
 
-def _storable(fields: Body | None) -> Body:
-    """With complete surrogate pairs, since a field's text can be split anywhere too."""
-    return json.loads(well_formed(json.dumps(fields, ensure_ascii=False))) if fields else {}
-
-
 def read_usage(reported: Any, before: Usage | None = None) -> Usage | None:
     """A usage object as any provider writes it. Counts are totals; a gap keeps the last one."""
     if isinstance(reported, dict):
         reported = reported.get("usage", reported)  # Groq wraps it in `x_groq`.
+    if not isinstance(reported, dict):
+        return before
+    inputs = reported.get("prompt_tokens_details") or reported.get("input_tokens_details")
+    outputs = reported.get("completion_tokens_details") or reported.get("output_tokens_details")
+    read = count(reported, "prompt_tokens", "input_tokens")
+    written = count(reported, "completion_tokens", "output_tokens")
+    cached = count(inputs, "cached_tokens") or count(reported, *_CACHE_READS)
+    stored = count(inputs, *_CACHE_WRITES) or count(reported, *_CACHE_WRITES)
+    reasoning = count(outputs, "reasoning_tokens") or count(reported, "reasoning_tokens")
+    if read and (hidden := count(reported, "total_tokens") - read - written) > 0:
+        if hidden == cached + stored != reasoning:  # A gateway that counts as Anthropic does.
+            read += hidden
+        else:  # Gemini and xAI count reasoning in the total alone.
+            written, reasoning = written + hidden, reasoning or (hidden if written else 0)
+    elif reasoning > written and "total_tokens" not in reported:
+        written += reasoning
     last = before or Usage()
-
-    def count(*paths: str) -> int:
-        for path in paths:
-            value = reported
-            for key in path.split("."):
-                value = value.get(key) if isinstance(value, dict) else None
-            if value is not None and (found := re.fullmatch(r"([0-9]{1,15})(\.0)?", str(value))):
-                return int(found[1])
-        return 0
-
     usage = Usage(
-        count("prompt_tokens", "input_tokens") or last.input_tokens,
-        count("completion_tokens", "output_tokens") or last.output_tokens,
-        count("prompt_tokens_details.cached_tokens", "prompt_cache_hit_tokens", "cached_tokens")
-        or last.cached_tokens,
-        count("completion_tokens_details.reasoning_tokens", "reasoning_tokens")
-        or last.reasoning_tokens,
+        read or last.input_tokens,
+        max(written, last.output_tokens),
+        cached or last.cached_tokens,
+        reasoning or last.reasoning_tokens,
+        stored or last.cache_write_tokens,
     )
     return None if usage == Usage() else usage
 
 
 def write_usage(usage: Usage) -> Body:
+    cache = {"cached_tokens": usage.cached_tokens}
+    if usage.cache_write_tokens:
+        cache["cache_write_tokens"] = usage.cache_write_tokens
     return {
         "prompt_tokens": usage.input_tokens,
         "completion_tokens": usage.output_tokens,
         "total_tokens": usage.input_tokens + usage.output_tokens,
-        "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
+        "prompt_tokens_details": cache,
         "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
     }
 
@@ -274,7 +339,7 @@ def wants_usage(body: Body) -> bool:
 
 
 class Writer:
-    def __init__(self, body: Body, reply_id: str) -> None:
+    def __init__(self, body: Body, reply_id: str, path: str = "") -> None:
         model = body.get("model", "")
         self._head = {"id": f"chatcmpl-{reply_id}", "created": int(time.time()), "model": model}
         self._opening = _encode(self._head | {"object": "chat.completion.chunk"})[:-1]
@@ -309,6 +374,9 @@ class Writer:
             usage = _encode(write_usage(reply.usage))
             events.append(b'%b,"choices":[],"usage":%b}' % (self._opening, usage))
         return b"".join(map(event, [*events, b"[DONE]"]))
+
+    def error(self, message: str, kind: str = "server_error", code: str | None = None) -> bytes:
+        return event(write_error(message, kind, code))
 
     def document(self, reply: Reply) -> bytes:
         message: Body = {"role": "assistant", "content": reply.text}

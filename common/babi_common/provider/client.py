@@ -6,21 +6,29 @@ import time
 import urllib.request
 from collections.abc import AsyncGenerator, Callable, Container
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Self
+from typing import Protocol, Self
 from urllib.parse import urlsplit
 
 import aiohttp
 import msgspec
 from aiohttp.http import HttpProcessingError
 
-from babi_common.provider import chat, failures
+from babi_common.events import Event, Notice, Usage
+from babi_common.messages import Message
+from babi_common.provider import anthropic, chat, dashscope, failures, responses
 from babi_common.provider.codec import Body, Codec, Delta, Reply, ReplyReader, Request
 from babi_common.provider.endpoint import Endpoint
 from babi_common.provider.failures import ProviderError, TransientError
 from babi_common.settings import Settings
 
-CODECS: dict[str, Codec] = {"chat": chat}
+CODECS: dict[str, Codec] = {
+    "chat": chat,
+    "responses": responses,
+    "anthropic": anthropic,
+    "dashscope": dashscope,
+}
 
 CONNECT_SECONDS = 15
 MAX_ERROR_BYTES = 2**16
@@ -30,6 +38,37 @@ USAGE_WAIT_SECONDS = 5.0
 """After the finish reason, little but the usage can still come."""
 REUSE_WAIT_SECONDS = 0.05
 """After the last event, the end of the body only lets the connection be used again."""
+MAX_PAUSES = 20
+
+_MODEL_SETTINGS = ("temperature", "reasoning_effort", "thinking", "search")
+
+
+def codec_for(path: str) -> tuple[str, Codec] | None:
+    """For a server: the protocol of a request to this path."""
+    found = (pair for pair in CODECS.items() if path.rstrip("/").endswith(tuple(pair[1].PATHS)))
+    return next(found, None)
+
+
+class Watcher(Protocol):
+    def add_usage(self, usage: Usage) -> None:
+        """Gets the tokens of each reply, whether it can be used or not."""
+
+    def emit(self, event: Event) -> None: ...
+
+
+def unsent_settings(settings: Settings, endpoint: Endpoint) -> list[str]:
+    """The model settings that are set, but that this model or protocol does not take."""
+    parameters = partial(CODECS[endpoint.protocol].parameters, endpoint=endpoint, with_tools=True)
+
+    def is_unsent(name: str) -> bool:
+        if (value := getattr(settings, name)) is None:
+            return False
+        other = not value if isinstance(value, bool) else None
+        return parameters(settings) == parameters(
+            msgspec.structs.replace(settings, **{name: other})
+        )
+
+    return list(filter(is_unsent, _MODEL_SETTINGS))
 
 
 class ModelClient:
@@ -39,6 +78,7 @@ class ModelClient:
         self._http = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
         )
+        self._checked: set[tuple[object, ...]] = set()
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -51,6 +91,7 @@ class ModelClient:
         settings: Settings,
         used_ids: Container[str],
         adapt: Callable[[Body], Body] = lambda body: body,
+        watcher: Watcher | None = None,
     ) -> AsyncGenerator[Delta | Reply]:
         """Each delta as it arrives, and then the complete reply.
 
@@ -58,42 +99,68 @@ class ModelClient:
         has received and nobody has read.
         """
         codec, idle = CODECS[endpoint.protocol], settings.idle_timeout
-        sent = adapt(codec.write_request(request, endpoint, settings))
-        response = await self.post(endpoint, sent, idle)
-        if response.status >= 300:
-            body = await error_body(response)
-            raise failures.from_response(response.status, response.headers, body, endpoint)
         reader = codec.Reader(partial(failures.classify, None, endpoint=endpoint), used_ids)
-        problem, pieces_read, progressed = "", 0, time.monotonic()
+        continued = request
         try:
-            while received := await _read(response.content, reader):
-                for delta in reader.feed(received):
+            for _ in range(MAX_PAUSES):
+                sent = adapt(codec.write_request(continued, endpoint, settings))
+                response = await self.post(endpoint, sent, idle)
+                if response.status >= 300:
+                    body = await error_body(response)
+                    raise failures.from_response(response.status, response.headers, body, endpoint)
+                problem, pieces_read, progressed = "", reader.pieces_read, time.monotonic()
+                try:
+                    while received := await _read(response.content, reader):
+                        for delta in reader.feed(received):
+                            yield delta
+                        silence = time.monotonic() - progressed
+                        if reader.pieces_read > pieces_read:
+                            pieces_read, progressed = reader.pieces_read, progressed + silence
+                        elif silence > KEEP_ALIVE_TIMEOUTS * _wait(reader, idle):
+                            raise TimeoutError
+                except TimeoutError:
+                    problem = f"stalled for {idle:g} s"
+                except (aiohttp.ClientError, HttpProcessingError):
+                    problem = "was cut off"
+                finally:
+                    response.release()
+                for delta in reader.feed(b""):
                     yield delta
-                if reader.pieces_read > pieces_read:
-                    pieces_read, progressed = reader.pieces_read, time.monotonic()
-                elif time.monotonic() - progressed > KEEP_ALIVE_TIMEOUTS * _wait(reader, idle):
-                    raise TimeoutError
-        except TimeoutError:
-            problem = f"stalled for {idle:g} s"
-        except (aiohttp.ClientError, HttpProcessingError):
-            problem = "was cut off"
+                if not reader.is_paused:
+                    break
+                paused = reader.so_far()
+                so_far = Message("assistant", paused.text, echo=paused.echo, model=endpoint.model)
+                continued = replace(request, messages=[*request.messages, so_far])
+                reader.resume()
+            else:
+                raise ProviderError(f"{endpoint.model} paused its reply {MAX_PAUSES} times.")
         finally:
-            response.release()
-        for delta in reader.feed(b""):
-            yield delta
+            if watcher and reader.usage:
+                watcher.add_usage(reader.usage)
+        if watcher:
+            self._tell_of_unsent(settings, endpoint, watcher)
         yield reader.result(problem)
+
+    def _tell_of_unsent(self, settings: Settings, endpoint: Endpoint, watcher: Watcher) -> None:
+        key = endpoint, *(getattr(settings, name) for name in _MODEL_SETTINGS)
+        if key not in self._checked:
+            self._checked.add(key)
+            if unsent := unsent_settings(settings, endpoint):
+                names = ", ".join(unsent)
+                watcher.emit(Notice(f"Not sent, since {endpoint.model} does not take it: {names}."))
 
     async def post(
         self, endpoint: Endpoint, body: Body, idle_timeout: float | None
     ) -> aiohttp.ClientResponse:
         """Sends the endpoint's key alone, and follows no redirect."""
-        url = CODECS[endpoint.protocol].url(endpoint)
+        codec = CODECS[endpoint.protocol]
+        url = codec.url(endpoint)
         try:
             async with asyncio.timeout(idle_timeout):
                 return await self._http.post(
                     url,
                     data=msgspec.json.encode(body),
-                    headers=endpoint.headers,
+                    headers=codec.headers(endpoint),
                     proxy=proxy_for(url),
                     allow_redirects=False,
                     timeout=aiohttp.ClientTimeout(
@@ -136,7 +203,8 @@ async def error_body(response: aiohttp.ClientResponse) -> bytes:
         async with response, asyncio.timeout(CONNECT_SECONDS):
             while len(body) < MAX_ERROR_BYTES and (more := await response.content.readany()):
                 body += more
-    return body[:MAX_ERROR_BYTES]
+    framed = re.search(rb"^data:(.+)", body, re.MULTILINE)  # DashScope frames it as an event.
+    return (framed[1] if framed else body)[:MAX_ERROR_BYTES]
 
 
 @lru_cache(maxsize=256)

@@ -1,13 +1,18 @@
-"""What a protocol's codec does, and the repair of replies that all codecs share.
+"""What a protocol's codec does, and the repairs and checks that all codecs share.
 
 A reply that is not complete raises instead of ending, so nothing can take it for an answer.
 """
 
+import hashlib
+import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from functools import wraps
+from typing import Any, Protocol, TypeVar
+
+import msgspec
 
 from babi_common.events import Reasoning, Token, Usage
 from babi_common.messages import Call, Echo, Message
@@ -28,6 +33,7 @@ from babi_common.text import well_formed
 
 Body = dict[str, Any]
 Delta = Token | Reasoning
+T = TypeVar("T")
 
 MAX_REPLY_BYTES = 256 * 2**20
 
@@ -37,6 +43,25 @@ FILTERED = re.compile(
     "filter|safety|sensitive|prohibited|recitation|refusal|blocklist|spii|guardrail|moderation"
 )
 FAILED = re.compile("error|fail|abort|cancel|malformed|insufficient|time_?out|interrupt")
+
+CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
+_SIGNED = "babi-"
+
+
+@dataclass(frozen=True)
+class Adjustment:
+    """Another way to write a request, which a codec uses once a refusal has called for it."""
+
+    sign: str
+    """A pattern in that refusal."""
+    reason: str
+
+
+FILLER_REASONING = Adjustment(
+    r"(reasoning_content|reasoning_text|thinking)\b.{0,60}(is missing|must be passed back)"
+    r"|missing \W?reasoning_content",
+    "The provider wants reasoning with each earlier call, so a placeholder is sent.",
+)
 
 
 @dataclass
@@ -98,6 +123,15 @@ class ReplyReader(ABC):
     def is_complete(self) -> bool:
         """Whether nothing but the usage can still come."""
         return self.ended or bool(self.finish_reason)
+
+    @property
+    def is_paused(self) -> bool:
+        """Whether the provider wants what has come so far sent back, to continue from it."""
+        return False
+
+    def resume(self) -> None:
+        """The next bytes are a new response, which continues this paused reply."""
+        self.ended, self.finish_reason, self._frames = False, "", ChunkReader()
 
     def feed(self, received: bytes) -> list[Delta]:
         """The deltas in these bytes, never merged or held back. No bytes is the body's end."""
@@ -180,24 +214,176 @@ class ReplyWriter(Protocol):
 
     def end(self, reply: Reply) -> bytes: ...
 
+    def error(self, message: str, kind: str = ..., code: str | None = ...) -> bytes:
+        """Ends the stream with a failure, in place of `end`."""
+
     def document(self, reply: Reply) -> bytes: ...
 
 
 class Codec(Protocol):
     """A module that reads and writes one protocol, as a client and as a server."""
 
+    @property
+    def PATHS(self) -> Sequence[str]:  # noqa: N802
+        """How the path of a request in this protocol ends."""
+
+    @property
+    def ADJUSTMENTS(self) -> Mapping[str, Adjustment]:  # noqa: N802
+        """By the names that `Endpoint.adjustments` holds. The first that helps is made."""
+
     def url(self, endpoint: Endpoint) -> str: ...
+
+    def headers(self, endpoint: Endpoint) -> Mapping[str, str]: ...
 
     def write_request(self, request: Request, endpoint: Endpoint, settings: Settings) -> Body: ...
 
-    def read_request(self, body: Body) -> Request:
-        """Raises `ValueError` if this is not a request in the protocol."""
+    def parameters(
+        self,
+        settings: Settings,
+        endpoint: Endpoint,
+        *,
+        with_tools: bool,
+        options: Body | None = ...,
+    ) -> Body:
+        """The model and its settings in this provider's words. What is not set is not sent."""
 
     @property
     def Reader(self) -> type[ReplyReader]: ...  # noqa: N802
 
-    @property
-    def Writer(self) -> Callable[[Body, str], ReplyWriter]:  # noqa: N802
-        """Takes the body of the request to answer, and an id for the reply."""
+    def read_request(self, body: Body) -> Request:
+        """Raises `ValueError` if this is not a request in the protocol."""
 
-    def write_error(self, message: str, kind: str = ..., code: str | None = ...) -> bytes: ...
+    def history_fault(self, body: Body) -> str | None:
+        """What the request has that a strict provider refuses. It raises as `read_request` does."""
+
+    def is_streamed(self, body: Body, headers: Mapping[str, str]) -> bool: ...
+
+    @property
+    def Writer(self) -> Callable[[Body, str, str], ReplyWriter]:  # noqa: N802
+        """Takes the body of the request to answer, an id for the reply, and the request's path."""
+
+    def write_error(self, message: str, kind: str = ..., code: str | None = ...) -> bytes:
+        """The body of a refusal. `error_kind` gives the kind for its status."""
+
+
+def present(fields: Body) -> Body:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def wanted(settings: Settings, options: Body | None) -> Body:
+    """The user's model settings on top of a framework's, by their chat completions names."""
+    given = present(options) if options else {}
+    if "max_completion_tokens" in given:
+        given["max_tokens"] = given.pop("max_completion_tokens")
+    own = {
+        "temperature": settings.temperature,
+        "max_tokens": settings.max_tokens,
+        "reasoning_effort": settings.reasoning_effort,
+        "parallel_tool_calls": settings.parallel_tool_calls,
+        "enable_thinking": settings.thinking,
+        "enable_search": settings.search,
+    }
+    return given | present(own)
+
+
+def wants_cache_marks(request: Request, settings: Settings) -> bool:
+    """Writing to the cache costs extra, so not for a lone question, such as for a summary."""
+    will_continue = bool(request.tools) or len(request.messages) > 2
+    return will_continue and settings.prompt_cache
+
+
+def cache_points(messages: list[Body]) -> list[int]:
+    """Where this request ends and where the last did, since a mark looks back only 20 blocks."""
+    last = len(messages) - 1
+    reply = next((at for at in range(last, 0, -1) if messages[at]["role"] == "assistant"), 0)
+    return [at for at in (reply - 1, last) if at >= 0 and messages[at]["role"] != "assistant"]
+
+
+def accepted_id(call_id: str, accepted: re.Pattern[str]) -> str:
+    """The id, or a stand-in if another provider made it in a form that this one refuses."""
+    if accepted.fullmatch(call_id):
+        return call_id
+    return hashlib.sha256(call_id.encode()).hexdigest()[:9]
+
+
+def count(reported: Any, *paths: str) -> int:
+    """The first count that is at one of these dotted paths."""
+    for path in paths:
+        value = reported
+        for key in path.split("."):
+            value = value.get(key) if isinstance(value, dict) else None
+        if value and (found := re.fullmatch(r"([0-9]{1,15})(\.0)?", str(value))):
+            return int(found[1])
+    return 0
+
+
+def json_object(text: Any) -> Body | None:
+    try:
+        value = msgspec.json.decode(text)
+    except (TypeError, ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def storable(fields: Body | None) -> Body:
+    """With complete surrogate pairs, since a field's text can be split anywhere too."""
+    return json.loads(well_formed(json.dumps(fields, ensure_ascii=False))) if fields else {}
+
+
+def checks_form(name: str) -> Callable[[Callable[[Body], T]], Callable[[Body], T]]:
+    """For a function that reads a request, whose messages are under this name."""
+
+    def decorate(read: Callable[[Body], T]) -> Callable[[Body], T]:
+        @wraps(read)
+        def checked(body: Body) -> T:
+            try:
+                return read(body)
+            except (LookupError, TypeError, AttributeError) as error:
+                raise ValueError(f"`{name}` is missing or malformed ({error!r})") from None
+
+        return checked
+
+    return decorate
+
+
+def pairing_fault(messages: list[Message]) -> str | None:
+    """Each call needs an id of its own, an object for its arguments, and its result next."""
+    unanswered: set[str] = set()
+    for message in messages:
+        if message.role == "tool":
+            if message.call_id not in unanswered:
+                return "a result without its call"
+            unanswered.remove(message.call_id)
+            continue
+        if unanswered:
+            break
+        for call in message.calls:
+            if not call.id or call.id in unanswered:
+                return "an empty or repeated call id"
+            if json_object(call.arguments) is None:
+                return "arguments that are not the text of a JSON object"
+            unanswered.add(call.id)
+    return "a call without its result" if unanswered else None
+
+
+def signature(reasoning: str) -> str:
+    """What a writer signs reasoning with, so that a change to it shows when it comes back."""
+    return _SIGNED + hashlib.sha256(reasoning.encode()).hexdigest()[:32]
+
+
+def is_forged(signed: str, reasoning: str) -> bool:
+    """A real provider's signature, as in a replay, cannot be checked."""
+    return signed.startswith(_SIGNED) and signed != signature(reasoning)
+
+
+def error_kind(status: int) -> str:
+    kinds = {
+        401: "authentication_error",
+        402: "billing_error",
+        403: "permission_error",
+        404: "not_found_error",
+        413: "request_too_large",
+        429: "rate_limit_error",
+        529: "overloaded_error",
+    }
+    return kinds.get(status, "server_error" if status >= 500 else "invalid_request_error")

@@ -8,7 +8,8 @@ from dataclasses import replace
 from babi_common.events import Token, Usage
 from babi_common.messages import Message
 from babi_common.provider import truncation
-from babi_common.provider.client import ModelClient
+from babi_common.provider.adjustments import Adjustments
+from babi_common.provider.client import ModelClient, Watcher
 from babi_common.provider.codec import Body, Delta, Reply, Request
 from babi_common.provider.endpoint import Endpoint, resolve_endpoint
 from babi_common.provider.failures import (
@@ -53,10 +54,11 @@ class Exchange:
         self._profiles = profiles
         self.primary = resolve_endpoint(settings)
         fallback = settings.fallback_model
-        self._fallback = replace(self.primary, model=fallback) if fallback else None
+        self._fallback = resolve_endpoint(settings, fallback) if fallback else None
         self._chosen: Endpoint | None = None
         self._failures = 0
         self._idle_factor = 1
+        self._request, self._adjustments = Request([]), Adjustments()
         self._sent: Body = {}
         self._correction: list[Message] = []
         self._monitor = truncation.Monitor()
@@ -67,8 +69,7 @@ class Exchange:
         """Whether its text came with reasoning or calls in it, or seemed to."""
         self.is_revised = False
         """Whether some of what was streamed as its text has proved to be something else."""
-        self.probe_usage = Usage()
-        """What Babi's own checks of the server have used, and the turn has not yet counted."""
+        self.watcher: Watcher | None = None
 
     @property
     def endpoint(self) -> Endpoint:
@@ -124,7 +125,10 @@ class Exchange:
 
         if self._idle_factor > 1:
             settings = settings.replace(idle_timeout=settings.idle_timeout * self._idle_factor)
-        return self._client.stream(request, self.endpoint, settings, self.used_call_ids, adapt)
+        self._request, self._adjustments = request, self.profile.adjustments
+        request, endpoint = self._adjustments.applied_to(request, self.endpoint)
+        used_ids = self.used_call_ids
+        return self._client.stream(request, endpoint, settings, used_ids, adapt, self.watcher)
 
     async def _count(self, request: Request) -> Usage | None:
         """The server's count of a request whose answer does not matter."""
@@ -134,7 +138,6 @@ class Exchange:
                 usage = part.usage if isinstance(part, Reply) else None
         except ProviderError as error:
             usage = error.usage
-        self.probe_usage += usage or Usage()
         return usage
 
     def _without_markup(self, reply: Reply, request: Request) -> Reply:
@@ -167,9 +170,20 @@ class Exchange:
     def reset_retries(self) -> None:
         self._failures = 0
 
+    def adjust(self, error: ProviderError) -> str | None:
+        """How the request is written from now on, if this refusal calls for another way."""
+        # From those that it was sent with: another turn may have learned the same since.
+        found = self._adjustments.after(error, self._request, self.endpoint, self._settings)
+        if found is None:
+            return None
+        self.profile.adjustments |= found[0]
+        return found[1]
+
     def recover(self, error: ProviderError) -> tuple[str, float]:
         """Why to ask again, and the seconds to wait first. Raises if that cannot help."""
         profile = self.profile
+        if change := self.adjust(error):
+            return change, 0
         if isinstance(error, RoleOrderError) and not profile.alternate_roles:
             profile.alternate_roles = True
             return "The provider wants the roles to alternate.", 0

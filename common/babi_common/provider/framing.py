@@ -35,6 +35,7 @@ class ChunkReader:
         self._line: list[bytes] = []
         self._data: list[bytes] = []  # A JSON value that spans lines.
         self._is_error_event = False
+        self._status = ""  # DashScope gives an error's in a comment.
         self._ended_in_cr = False
 
     def feed(self, received: bytes) -> list[Chunk]:
@@ -71,6 +72,8 @@ class ChunkReader:
             self._is_error_event = line[6:].strip() == b"error"
         elif line.startswith(b"error:"):  # llama.cpp
             chunks.append({"error": _parse(line[6:]) or line[6:].decode(errors="replace")})
+        elif self._is_error_event and line.startswith(b":HTTP_STATUS/"):
+            self._status = line[13:].decode(errors="replace").strip()
         elif not line.startswith((b":", b"id:", b"retry:")):
             self._read_data(line.strip(), chunks)
 
@@ -100,7 +103,8 @@ class ChunkReader:
 
     def _add(self, value: Any, chunks: list[Chunk]) -> bool:
         if isinstance(value, dict):
-            chunks.append({"error": [value]} if self._is_error_event else value)
+            is_error = self._is_error_event
+            chunks.append({"error": [value], "status": self._status} if is_error else value)
         elif isinstance(value, list):
             chunks += [item for item in value if isinstance(item, dict)]
         return value is not None

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from babi_common.provider.adjustments import Adjustments
 from babi_common.provider.codec import Body, Reply
 from babi_common.provider.markup import opens_reasoning
 from babi_common.provider.truncation import ContextLimit
@@ -46,6 +47,7 @@ class Profile:
     starts_in_reasoning: bool = False
     """The chat template writes the tag that opens the reasoning."""
     context: ContextLimit = field(default_factory=ContextLimit)
+    adjustments: Adjustments = field(default_factory=Adjustments)
 
     def saw_reply(self, reply: Reply, reasoning_in_text: str) -> None:
         is_unopened = reasoning_in_text.strip() and not opens_reasoning(reply.text)

@@ -5,6 +5,8 @@ import re
 import shutil
 from pathlib import Path
 
+from babi_common.settings import withheld_variables
+
 _SECRET_NAME = re.compile(
     r"^BABI_|KEY|TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|COOKIE|WEBHOOK|HEADERS"
     r"|(^|_)(PASS|PAT|DSN|AUTH)$|_PWD$",
@@ -28,7 +30,7 @@ def environment(*, confined: bool, network: bool) -> dict[str, str]:
 
     def passes(name: str, value: str) -> bool:
         needed = _FOR_TOOLCHAINS.fullmatch(name) or (network and _FOR_THE_NETWORK.fullmatch(name))
-        if confined and not needed:
+        if (confined and not needed) or name in withheld_variables:
             return False
         return not (_SECRET_NAME.search(name) or _URL_WITH_PASSWORD.search(value))
 

@@ -121,7 +121,6 @@ def _run(
     from babi_common.flows.running import run_flow
     from babi_common.runner import Runner
     from babi_common.session.store import new_id
-    from babi_common.settings import Keys
     from babi_common.tasks import cancel_once
     from babi_gateway.observability import tracing
     from babi_gateway.terminal.approver import terminal_approver
@@ -143,7 +142,7 @@ def _run(
                 from babi_bench.model.scripted import scripted_model
 
                 url = await stack.enter_async_context(scripted_model(task.script))
-                settings = settings.replace(base_url=url, model="scripted", keys=Keys())
+                settings = settings.served_by(url).replace(model="scripted")
                 print("The scripted model answers, whatever the input.", file=sys.stderr)
             runner = await stack.enter_async_context(Runner(settings))
             work = run_flow(

@@ -47,7 +47,7 @@ class Metrics:
                 self._running.labels(backend).inc()
             case Step(model=model, usage=usage):
                 self._model_calls.labels(backend, model).observe(event.seconds)
-                for kind in ("input", "output", "cached", "reasoning"):
+                for kind in ("input", "output", "cached", "cache_write", "reasoning"):
                     self._tokens.labels(backend, model, kind).inc(getattr(usage, f"{kind}_tokens"))
             case ToolResult():
                 tool = self._tool_label(event.name)

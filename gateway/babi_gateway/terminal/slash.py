@@ -47,7 +47,7 @@ class ChatState:
 
     @property
     def model(self) -> str:
-        return resolve_endpoint(self.settings).model
+        return resolve_endpoint(self.settings).full_name
 
     async def stored(self) -> Session | None:
         """None until the session has its first message."""
@@ -104,6 +104,7 @@ async def _backend(chat: ChatState, name: str) -> None:
 
 
 async def _model(chat: ChatState, name: str) -> None:
+    resolve_endpoint(chat.settings, name)  # Raises before the chat has changed.
     chat.settings = chat.settings.replace(model=name or None)
     echo(dim(f"The model is {chat.model}."))
 
@@ -182,7 +183,7 @@ async def _exit(_chat: ChatState, _: str) -> None:
 
 COMMANDS = {
     "backend": Command(_backend, "[NAME]", "Show or change the backend. The session continues."),
-    "model": Command(_model, "[NAME]", "Show or change the model."),
+    "model": Command(_model, "[NAME]", "Show or change the model: NAME or NAME@PROVIDER."),
     "plan": Command(_plan, "[REQUEST]", "Turn plan mode on or off, or plan this request."),
     "skills": Command(_skills, "", "List the skills."),
     "todos": Command(_todos, "", "Show the todo list."),

@@ -17,6 +17,15 @@ def test_a_price_belongs_to_its_provider():
     assert prices.cost("no-such-model", usage, "api.openai.com") is None
 
 
+def test_a_cache_write_costs_more_than_other_input(tmp_path):
+    written, model = Usage(100_000, cache_write_tokens=100_000), "claude-sonnet-4-6"
+    plain = Prices().cost(model, Usage(100_000), "api.anthropic.com")
+    assert Prices().cost(model, written, "api.anthropic.com") == pytest.approx(1.25 * plain)
+    table = tmp_path / "prices.yaml"
+    table.write_text("a: {input: 10, output: 0}\nb: {input: 10, output: 0, cache_write: 20}")
+    assert [Prices(table).cost(name, written, "") for name in "ab"] == [1.25, 2]
+
+
 def test_many_short_requests_are_not_priced_as_one_long_one():
     model, host = "gemini-2.5-pro", "generativelanguage.googleapis.com"
     one = Prices().cost(model, Usage(100_000, 10), host)

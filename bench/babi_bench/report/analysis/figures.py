@@ -42,6 +42,7 @@ class Figures(Struct, kw_only=True):
     output_tokens: int | None
     cached_tokens: int | None
     reasoning_tokens: int | None
+    cache_write_tokens: int | None
     unmetered_trials: int
     usage_by_model: dict[str, Usage]
     cost: float | None

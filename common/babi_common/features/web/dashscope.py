@@ -39,7 +39,8 @@ async def calling(context: Context, model: str, seconds: float) -> AsyncIterator
         # An error inside a stream comes under HTTP 200.
         status = error.status_code if error.status_code != 200 else None
         said = {"code": error.code, "message": error.message}
-        verdict = failures.classify(status, said, Endpoint("dashscope", url, model, key))
+        endpoint = Endpoint("dashscope", url, model, key, key_variable="DASHSCOPE_API_KEY")
+        verdict = failures.classify(status, said, endpoint)
         if isinstance(verdict, failures.TransientError):
             raise TransientToolError(verdict.message, failures.retry_after(error.headers)) from None
         if verdict.code in ("auth", "billing"):
