@@ -39,6 +39,14 @@ class ToolError(BabiError):
     code = "tool"
 
 
+class TransientToolError(ToolError):
+    """The same call may succeed later. `wait` is the seconds that the service asks for."""
+
+    def __init__(self, message: str, wait: float | None = None) -> None:
+        self.wait = wait or 0.0
+        super().__init__(f"{message}\nTry again in {wait:.0f} s." if wait else message)
+
+
 class DeniedError(ToolError):
     """The user, the policy or a hook refused a tool call."""
 

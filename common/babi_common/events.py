@@ -89,6 +89,8 @@ class ApprovalRequest(Event, tag="approval_request"):
     reason: str
     detail: str
     """Exactly what will run, or the plan to approve."""
+    diff: str = ""
+    """What an edit would change, as a unified diff."""
 
 
 class Answer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -85,10 +85,17 @@ class Tool:
     """Why the tool cannot work with these settings, or None if it can."""
     source: Literal["outside", "files", "model"] = "outside"
     """Where its results come from. The web tools do not trust a URL that a model could write."""
+    preview: Callable[[Context, Arguments], Awaitable[str]] | None = None
+    """The diff that a call would make, for its approval. Raises `ToolError` if it would fail."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
             raise InputError(f"The tool name {self.name!r} is not 1 to 64 letters, digits, _ or -.")
+
+    @property
+    def edits(self) -> bool:
+        """Whether it changes the one file that it is given."""
+        return self.subject == "file_path" and not self.read_only
 
     @cached_property
     def spec(self) -> dict[str, Any]:

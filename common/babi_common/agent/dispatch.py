@@ -1,14 +1,18 @@
 """Runs a reply's tool calls: strictly parsed, permitted, in a safe order, each stored once."""
 
 import asyncio
+import re
 import time
 from collections.abc import Awaitable, Callable
 
 import msgspec
 
+from babi_common.agent.arguments import as_used, corrected
 from babi_common.agent.context import Arguments, Context, Tool, ToolOutput
 from babi_common.agent.hooks import Hooks, Stop
 from babi_common.agent.permissions import authorize
+from babi_common.agent.repeats import Repeats
+from babi_common.agent.retries import retrying
 from babi_common.errors import DeniedError, StorageError, ToolError, did_you_mean
 from babi_common.events import ToolCall, ToolResult
 from babi_common.messages import INVALID_ARGUMENTS, Call, Message
@@ -26,11 +30,14 @@ OUTCOME_UNKNOWN = (
     "not at all. Check before you repeat it."
 )
 
+_SOUNDS_LIKE_AN_EDIT = re.compile("edit|write|patch|replace|create", re.IGNORECASE)
+
 
 class Dispatcher:
     def __init__(self, context: Context, hooks: Hooks) -> None:
         self._context = context
         self._hooks = hooks
+        self.repeats = Repeats()
         self._calls: dict[str, Call] = {}
         self._tools: dict[str, Tool] = {}
         self._waits_for: dict[str, list[asyncio.Event]] = {}
@@ -44,13 +51,14 @@ class Dispatcher:
         """
         self._calls = {call.id: call for call in calls}
         self._tools, self._results, self._waits_for, self._finished = offered, {}, {}, {}
+        self.repeats.next_reply()
         last_write: list[asyncio.Event] = []
         since_write: list[asyncio.Event] = []
         for call in calls:
             finished = self._finished[call.id] = asyncio.Event()
             if refusal := self._refusal(call):
                 _announce(self._context, call)
-                self._results[call.id] = _add_result(self._context, call, refusal)
+                self._finish(call, msgspec.json.decode(call.arguments), refusal)
             elif offered[call.name].read_only:
                 self._waits_for[call.id] = last_write
                 since_write.append(finished)
@@ -69,8 +77,9 @@ class Dispatcher:
 
     async def call(self, name: str, arguments: Arguments) -> ToolOutput:
         """Run a tool's own function. Its failure is a result, for the model to read."""
+        tool = self._tools[name]
         try:
-            output = await self._tools[name].run(self._context, arguments)
+            output = await retrying(lambda: tool.run(self._context, arguments), safe=tool.read_only)
         except DeniedError as error:
             return ToolOutput(error.message, state="denied")
         except StorageError:
@@ -102,13 +111,19 @@ class Dispatcher:
 
     async def _run(self, call: Call, execute: Execute | None) -> None:
         context, tool, seconds = self._context, self._tools[call.name], 0.0
-        arguments, redactor = msgspec.json.decode(call.arguments), context.settings.redactor
+        (call, arguments), redactor = as_used(call, tool), context.settings.redactor
         try:
             arguments = await self._hooks.apply("before_tool", call, value=arguments)
+            arguments = corrected(arguments, tool.parameters)  # A hook may have changed them.
             _announce(context, call, arguments)
             if not tool.read_only:
                 await redactor.refresh()  # The call may move or delete a file of secrets.
                 _refuse_blanks(redactor, arguments)
+                if not tool.edits and (edit := self._failed_edit_before(call)):
+                    text = f"Not run: an earlier {edit} call in this reply failed. Fix that first."
+                    skipped = ToolOutput(text, state="denied")
+                    self._results[call.id] = _add_result(context, call, skipped)
+                    return
             await authorize(context, tool, arguments)
             started = time.perf_counter()
             output = await (execute(arguments) if execute else self.call(call.name, arguments))
@@ -120,7 +135,26 @@ class Dispatcher:
         except (Stop, DeniedError) as refusal:
             _announce(context, call)
             output = ToolOutput(refusal.message, state="denied")
-        self._results[call.id] = _add_result(context, call, output, seconds)
+        except ToolError as error:  # The preview for an approval found that the call would fail.
+            output = ToolOutput(f"Error: {error.message}", state="error")
+        self._finish(call, arguments, output, seconds)
+
+    def _failed_edit_before(self, call: Call) -> str | None:
+        """Its tool's name. A test or a commit that followed would act on half of a change."""
+        for earlier in self._calls.values():
+            if earlier.id == call.id:
+                break
+            tool, result = self._tools.get(earlier.name), self._results.get(earlier.id)
+            edits = tool.edits if tool else _SOUNDS_LIKE_AN_EDIT.search(earlier.name)
+            if edits and result and result.state != "success":
+                return earlier.name
+        return None
+
+    def _finish(
+        self, call: Call, arguments: Arguments, output: ToolOutput, seconds: float = 0
+    ) -> None:
+        warning = self.repeats.record(call.name, self._tools.get(call.name), arguments, output)
+        self._results[call.id] = _add_result(self._context, call, output, seconds, warning)
 
 
 def close_open_calls(context: Context) -> None:
@@ -145,7 +179,9 @@ def _announce(context: Context, call: Call, arguments: Arguments | None = None) 
         context.emit(ToolCall(call.id, call.name, given))
 
 
-def _add_result(context: Context, call: Call, output: ToolOutput, seconds: float = 0) -> Message:
+def _add_result(
+    context: Context, call: Call, output: ToolOutput, seconds: float = 0, warning: str = ""
+) -> Message:
     redactor = context.settings.redactor
     text, display = redactor.blank(output.text) or "(no output)", redactor.blank(output.display)
     if len(text) > MAX_OUTPUT:
@@ -153,7 +189,7 @@ def _add_result(context: Context, call: Call, output: ToolOutput, seconds: float
             f"{text[:MAX_OUTPUT]}\n[Cut: {len(text) - MAX_OUTPUT:,} more characters. "
             "Ask for a smaller part to see the rest.]"
         )
-    text = text if text.isascii() else well_formed(text)
+    text = (text if text.isascii() else well_formed(text)) + warning
     result = Message("tool", text, call_id=call.id, tool_name=call.name, state=output.state)
     result.display = display or None
     context.session.messages.append(result)

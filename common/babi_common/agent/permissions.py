@@ -29,15 +29,20 @@ async def authorize(context: Context, tool: Tool, arguments: Arguments) -> None:
 
 async def decide(context: Context, tool: Tool, arguments: Arguments, reason: Reason = None) -> None:
     """The same, with `reason` in place of the tool's own: for a later step, such as a redirect."""
-    rules = [rule for rule in context.settings.permissions if fnmatchcase(tool.name, rule.tool)]
-    subject = str(arguments.get(tool.subject or "", ""))
-    actions = {rule.action for rule in rules if _matches(rule, tool, subject, context)}
+    actions = rule_actions(context, tool, arguments)
     if "deny" in actions:
         raise DeniedError("The user's permission rules deny this call.")
     if "ask" in actions:
         await _ask(context, tool, arguments, [_BY_RULE, *([reason] if reason else [])])
     elif reason and "allow" not in actions:
         await _ask(context, tool, arguments, [reason])
+
+
+def rule_actions(context: Context, tool: Tool, arguments: Arguments) -> set[str]:
+    """The actions of the user's rules that match a call."""
+    rules = [rule for rule in context.settings.permissions if fnmatchcase(tool.name, rule.tool)]
+    subject = str(arguments.get(tool.subject or "", ""))
+    return {rule.action for rule in rules if _matches(rule, tool, subject, context)}
 
 
 def _matches(rule: Rule, tool: Tool, subject: str, context: Context) -> bool:
@@ -90,7 +95,9 @@ async def _ask(
     detail = json.dumps(arguments, ensure_ascii=False, indent=2)
     if tool.subject == "command" and isinstance(arguments.get("command"), str):
         detail = arguments["command"]
-    answer = await context.ask(ApprovalRequest(new_id(), "tool", tool.name, reason, detail))
+    diff = await tool.preview(context, arguments) if tool.preview and context.can_ask else ""
+    diff = context.settings.redactor.blank(diff)
+    answer = await context.ask(ApprovalRequest(new_id(), "tool", tool.name, reason, detail, diff))
     if answer is None:
         remedy = (
             "" if _BY_RULE in reasons else f" The user can allow it with `--allow {tool.name}`."

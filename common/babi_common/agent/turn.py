@@ -93,6 +93,7 @@ class Turn:
 
     async def next_request(self) -> ModelRequest:
         """What the next model call must send. Call it from the framework's before-model hook."""
+        self.dispatcher.repeats.check()
         self._keep_to_known_limit()
         messages = list(await self._history.messages())
         prompt = "\n\n".join(filter(None, [self.system_prompt, self.context.mode_note]))

@@ -28,6 +28,7 @@ _STATUS = {
     "gone": 410,
     "too_large": 413,
     "step_limit": 422,
+    "repeated_failure": 422,
     "too_many_turns": 429,
     "internal": 500,
     "storage": 500,
@@ -75,7 +76,7 @@ def openai_error(error: BabiError | Error) -> bytes:
 
 
 def failed_turn_status(error: Error) -> int:
-    own = ("interrupted", "step_limit", "internal", "storage")
+    own = ("interrupted", "step_limit", "repeated_failure", "internal", "storage")
     return _STATUS[error.code] if error.code in own else 502
 
 

@@ -15,17 +15,13 @@ import msgspec
 from yarl import URL
 
 from babi_common.agent.context import Context
-from babi_common.errors import DeniedError, ToolError
+from babi_common.agent.retries import TRANSIENT_STATUSES
+from babi_common.errors import DeniedError, ToolError, TransientToolError
 from babi_common.features.web.addresses import blocked_kind, is_listed, is_web_url, same_origin
 from babi_common.provider.client import proxy_for
 from babi_common.provider.failures import retry_after
-from babi_common.provider.retries import backoff
-
-RETRIES = 2
-MAX_WAIT_SECONDS = 20.0
 
 T = TypeVar("T")
-_TRANSIENT_STATUSES = (408, 425, 429, 500, 502, 503, 504)
 _BINARY_TYPES = ("image/", "audio/", "video/", "font/", "application/pdf")
 # Pages use these names for the larger sets, as browsers do.
 _SUPERSETS = {"gb2312": "gb18030", "gbk": "gb18030", "iso8859-1": "cp1252", "utf-8": "utf-8-sig"}
@@ -35,26 +31,6 @@ MAX_REDIRECTS = 10
 READ_METHODS = ("GET", "HEAD", "OPTIONS")
 _REDIRECTS = (301, 302, 303, 307, 308)
 _MAX_HEADER_BYTES = 2**16  # Real Content-Security-Policy headers pass aiohttp's 8 KB.
-
-
-class TransientToolError(ToolError):
-    """The same call may succeed later. `wait` is the seconds that the service asks for."""
-
-    def __init__(self, message: str, wait: float | None = None) -> None:
-        self.wait = wait or 0.0
-        super().__init__(f"{message}\nTry again in {wait:.0f} s." if wait else message)
-
-
-async def retrying(attempt: Callable[[], Awaitable[T]], *, safe: bool = True) -> T:
-    """A call that is safe to repeat is tried again after a transient failure."""
-    for failures in range(1, RETRIES + 1 if safe else 0):
-        try:
-            return await attempt()
-        except TransientToolError as error:
-            if error.wait > MAX_WAIT_SECONDS:
-                raise
-            await asyncio.sleep(max(error.wait, backoff(failures)))
-    return await attempt()
 
 
 @dataclass(frozen=True)
@@ -96,7 +72,7 @@ class Response:
             raise ToolError(f"{self.url.host} sent an unexpected answer: {error}") from None
 
     def failure(self, message: str) -> ToolError:
-        if self.status in _TRANSIENT_STATUSES:
+        if self.status in TRANSIENT_STATUSES:
             return TransientToolError(message, retry_after(self.headers))
         return ToolError(message)
 

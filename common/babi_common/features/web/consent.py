@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 from yarl import URL
 
+from babi_common.agent.arguments import as_used
 from babi_common.agent.context import Context, Question
 from babi_common.agent.permissions import covers_host
 from babi_common.agent.structured import CORRECTION
@@ -132,7 +133,8 @@ def _results(context: Context) -> Iterator[tuple[Call, Message]]:
     for message in context.provenance.earlier:
         calls |= {call.id: call for call in message.calls}
         if message.call_id in calls:
-            yield calls[message.call_id], message
+            call = calls[message.call_id]
+            yield as_used(call, context.tools.get(call.name))[0], message
     yield from context.provenance.results
 
 

@@ -8,8 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from babi_common.agent.context import Context
-from babi_common.errors import ToolError
-from babi_common.features.web.client import TransientToolError
+from babi_common.errors import ToolError, TransientToolError
 from babi_common.provider import failures
 from babi_common.provider.endpoint import Endpoint, dashscope_root
 

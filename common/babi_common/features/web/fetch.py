@@ -8,10 +8,11 @@ from yarl import URL
 
 from babi_common.agent.context import Arguments, Context, Reason, Tool
 from babi_common.agent.permissions import decide
+from babi_common.agent.retries import retrying
 from babi_common.errors import ToolError
 from babi_common.features.web import consent, methods
 from babi_common.features.web.addresses import parse_url
-from babi_common.features.web.client import Request, Response, retrying, send
+from babi_common.features.web.client import Request, Response, send
 from babi_common.features.web.paging import PAGE_CHARACTERS, Offset, is_kept, paged
 from babi_common.tools.definition import tool
 
@@ -58,7 +59,7 @@ async def fetch_url(context: Context, url: str, offset: Offset = 0) -> str:
             raise response.failure(f"{response.status_line} from {response.url}\n{said}".strip())
         return _moved(request, response) + (text or "[The page has no text.]") + response.cut_note
 
-    return await paged(context, ("", request.url), offset, partial(retrying, attempt))
+    return await paged(context, ("", request.url), offset, attempt)
 
 
 @tool(in_plan_mode=True, subject="url", asks=_asks_to_send)

@@ -12,10 +12,11 @@ from yarl import URL
 
 from babi_common.agent.context import Context, ToolOutput
 from babi_common.agent.permissions import authorize
-from babi_common.errors import ToolError
+from babi_common.agent.retries import retrying
+from babi_common.errors import ToolError, TransientToolError
 from babi_common.features.web import methods
 from babi_common.features.web.addresses import parse_url, same_origin
-from babi_common.features.web.client import Request, Response, TransientToolError, retrying, send
+from babi_common.features.web.client import Request, Response, send
 from babi_common.features.web.paging import PAGE_CHARACTERS, Offset, paged
 from babi_common.provider.failures import MAX_QUOTED, retry_after
 from babi_common.settings import Settings
@@ -82,7 +83,8 @@ async def github_pinned_repos(
     opening = "query($login: String!) { repositoryOwner(login: $login)" if login else "{ viewer"
     query = {"query": f"{opening} {_PINS} }}", "variables": {"login": login} if login else {}}
     url = _url(_api(context), "/graphql")
-    answer = (await _call(context, url, "POST", msgspec.json.encode(query))).json(dict[str, Any])
+    request = _request(context, url, "POST", msgspec.json.encode(query))
+    answer = (await _attempt(context, request)).json(dict[str, Any])
     if not (owner := (answer.get("data") or {}).get(root)):
         said = " ".join(error.get("message", "") for error in answer.get("errors") or ())
         raise ToolError(f"GitHub said: {said}" if said else f"GitHub has no account {login!r}.")
@@ -122,14 +124,18 @@ def _url(api: str, path: str) -> URL:
 async def _call(
     context: Context, url: URL, method: str = "GET", body: bytes | None = None, *, safe: bool = True
 ) -> Response:
+    request = _request(context, url, method, body)
+    return await retrying(partial(_attempt, context, request), safe=safe)
+
+
+def _request(context: Context, url: URL, method: str, body: bytes | None) -> Request:
     headers = {
         "Authorization": f"Bearer {context.settings.keys.github}",
         "Accept": "application/vnd.github+json",
         "X-GitHub-Api-Version": "2022-11-28",
         **({"Content-Type": "application/json"} if body else {}),
     }
-    request = Request(url, method, headers, body, service=url)
-    return await retrying(partial(_attempt, context, request), safe=safe)
+    return Request(url, method, headers, body, service=url)
 
 
 async def _attempt(context: Context, request: Request) -> Response:

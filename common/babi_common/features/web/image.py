@@ -8,10 +8,11 @@ from typing import Annotated
 from yarl import URL
 
 from babi_common.agent.context import Context, ToolOutput
+from babi_common.agent.retries import retrying
 from babi_common.errors import ToolError
 from babi_common.features.files.paths import resolve, write_atomically
 from babi_common.features.web import dashscope
-from babi_common.features.web.client import Request, retrying, send
+from babi_common.features.web.client import Request, send
 from babi_common.settings import Settings
 from babi_common.tools.definition import tool
 from babi_common.tools.threads import run_in_thread

@@ -1,16 +1,15 @@
 """web_search: Tavily if it has a key, or else DashScope's own search."""
 
 from contextlib import aclosing
-from functools import partial
 from typing import Any
 
 import msgspec
 
 from babi_common.agent.context import Context
-from babi_common.errors import ToolError
+from babi_common.errors import ToolError, TransientToolError
 from babi_common.features.web import dashscope
 from babi_common.features.web.addresses import parse_url
-from babi_common.features.web.client import Request, TransientToolError, retrying, send
+from babi_common.features.web.client import Request, send
 from babi_common.provider.failures import MAX_QUOTED
 from babi_common.settings import Settings
 from babi_common.tools.definition import tool
@@ -45,7 +44,7 @@ async def web_search(context: Context, query: str) -> str:
     if not 0 < len(query) <= MAX_QUERY:
         raise ToolError(f"The query must have 1 to {MAX_QUERY} characters.")
     search = _tavily if context.settings.keys.tavily else _dashscope
-    return await retrying(partial(search, context, query))
+    return await search(context, query)
 
 
 async def _tavily(context: Context, query: str) -> str:
