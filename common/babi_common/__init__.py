@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from babi_common.agent.context import Context as Context
     from babi_common.agent.hooks import Stop as Stop
     from babi_common.api import run_turn as run_turn
+    from babi_common.attachments import Attachment as Attachment
     from babi_common.errors import BabiError as BabiError
     from babi_common.errors import ToolError as ToolError
     from babi_common.runner import Runner as Runner
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `babi --help` loads no SDK.
 _MODULES = {
+    "Attachment": "attachments",
     "BabiError": "errors",
     "Context": "agent.context",
     "Role": "settings",

@@ -6,6 +6,7 @@ from typing import Any
 
 from babi_common.agent.context import Approver, Tool
 from babi_common.agent.structured import check_schema
+from babi_common.attachments import Attachable
 from babi_common.events import Event
 from babi_common.runner import Runner
 from babi_common.settings import Role, load_settings
@@ -15,6 +16,7 @@ async def run_turn(
     prompt: str,
     *,
     session_id: str | None = None,
+    attachments: Sequence[Attachable] = (),
     tools: Sequence[Tool] = (),
     hooks: Sequence[object] = (),
     approver: Approver | None = None,
@@ -32,7 +34,9 @@ async def run_turn(
     async with (
         Runner(load_settings(**settings), tools=tools, hooks=hooks) as runner,
         aclosing(
-            runner.stream(prompt, session_id=session_id, role=role, approver=approver)
+            runner.stream(
+                prompt, session_id=session_id, role=role, approver=approver, attachments=attachments
+            )
         ) as turn,
     ):
         async for event in turn:

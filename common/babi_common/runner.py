@@ -15,6 +15,7 @@ from babi_common.agent.context import Approver, Context, Feature, Provenance, Re
 from babi_common.agent.dispatch import close_open_calls
 from babi_common.agent.hooks import Hooks
 from babi_common.agent.turn import Backend, Turn
+from babi_common.attachments import Attachable, typed_prompt, user_message
 from babi_common.backends import backend_reference, load_backend
 from babi_common.bus import Bus, Listener
 from babi_common.errors import BabiError, InputError
@@ -62,6 +63,8 @@ log = logging.getLogger(__name__)
 class TurnOptions(TypedDict, total=False):
     session_id: str | None
     """A session to continue, or the id for a new one."""
+    attachments: Sequence[Attachable]
+    """Images and documents to send with the prompt. A path is from the current folder."""
     settings: Settings | None
     """In place of the Runner's, for this turn."""
     role: Role
@@ -167,7 +170,8 @@ class Runner:
 
         Raises if the turn cannot begin. Once it has, it ends with one `done` or `error` event.
         """
-        if not prompt.strip():
+        attachments = options.get("attachments") or ()
+        if not (prompt.strip() or attachments):
             raise InputError("The prompt is empty.")
         if len(prompt) > MAX_PROMPT:
             raise InputError(f"The prompt is over the limit of {MAX_PROMPT:,} characters.")
@@ -177,6 +181,9 @@ class Runner:
         settings.check_workspace()
         exchange = Exchange(self._client, settings, self.breaker, self._profiles)
         backend_reference(settings.backend)
+        if attachments:
+            await settings.redactor.refresh()
+        message = await user_message(well_formed(prompt), attachments, settings.redactor.blank)
         parent_id = parent.session.id if parent else options.get("parent_id")
         lease, session_id = AsyncExitStack(), options.get("session_id") or new_id()
         session = Session(session_id, settings.workspace, parent_id, options.get("history") or [])
@@ -189,7 +196,7 @@ class Runner:
         context.provenance = options.get("provenance") or context.provenance
         # A new context, or a worker would inherit the state of its parent's framework.
         task = asyncio.create_task(
-            self._run_turn(context, exchange, well_formed(prompt), lease),
+            self._run_turn(context, exchange, message, lease),
             context=contextvars.Context(),
         )
         self.running[session_id] = RunningTurn(session_id, len(session.messages), task)
@@ -213,15 +220,16 @@ class Runner:
         return context.settings.redactor.blank("\n\n".join(filter(None, sections)))
 
     async def _run_turn(
-        self, context: Context, exchange: Exchange, prompt: str, lease: AsyncExitStack
+        self, context: Context, exchange: Exchange, message: Message, lease: AsyncExitStack
     ) -> Outcome:
         settings, session, turn = context.settings, context.session, None
         name, model, provider = settings.backend, exchange.primary.model, exchange.primary.provider
+        prompt = typed_prompt(message)
         context.emit(TurnStart(session.id, name, model, provider, prompt, session.parent_id))
         close_open_calls(context)
         record = TurnRecord(len(session.messages), time.time(), name, model)
         session.turns.append(record)
-        session.messages.append(Message("user", prompt))
+        session.messages.append(message)
         outcome: Outcome
         try:
             await session.save()

@@ -1,9 +1,12 @@
 """Reads the files that people type and save, with errors that name the file and the cause."""
 
 import contextlib
+import io
 import os
 import pwd
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from babi_common.errors import InputError
 
@@ -20,15 +23,33 @@ def user_homes() -> set[Path]:
 
 def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> str:
     """UTF-8 text, without a byte-order mark, with `\\n` line ends."""
+    with _opened(path) as file:
+        return decode_text(str(path), file, max_bytes)
+
+
+def read_bytes(path: Path) -> bytes:
+    """Up to one byte more than the limit."""
+    with _opened(path) as file:
+        return file.read(MAX_FILE_BYTES + 1)
+
+
+def decode_text(name: str, file: BinaryIO, max_bytes: int = MAX_FILE_BYTES) -> str:
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(max_bytes + 1)
+        with io.TextIOWrapper(file, encoding="utf-8-sig") as decoded:
+            text = decoded.read(max_bytes + 1)
     except UnicodeDecodeError:
-        raise InputError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
+        raise InputError(f"{name}: not UTF-8 text. Save it as UTF-8.") from None
+    if len(text) > max_bytes:
+        raise InputError(f"{name}: larger than the limit of {max_bytes:,} bytes")
+    if "\0" in text:
+        raise InputError(f"{name}: holds NUL bytes, so it is not UTF-8 text. Save it as UTF-8.")
+    return text
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[BinaryIO]:
+    try:
+        with path.open("rb") as file:
+            yield file
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    if len(text) > max_bytes:
-        raise InputError(f"{path}: larger than the limit of {max_bytes:,} bytes")
-    if "\0" in text:
-        raise InputError(f"{path}: holds NUL bytes, so it is not UTF-8 text. Save it as UTF-8.")
-    return text

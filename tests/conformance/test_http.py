@@ -139,7 +139,9 @@ async def test_openais_client_sends_its_history_and_nothing_is_kept(
             model=backend,
             messages=[{"role": "system", "content": "Be brief."}, *history],
             temperature=0,
+            tools=[{"type": "function", "function": {"name": "the_clients_own"}}],
         )
+    assert "the_clients_own" not in str(provider.requests)
     assert (completion.choices[0].message.content, completion.usage.total_tokens) == ("Blue.", 15)
     system, *rest = provider.requests[0]["messages"]
     assert "Be brief." in system["content"]

@@ -8,6 +8,7 @@ import pytest
 
 from babi_common.events import Notice, Reasoning, Retry, Step
 from babi_common.provider import retries
+from babi_common.provider.client import CODECS
 from babi_common.settings import Keys
 from babi_common.tools.definition import tool
 from tests.support.agent import Events
@@ -291,8 +292,12 @@ def dropping_old_messages(messages, tools):
     return cutting(messages, tools)
 
 
-@pytest.mark.parametrize("count", [cutting, halving, dropping_old_messages])
-async def test_a_server_that_drops_context_is_noticed_once(agent, provider, workspace, count):
+@pytest.mark.parametrize(
+    ("count", "protocol"),
+    [(cutting, "chat"), (halving, "responses"), (dropping_old_messages, "anthropic")],
+)
+async def test_dropped_context_is_noticed_once(agent, provider, workspace, count, protocol):
+    agent.runner.settings = agent.runner.settings.replace(protocol=protocol)
     for name in "abc":
         (workspace / name).write_text(PROSE * 320)
     for expected_notices in (1, 0):
@@ -433,7 +438,9 @@ async def test_reasoning_in_tags_is_not_the_answer(agent, provider, opening):
     assert "Oslo" not in str(provider.requests[-1])
 
 
-async def test_a_call_written_as_text_runs_only_when_it_stands_alone(agent, provider):
+@pytest.mark.parametrize("protocol", CODECS)
+async def test_a_call_written_as_text_runs_only_when_it_stands_alone(agent, provider, protocol):
+    agent.runner.settings = agent.runner.settings.replace(protocol=protocol)
     written = "<tool_call><function=pad><parameter=size>2</parameter></function></tool_call>"
     provider.play(f"I will pad.\n{written}", written, f"I ran:\n```\n{written}\n```")
     events = await agent.turn()

@@ -27,12 +27,13 @@ def run(name, arguments):
     if name == "grow":
         names.append("grown")
         send(method="notifications/tools/list_changed")
-    image = {"type": "image", "data": "AAAA", "mimeType": "image/png"}
+    dot = "R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7"
+    images = [{"type": "image", "data": data, "mimeType": "image/gif"} for data in (dot, "AAAA")]
     about = {"pids": pids, "cwd": os.getcwd(), "env": dict(os.environ), "argv": sys.argv[1:]}
     return {
         "about": text(json.dumps(about)),
         "fail": text("no such city", isError=True),
-        "mixed": {"content": [image], "structuredContent": {"width": 1}},
+        "mixed": {"content": images, "structuredContent": {"width": 1}},
         "hang": None,
     }.get(name, text(f"{name}: {arguments.get('text')}"))
 

@@ -23,7 +23,7 @@ from babi_common.events import (
     ToolState,
     Usage,
 )
-from babi_common.messages import Call, Message
+from babi_common.messages import Call, Image, Message
 from babi_common.session.store import Session
 from babi_common.settings import Role, Settings
 
@@ -53,6 +53,8 @@ class ToolOutput:
     text: str
     display: dict[str, Any] = field(default_factory=dict)
     state: ToolState = "success"
+    images: tuple[Image, ...] = ()
+    """For the model, after the text."""
 
 
 @dataclass(frozen=True)

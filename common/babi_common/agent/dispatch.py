@@ -4,6 +4,7 @@ import asyncio
 import re
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
 import msgspec
 
@@ -131,7 +132,7 @@ class Dispatcher:
             await redactor.refresh()
             if output.state != "denied":
                 text = await self._hooks.apply("after_tool", call, value=output.text)
-                output = ToolOutput(text, output.display, output.state)
+                output = replace(output, text=text)
         except (Stop, DeniedError) as refusal:
             _announce(context, call)
             output = ToolOutput(refusal.message, state="denied")
@@ -191,7 +192,7 @@ def _add_result(
         )
     text = (text if text.isascii() else well_formed(text)) + warning
     result = Message("tool", text, call_id=call.id, tool_name=call.name, state=output.state)
-    result.display = display or None
+    result.display, result.images = display or None, output.images
     context.session.messages.append(result)
     context.provenance.results.append((call, result))
     context.emit(ToolResult(call.id, call.name, output.state, text, seconds, display))

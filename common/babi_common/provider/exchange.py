@@ -5,6 +5,8 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
 
+import msgspec
+
 from babi_common.events import Token, Usage
 from babi_common.messages import Message
 from babi_common.provider import truncation
@@ -13,13 +15,16 @@ from babi_common.provider.client import ModelClient, Watcher
 from babi_common.provider.codec import Body, Delta, Reply, Request
 from babi_common.provider.endpoint import Endpoint, resolve_endpoint
 from babi_common.provider.failures import (
+    ImageError,
     MalformedCallError,
     ProviderError,
     QuotaError,
+    RefusedError,
     RoleOrderError,
     StalledError,
     TransientError,
 )
+from babi_common.provider.images import ImageFilter
 from babi_common.provider.markup import MarkupFilter, split_reasoning
 from babi_common.provider.profile import Profile
 from babi_common.provider.retries import (
@@ -60,7 +65,9 @@ class Exchange:
         self._idle_factor = 1
         self._request, self._adjustments = Request([]), Adjustments()
         self._sent: Body = {}
+        self._has_alternated = False
         self._correction: list[Message] = []
+        self._images = ImageFilter()
         self._monitor = truncation.Monitor()
         self.used_call_ids: set[str] = set()
         self.reply: Reply | None = None
@@ -97,13 +104,9 @@ class Exchange:
                     received = part
                 else:
                     yield part
-        try:
-            if received.usage and self.endpoint.provider == "compatible":
-                await self._monitor.check(request, received.usage, profile.context, self._count)
-            reply = self._without_markup(received, request)
-        except ProviderError as error:
-            error.usage = received.usage
-            raise
+        if received.usage and self.endpoint.provider == "compatible":
+            await self._monitor.check(request, received.usage, profile.context, self._count)
+        reply = self._without_markup(received, request)
         shown = "".join(text.shown)
         self.reply, self.is_revised = reply, not reply.text.startswith(shown)
         self.had_markup = shown != received.text or self.is_revised
@@ -112,10 +115,13 @@ class Exchange:
         yield reply
 
     def _prepare(self, request: Request) -> None:
+        for at, message in self._images.apply(request.messages).items():
+            _replace(request, at, message)
         if self._correction and request.tools:
             for message in self._correction:
                 _insert(request, len(request.messages), message)
-        if self.profile.alternate_roles:
+        self._has_alternated = self.profile.alternate_roles
+        if self._has_alternated:
             _alternate_roles(request)
 
     def _send(self, request: Request, settings: Settings) -> AsyncGenerator[Delta | Reply]:
@@ -184,13 +190,15 @@ class Exchange:
         profile = self.profile
         if change := self.adjust(error):
             return change, 0
-        if isinstance(error, RoleOrderError) and not profile.alternate_roles:
+        if isinstance(error, RoleOrderError) and not self._has_alternated:
             profile.alternate_roles = True
             return "The provider wants the roles to alternate.", 0
         if error.code in ("provider", "tools_unsupported") and (
             change := profile.learn(error.signs, self._sent, self._settings.extra_body)
         ):
             return change, 0
+        if isinstance(error, ImageError | RefusedError) and self._images.were_sent:
+            return self._without_images(error), 0
         if isinstance(error, QuotaError) and self._can_fall_back:
             return error.message, self._fall_back()
         if not isinstance(error, TransientError):
@@ -203,6 +211,14 @@ class Exchange:
             self._idle_factor = min(self._idle_factor * 2, MAX_IDLE_FACTOR)
         return error.message, self._wait_after(error)
 
+    def _without_images(self, error: ProviderError) -> str:
+        certainty = "did not take" if isinstance(error, ImageError) else "may not take"
+        problem = f"{self.endpoint.model} {certainty} an image"
+        if self._images.leave_out_more():
+            return f"{problem}, so it is left out. {error.message}"
+        advice = "Pick a model that takes images with --model, or continue without it."
+        raise ProviderError(f"{problem}. {advice} {error.message}", code=error.code)
+
     @property
     def _can_fall_back(self) -> bool:
         return self._fallback is not None and self.endpoint != self._fallback
@@ -210,6 +226,7 @@ class Exchange:
     def _fall_back(self) -> float:
         self._breaker.trip(self.primary)
         self._chosen, self._failures, self._idle_factor = self._fallback, 0, 1
+        self._images = ImageFilter()
         return 0
 
     def _wait_after(self, error: TransientError) -> float:
@@ -241,9 +258,21 @@ def _insert(request: Request, at: int, message: Message) -> None:
         request.wording.insert(at, message.to_openai())
 
 
+def _replace(request: Request, at: int, message: Message) -> None:
+    request.messages[at] = message
+    if request.wording:
+        request.wording[at] = message.to_openai()
+
+
 def _alternate_roles(request: Request) -> None:
     """Fills the gap that an interrupted turn or a summary leaves before a user message."""
-    messages = request.messages
+    messages, after_results = request.messages, len(request.messages)
+    for at in range(len(messages) - 1, 0, -1):
+        if messages[at].role != "tool":
+            after_results = at
+        elif images := messages[at].images:  # A codec may put these in a user message.
+            _replace(request, at, msgspec.structs.replace(messages[at], images=()))
+            _insert(request, after_results, Message("user", messages[at].content, images=images))
     for at in range(len(messages) - 1, 0, -1):
         if messages[at].role == "user" and messages[at - 1].role in ("user", "tool"):
             _insert(request, at, Message("assistant", "(no answer)"))

@@ -24,7 +24,7 @@ class ProviderError(BabiError):
     signs = ""
     """The start of all that the provider sent. It may hold a key, so it is never shown."""
     usage: Usage | None = None
-    """What the failed call used, if the provider said."""
+    """Of a reply that the token limit cut, if the provider said."""
 
 
 class TransientError(ProviderError):
@@ -62,6 +62,10 @@ class QuotaError(ProviderError):
     """A quota for hours or longer is used up."""
 
     code = "billing"
+
+
+class RefusedError(ProviderError):
+    """The provider gave no cause that Babi knows."""
 
 
 class ImageError(ProviderError):
@@ -309,7 +313,7 @@ def _sort(status: int | None, signs: str, said: str, endpoint: Endpoint) -> Prov
     if status is not None and status < 400:
         return ProviderError(f"The base URL redirects; give the final one. {said}")
     advice = " Check max_tokens (--max-tokens)." if _MAX_TOKENS.search(said) else ""
-    return ProviderError(f"The provider refused the request.{advice} {said}")
+    return RefusedError(f"The provider refused the request.{advice} {said}")
 
 
 def _is_long_quota(signs: str) -> bool:

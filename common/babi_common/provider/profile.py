@@ -15,7 +15,7 @@ _OPTIONAL_FIELDS = (
     *("stream_options", "parallel_tool_calls", "store", "prompt_cache_key", "cache_control"),
     *("eager_input_streaming", "tool_stream", "preserve_thinking", "block_binding"),
     *("temperature", "enable_thinking", "enable_search", "reasoning_effort", "output_config"),
-    *("reasoning_content", "reasoning_details", "strict", "include", "summary", "phase"),
+    *("reasoning_content", "reasoning_details", "strict", "include", "phase"),
     *("thinking", "reasoning"),
 )
 # The limit on output is never dropped, but servers know it by different names.

@@ -2,10 +2,11 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from itertools import accumulate
 
 from msgspec.structs import replace
 
-from babi_common.messages import Message
+from babi_common.messages import Image, Message
 from babi_common.session.records import Window
 from babi_common.session.store import Session
 
@@ -14,6 +15,9 @@ Summarize = Callable[[str, str], Awaitable[str | None]]
 
 BYTES_PER_TOKEN = 3
 """On the safe side for English and code, and about right for Chinese."""
+IMAGE_TOKENS = 1600
+IMAGE_BYTES_PER_TOKEN = 200
+"""A large file counts for more, since providers limit a request's bytes too."""
 MIN_BUDGET = 500
 MIN_CLIP = 130
 """The fewest tokens that a result or a summary is cut to."""
@@ -35,7 +39,19 @@ def estimate_tokens(text: str) -> int:
 
 def _tokens(message: Message) -> int:
     texts = (message.content, message.reasoning, *(call.arguments for call in message.calls))
-    return 4 + sum(map(estimate_tokens, texts))
+    return 4 + sum(map(estimate_tokens, texts)) + sum(map(_image_tokens, message.images))
+
+
+def _image_tokens(image: Image) -> int:
+    return max(IMAGE_TOKENS, len(image.data) // IMAGE_BYTES_PER_TOKEN)
+
+
+def _clipped_result(result: Message, tokens: int) -> Message:
+    fitting = sum(total <= tokens for total in accumulate(map(_image_tokens, result.images)))
+    text = _clipped(result.content, tokens)
+    if left_out := len(result.images) - fitting:
+        text += f"\n[{left_out} of its images are left out to fit the context]"
+    return replace(result, content=text, images=result.images[:fitting])
 
 
 def _clipped(text: str, tokens: int) -> str:
@@ -214,7 +230,7 @@ class History:
     def _catch_up(self, clip: int | None = None) -> None:
         for message in in_call_order(self.session.messages[self._next :]):
             if clip and message.role == "tool":
-                message = replace(message, content=_clipped(message.content, clip))
+                message = _clipped_result(message, clip)
             self._size += _tokens(message)
             self._view.append(message)
         self._next = len(self.session.messages)

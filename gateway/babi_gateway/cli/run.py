@@ -17,6 +17,13 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("prompt")
+@click.option(
+    "--attach",
+    "attachments",
+    multiple=True,
+    type=click.Path(exists=True, dir_okay=False),
+    help="Send an image, or a PDF, DOCX or text file, with the prompt. It may be repeated.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print the events, one a line.")
 @click.option(
     "--schema",
@@ -43,6 +50,7 @@ def _turn(
     printer: "Printer",
     schema: Path | None,
     prompt: str,
+    attachments: tuple[str, ...],
     settings: "Settings",
     session_id: str | None,
     latest: bool,
@@ -74,7 +82,13 @@ def _turn(
         async with Runner(settings) as runner:
             with tracing(runner.bus):
                 outcome, _ = await show_turn(
-                    runner, text, printer, session_id=session_id, role=role, plan=plan
+                    runner,
+                    text,
+                    printer,
+                    session_id=session_id,
+                    role=role,
+                    plan=plan,
+                    attachments=attachments,
                 )
             if isinstance(outcome, Done) and (await runner.store.load(session_id)).state.planning:
                 command = f"babi run --session {session_id} --no-plan 'Go ahead.'"

@@ -12,6 +12,7 @@ from prompt_toolkit.history import InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.styles import Style
 
+from babi_common.attachments import typed_prompt
 from babi_common.backends import backend_names
 from babi_common.errors import BabiError
 from babi_common.session.records import SessionInfo
@@ -29,7 +30,7 @@ async def earlier_prompts(chat: ChatState) -> list[str]:
     for info in await store.sessions(chat.settings.workspace, RECALLED_SESSIONS):
         with suppress(BabiError):
             messages = reversed((await store.load(info.id)).messages)
-            texts += [message.content for message in messages if message.role == "user"]
+            texts += [typed_prompt(message) for message in messages if message.role == "user"]
     return list(reversed(dict.fromkeys(texts)))
 
 

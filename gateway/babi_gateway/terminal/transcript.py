@@ -8,6 +8,7 @@ import time
 import msgspec
 from click import style
 
+from babi_common.attachments import typed_prompt
 from babi_common.events import ToolCall, ToolResult
 from babi_common.messages import Call, Message
 from babi_common.session.history import in_call_order
@@ -30,7 +31,10 @@ def show_session(session: Session, *, last: int | None = None, verbose: bool = F
         lines.append(activity.dim(f"… {count(earlier, 'earlier message')}"))
     for message in shown:
         if message.role == "user":
-            lines += ["", style("> " + printable(message.content).replace("\n", "\n  "), bold=True)]
+            prompt = printable(message.content if verbose else typed_prompt(message))
+            lines += ["", style("> " + prompt.replace("\n", "\n  "), bold=True)]
+            names = (message.display or {}).get("attachments", ())
+            lines += [activity.dim(f"  Attached: {activity.one_line(name)}") for name in names]
         elif message.role == "assistant":
             if verbose and message.reasoning:
                 lines.append(activity.dim(message.reasoning.strip()))

@@ -52,7 +52,9 @@ def notices(events):
 async def test_results_of_each_kind(use, provider, capfd):
     result = await use("mcp__kit__fail")
     assert (result.state, result.output) == ("error", "Error: no such city")
-    assert (await use("mcp__kit__mixed")).output == '[Not shown: image/png data.]\n{"width":1}'
+    shown, damaged, structured = (await use("mcp__kit__mixed")).output.splitlines()
+    assert ("1x1" in shown, "Not shown" in damaged, structured) == (True, True, '{"width":1}')
+    assert str(provider.requests[-1]).count("data:image/png") == 1
     assert (await use(server.tool_name("kit", "odd.name"), text="a")).output == "odd.name: a"
     assert "Echo with care." in provider.requests[-1]["messages"][0]["content"]
     assert "$ref" not in json.dumps(provider.requests[-1]["tools"])

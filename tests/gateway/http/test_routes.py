@@ -28,7 +28,7 @@ async def test_bad_requests_are_refused_with_their_cause(gateway, native_agent, 
         session.messages.append(Message("user", "Hi."))
     send, v1, flows = "/api/chat/send", "/v1/chat/completions", "/api/flows/stream"
     ask = {"model": "native", "messages": [USER]}
-    image = {"role": "user", "content": [{"type": "image_url"}]}
+    image = {"role": "user", "content": [{"type": "image_url", "image_url": "http://localhost/a"}]}
     schema = {"type": "json_schema", "json_schema": {"schema": {"type": 3}}}
     cases = [
         (send, {}, 400, "`message`: Field required"),
@@ -46,8 +46,13 @@ async def test_bad_requests_are_refused_with_their_cause(gateway, native_agent, 
         (flows, {"file": "../flow.yaml"}, 403, "outside the workspace"),
         (flows, {"file": "good.yaml", "run_id": "a b"}, 400, "A session id is"),
         (v1, ask | {"model": "gpt-4"}, 404, "native, langgraph"),
-        (v1, ask | {"tools": [{"type": "function"}]}, 400, "its own tools"),
-        (v1, ask | {"messages": [image]}, 400, "only text"),
+        (
+            v1,
+            ask | {"tools": [{"type": "function"}], "tool_choice": "required"},
+            400,
+            "its own tools",
+        ),
+        (v1, ask | {"messages": [image]}, 400, "base64 `data:` URL"),
         (v1, ask | {"messages": [USER, {"role": "assistant", "content": "x"}]}, 400, "the user's"),
         (v1, ask | {"n": 2}, 400, "`n`"),
         (v1, ask | {"response_format": schema}, 400, "not a JSON Schema"),

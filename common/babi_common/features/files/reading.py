@@ -2,14 +2,17 @@
 
 import asyncio
 import codecs
+import io
 import os
 from pathlib import Path
 from typing import Annotated, BinaryIO
 
-from babi_common.agent.context import Context
-from babi_common.errors import ToolError
+from babi_common.agent.context import Context, ToolOutput
+from babi_common.attachments import Attachment, is_media, read_attachment
+from babi_common.errors import InputError, ToolError
 from babi_common.features.files.paths import as_tool_error, open_file, resolve
 from babi_common.tools.definition import tool
+from babi_common.userfiles import MAX_FILE_BYTES
 
 PAGE_LINES = 2000
 PAGE_BYTES = 40_000
@@ -22,17 +25,36 @@ async def read_file(
     file_path: str,
     offset: Annotated[int | None, "First line, from 1"] = None,
     limit: Annotated[int | None, "Number of lines"] = None,
-) -> str:
-    """Read a text file, with line numbers. A long file comes in pages."""
+) -> str | ToolOutput:
+    """Read a text, PDF or DOCX file, with line numbers and in pages, or see an image."""
     first, limit = offset or 1, min(limit or PAGE_LINES, PAGE_LINES)
     if first < 0 or limit < 0:
         raise ToolError("offset and limit cannot be negative.")
     path = resolve(context.settings, file_path, readable=context.readable)
     context.settings.redactor.watch(path)
-    with as_tool_error(file_path):
+    with as_tool_error(file_path), open_file(path) as file:
+        start = file.read(PAGE_BYTES + 1)
+        if is_media(file_path, start):
+            data = start + await asyncio.to_thread(file.read, MAX_FILE_BYTES)
+            return await _read_media(context, path, Attachment(file_path, data), first, limit)
         if first == 1 or os.path.getsize(path) <= _BLOCK:  # Cheaper than using a thread.
-            return _page(path, file_path, first, limit)
-        return await asyncio.to_thread(_page, path, file_path, first, limit)
+            return _page(file, start, file_path, first, limit)
+        return await asyncio.to_thread(_page, file, start, file_path, first, limit)
+
+
+async def _read_media(
+    context: Context, path: Path, media: Attachment, first: int, limit: int
+) -> str | ToolOutput:
+    try:
+        text, image = await read_attachment(media)
+    except InputError as error:
+        raise ToolError(error.message) from None
+    if image is None:
+        file = io.BytesIO(text.encode())
+        return _page(file, file.read(PAGE_BYTES + 1), media.name, first, limit)
+    is_own = path.is_relative_to(context.workspace)
+    display = {"image": str(path.relative_to(context.workspace))} if is_own else {}
+    return ToolOutput(text, display, images=(image,))
 
 
 def require_text(name: str, start: bytes) -> None:
@@ -42,18 +64,17 @@ def require_text(name: str, start: bytes) -> None:
         raise ToolError(f"{name} is a binary file, not text.")
 
 
-def _page(path: Path, name: str, first: int, limit: int) -> str:
-    with open_file(path) as file:
+def _page(file: BinaryIO, data: bytes, name: str, first: int, limit: int) -> str:
+    """`data` is what has been read from the start of the file."""
+    require_text(name, data)
+    if not data:
+        return "(empty file)"
+    newline = b"\r" if b"\r" in data[:-1] and b"\n" not in data else b"\n"
+    if first > 1:
+        if (count := _seek_line(file, first, newline)) is not None:
+            raise ToolError(f"offset {first} is past the end: {name} has {count} lines.")
         data = file.read(PAGE_BYTES + 1)
-        require_text(name, data)
-        if not data:
-            return "(empty file)"
-        newline = b"\r" if b"\r" in data[:-1] and b"\n" not in data else b"\n"
-        if first > 1:
-            if (count := _seek_line(file, first, newline)) is not None:
-                raise ToolError(f"offset {first} is past the end: {name} has {count} lines.")
-            data = file.read(PAGE_BYTES + 1)
-        start = file.tell() - len(data)
+    start = file.tell() - len(data)
 
     *lines, rest = data.split(newline, limit)
     notes = []
@@ -81,6 +102,7 @@ def _page(path: Path, name: str, first: int, limit: int) -> str:
 
 def _seek_line(file: BinaryIO, number: int, newline: bytes) -> int | None:
     """Move to the start of a line. If there is no such line, returns how many there are."""
+    size = file.seek(0, os.SEEK_END)
     file.seek(0)
     passed, ends_line = 0, True
     while block := file.read(_BLOCK):
@@ -88,6 +110,6 @@ def _seek_line(file: BinaryIO, number: int, newline: bytes) -> int | None:
         if passed + count >= number - 1:
             rest = block.split(newline, number - 1 - passed)[-1]
             at = file.seek(-len(rest), os.SEEK_CUR)
-            return None if at < os.fstat(file.fileno()).st_size else number - 1
+            return None if at < size else number - 1
         passed, ends_line = passed + count, block.endswith(newline)
     return passed + (not ends_line)

@@ -1,6 +1,7 @@
 """A configured server across turns: its connection, its tools, and when to connect again."""
 
 import asyncio
+import base64
 import contextvars
 import hashlib
 import importlib
@@ -14,8 +15,11 @@ from typing import TYPE_CHECKING, Self
 
 import msgspec
 
-from babi_common.agent.context import Arguments, Context, Tool
-from babi_common.errors import ToolError, first_cause
+from babi_common.agent.context import Arguments, Context, Tool, ToolOutput
+from babi_common.attachments import Attachment, read_attachment
+from babi_common.attachments.images import MAX_IMAGES
+from babi_common.errors import InputError, ToolError, first_cause
+from babi_common.messages import Image
 from babi_common.settings import McpServer
 from babi_common.tools.parameters import without_references
 
@@ -194,7 +198,7 @@ class Server:
             asks=lambda _context, _arguments: reason,
         )
 
-    async def _call(self, name: str, _: Context, arguments: Arguments) -> str:
+    async def _call(self, name: str, _: Context, arguments: Arguments) -> ToolOutput:
         from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
         if self._connection.problem:
@@ -217,9 +221,7 @@ class Server:
         except MCPError as error:
             connection.listing_changed = True  # The tool may be gone, or the session expired.
             raise ToolError(f"The MCP server {self.name} said: {error}") from None
-        if result.is_error:
-            raise ToolError(_text(result))
-        return _text(result)
+        return await _output(result)
 
 
 def tool_name(server: str, tool: str) -> str:
@@ -231,13 +233,21 @@ def tool_name(server: str, tool: str) -> str:
     return f"{fixed[:55]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
-def _text(result: "types.CallToolResult") -> str:
-    parts = []
+async def _output(result: "types.CallToolResult") -> ToolOutput:
+    from mcp.types import TextResourceContents
+
+    parts, images = [], list[Image]()
     for block in result.content:
         if block.type == "text":
             parts.append(block.text)
         elif block.type == "resource":
-            parts.append(f"[{block.resource.uri}]\n{getattr(block.resource, 'text', 'Not text.')}")
+            resource = block.resource
+            if isinstance(resource, TextResourceContents):
+                parts.append(f"[{resource.uri}]\n{resource.text}")
+            else:
+                parts.append(await _binary(str(resource.uri), resource.blob, images))
+        elif block.type == "image":
+            parts.append(await _binary("from the server", block.data, images))
         elif block.type == "resource_link":
             parts.append(f"[{block.name}: {block.uri}]")
         else:
@@ -245,4 +255,19 @@ def _text(result: "types.CallToolResult") -> str:
     has_text = any(block.type == "text" for block in result.content)
     if result.structured_content is not None and not has_text:
         parts.append(msgspec.json.encode(result.structured_content).decode())
-    return "\n".join(parts)
+    text = "\n".join(parts)
+    if result.is_error:
+        return ToolOutput(f"Error: {text}", state="error", images=tuple(images))
+    return ToolOutput(text, images=tuple(images))
+
+
+async def _binary(name: str, encoded: str, images: list[Image]) -> str:
+    """The text that stands for an image or a file. An image is added to `images`."""
+    if len(images) == MAX_IMAGES:
+        return f"[Not shown: a result holds at most {MAX_IMAGES} images.]"
+    try:
+        text, image = await read_attachment(Attachment(name, base64.b64decode(encoded)))
+    except (InputError, ValueError) as error:
+        return f"[Not shown: {error}]"
+    images += [image] if image else []
+    return text if image else f"[{name}]\n{text}"

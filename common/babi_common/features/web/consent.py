@@ -14,6 +14,7 @@ from babi_common.agent.arguments import as_used
 from babi_common.agent.context import Context, Question
 from babi_common.agent.permissions import covers_host
 from babi_common.agent.structured import CORRECTION
+from babi_common.attachments import typed_prompt
 from babi_common.errors import ToolError
 from babi_common.features.files.listing import Tree
 from babi_common.features.files.paths import open_file, resolve
@@ -100,16 +101,17 @@ def _is_named(context: Context, url: URL) -> bool:
     return any(mentions.names_host(text, url) for text in (*patterns, *_user_texts(context)))
 
 
-def _user_texts(context: Context) -> list[str]:
+def _user_texts(context: Context, *, with_attachments: bool = False) -> list[str]:
     if (texts := context.provenance.user_texts) is not None:
         return texts
     messages = context.root.session.messages
-    return [m.content for m in messages if m.role == "user" and not m.content.endswith(CORRECTION)]
+    own = [m for m in messages if m.role == "user" and not m.content.endswith(CORRECTION)]
+    return [m.content if with_attachments else typed_prompt(m) for m in own]
 
 
 async def _was_given(context: Context, url: URL) -> bool:
     """Whether the URL appears in a message or a result, and not because the model put it there."""
-    if any(mentions.holds_url(text, url) for text in _user_texts(context)):
+    if any(mentions.holds_url(text, url) for text in _user_texts(context, with_attachments=True)):
         return True
     changes: list[Call] = []
     doubtful: list[Call] = []

@@ -1,14 +1,18 @@
 """The agent behind OpenAI's chat completions protocol. The model's name picks the backend."""
 
 import asyncio
+import base64
+import re
+from contextlib import suppress
 from typing import Any, Literal
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
 from babi_common.agent.structured import check_schema
+from babi_common.attachments import Attachment, user_message
 from babi_common.errors import InputError, NotFoundError
-from babi_common.events import Done, Error, Event, Reasoning, Token, ToolCall
+from babi_common.events import Done, Error, Event, Notice, Reasoning, Retry, Token, ToolCall
 from babi_common.messages import Message
 from babi_common.provider import chat
 from babi_common.provider.codec import Reply
@@ -28,6 +32,23 @@ router = APIRouter(prefix="/v1", tags=["OpenAI's protocol"])
 class Part(BaseModel):
     type: str
     text: Text = ""
+    image_url: dict[str, Any] | str = {}
+    file: dict[str, Any] = {}
+
+    def attachment(self, number: int) -> Attachment:
+        if self.type not in ("image_url", "file"):
+            raise InputError("`messages` holds a part that is not text, an image or a file.")
+        url = self.image_url.get("url") if isinstance(self.image_url, dict) else self.image_url
+        found = re.fullmatch(
+            r"data:[^,]*;base64,(.*)", str(url or self.file.get("file_data")), re.S
+        )
+        with suppress(ValueError):
+            if found:
+                name = str(self.file.get("filename") or f"number {number}")[:200]
+                return Attachment(name, base64.b64decode(found[1]))
+        raise InputError(
+            "Send each image or file as a base64 `data:` URL. No other URL is fetched."
+        )
 
 
 class ClientMessage(BaseModel):
@@ -40,9 +61,14 @@ class ClientMessage(BaseModel):
             raise InputError(f"`messages` holds a tool call or result. {_OWN_TOOLS}")
         if not isinstance(self.content, list):
             return self.content or ""
-        if any(part.type != "text" for part in self.content):
-            raise InputError("`messages` holds a part that is not text. The agent reads only text.")
-        return "\n".join(part.text for part in self.content)
+        return "\n".join(part.text for part in self.content if part.type == "text")
+
+    def attachments(self) -> list[Attachment]:
+        parts = self.content if isinstance(self.content, list) else []
+        others = [part for part in parts if part.type != "text"]
+        if others and self.role != "user":
+            raise InputError("Only a user's message may hold a part that is not text.")
+        return [part.attachment(number) for number, part in enumerate(others, 1)]
 
 
 class StreamOptions(BaseModel):
@@ -68,24 +94,31 @@ class CompletionRequest(BaseModel):
     response_format: ResponseFormat | None = None
     stop: str | list[str] | None = Field(None, description="The answer is cut at the first.")
     n: Literal[1] | None = None
-    tools: list[Any] | None = Field(None, description="Refused, unless `tool_choice` is `none`.")
+    tools: list[Any] | None = Field(None, description="Ignored, unless `tool_choice` forces one.")
     tool_choice: Any = None
 
-    def conversation(self) -> tuple[str, list[Message], str]:
-        """The client's system prompt, the earlier messages, and the prompt to answer."""
-        if self.tools and self.tool_choice != "none":
-            raise InputError(f"Leave `tools` out. {_OWN_TOOLS}")
+    async def conversation(self) -> tuple[str, list[Message], str, list[Attachment]]:
+        """The client's system prompt, the earlier messages, and the prompt with its attachments."""
+        choice = self.tool_choice
+        if isinstance(choice, dict) and isinstance(choice.get("allowed_tools"), dict):
+            choice = choice["allowed_tools"].get("mode")
+        if self.tools and choice not in (None, "auto", "none"):
+            raise InputError(f"`tool_choice` cannot force a call. {_OWN_TOOLS}")
         instructions, history = [], []
         for message in self.messages:
-            text = message.text()
-            if message.role == "user" or message.role == "assistant":
-                history.append(Message(message.role, text))
+            text, attachments = message.text(), message.attachments()
+            if message.role in ("user", "assistant"):
+                history.append((message.role, text, attachments))
             else:
                 instructions.append(text)
-        if not history or history[-1].role != "user":
+        if not history or history[-1][0] != "user":
             raise InputError("The last of `messages` must be the user's.")
-        earlier = [message for message in history[:-1] if message.content]
-        return "\n\n".join(instructions), earlier, history[-1].content
+        earlier = [
+            await user_message(text, attachments) if role == "user" else Message("assistant", text)
+            for role, text, attachments in history[:-1]
+            if text or attachments
+        ]
+        return "\n\n".join(instructions), earlier, *history[-1][1:]
 
     def output_schema(self) -> dict[str, Any] | None:
         if self.response_format is None or self.response_format.type == "text":
@@ -126,6 +159,10 @@ class Completion(Job):
                 send(writer.delta(event))
             case ToolCall():
                 send(writer.delta(Reasoning(f"\n[{event.name}]\n")))
+            case Retry(reason, _, wait) if wait >= 1:
+                send(writer.delta(Reasoning(f"\n[{reason} Trying again in {wait:.0f} s.]\n")))
+            case Retry(reason) | Notice(reason):
+                send(writer.delta(Reasoning(f"\n[{reason}]\n")))
             case Done():
                 reply = self._reply(event)
                 send(writer.delta(Token(reply.text)) + writer.end(reply))
@@ -170,7 +207,7 @@ async def complete_a_chat(body: CompletionRequest, service: Served, request: Req
 
 async def _start(request: CompletionRequest, service: Service) -> Completion:
     _model(service, request.model)
-    system_prompt, history, prompt = request.conversation()
+    system_prompt, history, prompt, attachments = await request.conversation()
     role = Role(prompt=system_prompt, output_schema=request.output_schema())
     settings = (await service.settings_for(request.model)).replace(
         temperature=request.temperature,
@@ -178,7 +215,9 @@ async def _start(request: CompletionRequest, service: Service) -> Completion:
         reasoning_effort=request.reasoning_effort,
     )
     job = Completion(request)
-    await service.jobs.start_turn(job, prompt, settings=settings, role=role, history=history)
+    await service.jobs.start_turn(
+        job, prompt, settings=settings, role=role, history=history, attachments=attachments
+    )
     return job
 
 

@@ -82,7 +82,8 @@ export class Transcript {
       const { role, content = "", usage } = message;
       if (role === "user") {
         endTurn();
-        this.show({ type: "turn_start", prompt: content });
+        const { prompt = content, attachments = [] } = message.display ?? {};
+        this.show({ type: "turn_start", prompt: [prompt, ...attachments.map((name) => `Attached: ${name}`)].join("\n") });
         totals = { steps: 0, usage: { input_tokens: 0, output_tokens: 0, cached_tokens: 0 } };
       } else if (role === "tool") {
         const { call_id: id, state, display = {} } = message;
