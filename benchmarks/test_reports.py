@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from babi_bench.report.layers import describe_layers
+from babi_bench.contestants.sources import code_size
 from babi_bench.report.render import FORMATS, render_gate, render_report
 from babi_bench.runs.records import TrialDetail
 from tests.support.runs import call, coverage, false_verdict_rate, simulated_trials, write_run
@@ -35,8 +35,8 @@ def test_gate(benchmark, folder):
     benchmark.pedantic(render_gate, (folder, folder), rounds=3)
 
 
-def test_layers(benchmark):
-    benchmark.pedantic(describe_layers, (["native", "langgraph", "pydanticai"],), rounds=5)
+def test_code_sizes(benchmark):
+    benchmark.pedantic(lambda: [*map(code_size, ["native", "langgraph", "pydanticai"])], rounds=5)
 
 
 def test_100_000_trials(benchmark, tmp_path):

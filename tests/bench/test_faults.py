@@ -5,9 +5,9 @@ import json
 import pytest
 
 from babi_bench.contestants.stock import StockSession
-from babi_bench.model.quirks import history_fault
 from babi_bench.suites.faults import judge, load_quirks
 from babi_common.errors import InputError
+from babi_common.provider.chat import history_fault
 from tests.support.agent import Events
 from tests.support.quirks import serving, verdict_on
 
@@ -57,7 +57,7 @@ RESULT = {"role": "tool", "tool_call_id": "a"}
     ],
 )
 def test_the_player_refuses_what_a_strict_provider_would(messages, fault):
-    assert history_fault(messages) == fault
+    assert history_fault({"messages": messages}) == fault
 
 
 def test_a_users_quirk_file_loads_and_a_bad_one_is_named(tmp_path):

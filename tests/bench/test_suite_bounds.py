@@ -92,10 +92,10 @@ async def test_a_tool_that_babi_lacks_is_refused_before_the_run(tmp_path):
 
 
 async def test_a_programs_tools_are_those_that_it_offers_the_model(workspace):
-    requests = [{"tools": [{"function": {"name": "bash"}}, "odd"]}, {"tools": None}]
+    tools = [{"function": {"name": "bash"}}, "odd"]
 
     async def holds(check, is_babi=False):
-        known = tools_offered(requests, is_babi=is_babi)
+        known = tools_offered(tools, is_babi=is_babi)
         evidence = Evidence(answer="", tools=[], model_calls=1, usage=Usage(), known_tools=known)
         checked = Task(name="t", prompts=(), checks=(check,))
         return (await run_checks(checked, evidence, workspace, confined=False))[0].passed

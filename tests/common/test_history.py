@@ -5,8 +5,8 @@ import asyncio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from babi_bench.model.quirks import history_fault
 from babi_common.messages import Call, Message
+from babi_common.provider.codec import pairing_fault
 from babi_common.provider.failures import TransientError
 from babi_common.session.history import History, estimate_tokens
 from babi_common.session.store import Session
@@ -50,7 +50,7 @@ def test_whatever_the_transcript_and_budget(before, after, budget, failing):
                 view = await history.messages()
             except TransientError:
                 continue
-            assert history_fault([message.to_openai() for message in view]) is None
+            assert pairing_fault(view) is None
             assert view[0].role == "user" or not session.state.window.start
             assert view.count(session.messages[request_position]) == 1
             summarised, shown = "".join(read), "".join(message.content for message in view)

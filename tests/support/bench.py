@@ -9,9 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 from babi_bench.command.prepare import Request, prepare
 from babi_bench.command.run import execute
-from babi_bench.execution.budget import Limits
+from babi_bench.execution.budget import Budget
+from babi_bench.model.server import Call
 from babi_bench.runs.folder import RunFolder
 from babi_bench.runs.writer import open_run
+from babi_common.messages import Message
+from babi_common.provider.codec import Request as ModelRequest
 from babi_common.settings import Keys, load_settings
 
 
@@ -36,13 +39,13 @@ def write_suite(folder, tasks):
     return str(folder / "suite.yaml")
 
 
-async def run_bench(folder, tasks=None, *, settings=None, limits=None, out="run", **asked):
+async def run_bench(folder, tasks=None, *, settings=None, budget=None, out="run", **asked):
     """Run in this process, on the native backend unless told otherwise."""
     if tasks is not None:
         asked = {"suites": (write_suite(folder, tasks),), "backends": ("native",)} | asked
     settings = settings or load_settings(sandbox="off")
     run = prepare(Request(settings, out=folder / out, **asked))
-    await execute(run, limits or Limits())
+    await execute(run, budget or Budget())
     return RunFolder(run.path)
 
 
@@ -51,6 +54,12 @@ def save_manifest(folder, settings=None, **asked):
     manifest = prepare(Request(settings or load_settings(), **asked)).manifest
     with open_run(folder, Keys()) as writer:
         writer.save_manifest(manifest)
+
+
+def model_call(started=0, ended=0, prompt="a", **fields):
+    request = ModelRequest([Message("user", prompt)])
+    fixed = {"protocol": "chat", "route": "", "streamed": True, "raw": b"", "body": {}}
+    return Call(**fixed, request=request, model="m", started=started, ended=ended, **fields)
 
 
 def by_task(folder):

@@ -10,9 +10,10 @@ import msgspec
 import openai
 
 from babi_bench.runs.folder import DETAILS, MANIFEST, TRIALS
-from babi_bench.runs.records import Contestant, Manifest, Trial, TrialDetail
+from babi_bench.runs.records import Manifest, Trial, TrialDetail
 from babi_gateway.http.server import serving
 from babi_gateway.http.service import Options
+from tests.support.runs import contestant
 
 TOKEN = "the-test-token"
 
@@ -109,7 +110,7 @@ def save_run(folder):
         repeats=1,
         seed=0,
         jobs=1,
-        contestants=[Contestant(name="native", kind="backend", backend="native", model="scripted")],
+        contestants=[contestant("native", model="scripted")],
     )
     trial = Trial(task="brew", contestant="native", repeat=0, outcome="passed")
     detail = TrialDetail(prompts=["Brew."], answer="Brewed.")

@@ -2,9 +2,8 @@
 
 from contextlib import asynccontextmanager
 
-from aiohttp.test_utils import RawTestServer
-
 from babi_bench.model.quirks import QuirkPlayer
+from babi_bench.model.server import Meter, ModelServer
 from babi_bench.runs.records import ToolUse
 from babi_bench.suites.faults import judge
 from babi_common.events import ToolCall
@@ -14,13 +13,9 @@ from babi_common.events import ToolCall
 async def serving(task, workspace):
     for name, text in task.files.items():
         (workspace / name).write_text(text)
-    player = QuirkPlayer(task.quirk)
-
-    async def respond(request):
-        return await player.respond(request, await request.json())
-
-    async with RawTestServer(respond) as server:
-        yield str(server.make_url("/v1"))
+    server, meter = ModelServer(), Meter(QuirkPlayer(task.quirk), str(workspace), ("m",))
+    async with server.running(), server.route(meter) as url:
+        yield url
 
 
 def verdict_on(task, events):

@@ -13,6 +13,7 @@ from babi_bench.report.analysis.tally import Tally
 from babi_bench.runs.folder import DETAILS, MANIFEST, TRIALS, RunFolder
 from babi_bench.runs.records import Contestant, Manifest, Trial, TrialDetail, WireCall
 from babi_common.events import Usage
+from babi_common.settings import AgentSpec
 
 DONE = "data: [DONE]\n\n"
 
@@ -30,6 +31,12 @@ def trial(task, contestant, outcome="passed", *, repeat=0, overhead=10.0, tokens
     return Trial(
         task=str(task), contestant=contestant, repeat=repeat, outcome=outcome, **measured | fields
     )
+
+
+def contestant(name, *, versions=None, **agent):
+    spec = AgentSpec(**{"backend": name, "model": "m"} | agent)
+    kind = "stock" if name.endswith(":stock") else "backend"
+    return Contestant(name=name, kind=kind, agent=spec, versions=versions or {})
 
 
 def call(request, text="Done.", tokens=100):
@@ -60,10 +67,7 @@ def write_run(path, trials, detail=None, *, versions=None, **manifest):
         "repeats": repeats,
         "seed": 0,
         "jobs": 1,
-        "contestants": [
-            Contestant(name=name, kind="backend", backend=name, model="m", versions=versions or {})
-            for name in names
-        ],
+        "contestants": [contestant(name, versions=versions) for name in names],
     }
     (path / MANIFEST).write_bytes(msgspec.json.encode(Manifest(**fields | manifest)))
     return RunFolder(path)
@@ -132,7 +136,7 @@ def unequal_trials(rng, tasks, repeats, shape):
 def estimates(trials):
     """Every estimate that a report on these trials can show, by its kind and then its place."""
     tallies = tallied(trials)
-    entry = Contestant(name="", kind="backend", backend="", model="m")
+    entry = contestant("")
     own, found = {name: figures_of(entry, tally) for name, tally in tallies.items()}, {}
     for c in all_pairs(tallies, live=True):
         found["pass gap" if c.figure is metrics.PASS_RATE else "gap", c.metric] = c.estimate

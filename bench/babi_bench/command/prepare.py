@@ -9,30 +9,29 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import msgspec
+from msgspec.structs import replace
 
-from babi_bench.command import earlier as trust
-from babi_bench.command.refusals import refuse_changes, refuse_unfit
+from babi_bench.command.earlier import (
+    allow_unconfined,
+    refuse_changes,
+    refuse_unconfined,
+    stored_contestants,
+    with_stored_settings,
+)
+from babi_bench.command.refusals import refuse_unfit
 from babi_bench.contestants.naming import parse_contestants
-from babi_bench.execution.plan import suite_digest
+from babi_bench.execution.plan import endpoints, suite_digest
 from babi_bench.runs.folder import MANIFEST, RunFolder
 from babi_bench.runs.records import Contestant, Manifest, ModelKind, Selection
-from babi_bench.runs.writer import as_stored
 from babi_bench.suites.loading import DEFAULT_SUITE, FAULT_SUITE, load_suites
 from babi_bench.suites.task import Task
 from babi_common.errors import InputError
-from babi_common.provider.endpoint import resolve_endpoint
-from babi_common.settings import Settings
+from babi_common.settings import AgentSpec, Settings
 
 BUILT_IN = (DEFAULT_SUITE, FAULT_SUITE)
 TIMEOUT_SECONDS = 600.0
 FAULT_JOBS = 4
 """A fault's trial mostly waits, for a retry or for a hang to show."""
-RECORDED_SETTINGS = (
-    *("fallback_model", "max_steps", "max_retries", "idle_timeout", "history", "context_tokens"),
-    *("temperature", "max_tokens", "thinking", "search", "reasoning_effort", "parallel_tool_calls"),
-    *("extra_body", "permissions", "allowed_hosts", "max_delegation_depth"),
-)
 
 
 @dataclass
@@ -63,6 +62,7 @@ class Run:
     manifest: Manifest
     tasks: list[Task]
     settings: Settings
+    """The machine's. Each contestant in the manifest has its own agent."""
     resumed: bool
     replayed: RunFolder | None
 
@@ -80,23 +80,25 @@ def prepare(request: Request) -> Run:
     suites = suites or (base.suites if base else [DEFAULT_SUITE])
     tasks = load_suites(suites, only=selection.only, tags=selection.tags, limit=selection.limit)
     all_faults = all(task.quirk for task in tasks)
-    contestants = _contestants(request, base, all_faults, path if earlier else replay)
     is_live = request.models or (earlier and earlier.model_kind == "live")
     kind: ModelKind = "replay" if replayed else "live" if is_live else "scripted"
     is_built_in = all(suite in BUILT_IN for suite in suites)
-    settings = _settings(request, base, kind, is_built_in)
+    settings = _settings(request, kind, is_built_in)
     # A run folder holds the output of checks, and the solutions of earlier trials.
     runs = [folder.resolve() for folder in (path, replay, settings.home) if folder]
     settings = settings.replace(sandbox_hide=(*settings.sandbox_hide, *runs))
+    folder = path if earlier else replay
+    contestants = _contestants(request, settings.agent, base, folder, all_faults)
     refuse_unfit(tasks, contestants, kind, settings)
+    for each in contestants:
+        if kind == "scripted":
+            each.agent = replace(each.agent, fallback_model=None)
+        elif kind == "live":
+            each.provider = endpoints(settings, each)[0].host
 
-    provider = ""
-    if kind == "live":
-        provider = resolve_endpoint(settings.replace(model=contestants[0].model)).host
     manifest = Manifest(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         model_kind=kind,
-        provider=provider,
         suites=[_place(name) for name in suites],
         selection=selection,
         suite_digest=suite_digest(tasks),
@@ -106,29 +108,32 @@ def prepare(request: Request) -> Run:
         jobs=request.jobs or (earlier.jobs if earlier else FAULT_JOBS if all_faults else 1),
         timeout=request.timeout or (base and base.timeout) or TIMEOUT_SECONDS,
         contestants=contestants,
-        settings=_recorded(settings) | {"sandbox": settings.sandbox},
+        sandbox=settings.sandbox,
         machine=_machine(),
         replay_of=str(replay.resolve()) if replay else "",
     )
     if earlier:
-        refuse_changes(path, earlier, as_stored(manifest, settings.keys))
+        refuse_changes(path, earlier, manifest, settings.keys)
     if settings.sandbox == "off" and (replayed or not is_built_in):
         is_named = (request.suites or is_built_in) and (request.replay or not replayed)
         if earlier and not is_named:
-            trust.refuse_unconfined(path, manifest, settings.home)
-        trust.allow_unconfined(manifest, settings.home)
-    if earlier:
-        # The contestants are those just named, since the stored ones may have a password blanked.
-        for now, then in zip(contestants, earlier.contestants, strict=True):
-            now.versions, now.startup_ms = then.versions, then.startup_ms
-        manifest = msgspec.structs.replace(
-            earlier,
-            contestants=contestants,
-            repeats=manifest.repeats,
-            jobs=manifest.jobs,
-            timeout=manifest.timeout,
-        )
+            refuse_unconfined(path, manifest, settings.home)
+        allow_unconfined(manifest, settings.home)
+    manifest = _continued(earlier, manifest) if earlier else manifest
     return Run(path, manifest, tasks, settings, earlier is not None, replayed)
+
+
+def _continued(earlier: Manifest, now: Manifest) -> Manifest:
+    """With the new contestants, since the stored ones have their secrets blanked."""
+    for contestant, stored in zip(now.contestants, earlier.contestants, strict=True):
+        contestant.versions, contestant.startup_ms = stored.versions, stored.startup_ms
+    return replace(
+        earlier,
+        contestants=now.contestants,
+        repeats=now.repeats,
+        jobs=now.jobs,
+        timeout=now.timeout,
+    )
 
 
 def _folder(request: Request) -> Path:
@@ -153,43 +158,34 @@ def _place(suite: str) -> str:
 
 
 def _contestants(
-    request: Request, base: Manifest | None, all_faults: bool, folder: Path | None
+    request: Request,
+    agent: AgentSpec,
+    base: Manifest | None,
+    folder: Path | None,
+    all_faults: bool,
 ) -> list[Contestant]:
-    named = request.backends or request.commands
+    """`base` is the manifest of `folder`, the run that is resumed or replayed."""
+    defaults, named = agent.without_extensions(), request.backends or request.commands
     if base and folder and not (named or request.stock or request.models):
-        trust.refuse_foreign_code(folder, base.contestants)
-        return base.contestants
-    models = request.models
-    if base and not models:
-        models = tuple(dict.fromkeys(contestant.model for contestant in base.contestants))
-    stock = request.stock or (all_faults and not named)
-    return parse_contestants(request.backends, request.commands, models, stock=stock)
-
-
-def _recorded(settings: Settings) -> dict[str, Any]:
-    values = {name: getattr(settings, name) for name in RECORDED_SETTINGS}
-    recorded: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(values))
-    return recorded
-
-
-def _settings(
-    request: Request, base: Manifest | None, kind: ModelKind, is_built_in: bool
-) -> Settings:
-    settings = request.settings
+        contestants = stored_contestants(folder, base, defaults)
+    else:
+        models = request.models
+        if base and not models:
+            models = tuple(dict.fromkeys(contestant.model for contestant in base.contestants))
+        stock = request.stock or (all_faults and not named)
+        contestants = parse_contestants(
+            request.backends, request.commands, models, defaults, stock=stock
+        )
     if base:
-        # Never the permissions or hosts of a run folder, which may be a stranger's.
-        guarded = ("permissions", "allowed_hosts", *request.given)
-        names = [n for n in RECORDED_SETTINGS if n in base.settings and n not in guarded]
-        try:
-            saved = msgspec.convert({name: base.settings[name] for name in names}, Settings)
-        except msgspec.ValidationError as error:
-            raise InputError(f"The run's {MANIFEST} is damaged, in its settings: {error}") from None
-        unset = [name for name in names if getattr(settings, name) == getattr(Settings(), name)]
-        settings = settings.replace(**{name: getattr(saved, name) for name in unset})
-    if kind != "scripted":
-        return settings
-    settings = msgspec.structs.replace(settings, fallback_model=None)
-    if not is_built_in or (settings.sandbox == "auto" and "sandbox" in request.given):
+        for each in contestants:
+            each.agent = with_stored_settings(each, base, request.given)
+    return contestants
+
+
+def _settings(request: Request, kind: ModelKind, is_built_in: bool) -> Settings:
+    settings = request.settings
+    wants_sandbox = settings.sandbox == "auto" and "sandbox" in request.given
+    if kind != "scripted" or not is_built_in or wants_sandbox:
         return settings
     # These calls are Babi's own, and run the same for every user.
     allowed = tuple(rule for rule in settings.permissions if rule.action == "allow")

@@ -1,111 +1,131 @@
-"""Plays an order on a backend or a stock agent, and notes what the bus tells of it."""
+"""One of Babi's backends as a contestant. The Runner's bus tells what each turn did."""
 
-import asyncio
+import os
+import sys
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Self
 
-from babi_bench.contestants.messages import Attempt, Order
-from babi_bench.runs.records import Contestant, FlowStep, StepDetail, ToolUse
+import msgspec
+
+from babi_bench.contestants.interface import HarnessError, Json
+from babi_bench.contestants.messages import TrialSetup, convert
+from babi_bench.runs.records import FlowStep, StepDetail, ToolUse
+from babi_bench.scratch import remove_folder
+from babi_bench.spans import Span
+from babi_common import plugins
 from babi_common.errors import BabiError
-from babi_common.events import (
-    Done,
-    Error,
-    Event,
-    Outcome,
-    Reasoning,
-    Retry,
-    Token,
-    ToolCall,
-    ToolResult,
-    Usage,
-)
+from babi_common.events import Event, Outcome, Reasoning, Retry, Token, ToolCall, ToolResult
 from babi_common.flows import events as flow_events
 from babi_common.runner import Runner
 from babi_common.session.store import new_id
 
-_UNDER_WAY = ("waiting", "running", "retrying")
+Ask = Callable[[str], Awaitable[Outcome]]
+
+_NOT_ENDED = ("waiting", "running", "retrying")
 
 
-class Watcher:
-    """Hears every session of the Runner, since a worker runs one trial at a time."""
+class Backend:
+    def __init__(self, setup: Json) -> None:
+        settings = convert(setup["warm_up"]["trial"], TrialSetup).settings
+        if "." in settings.backend or ":" in settings.backend:
+            sys.path.append(os.getcwd())
+        plugins.ignore("babi.hooks", "babi.tools")  # A contestant is the same on every machine.
+        self.runner = Runner(settings.replace(home=Path(setup["scratch"], f"home-{os.getpid()}")))
 
-    def __init__(self, attempt: Attempt) -> None:
-        self._attempt = attempt
-        self._open: dict[tuple[str, str], ToolUse] = {}
+    async def __aenter__(self) -> Self:
+        with _as_harness_error():
+            await self.runner.__aenter__()
+        return self
 
-    def __call__(self, session_id: str, event: Event) -> None:
-        seen = self._attempt
-        if seen.first_token is None and isinstance(event, Token | Reasoning | ToolCall):
-            seen.first_token = time.monotonic()
+    async def __aexit__(self, *_: object) -> None:
+        await self.runner.__aexit__()
+        remove_folder(self.runner.settings.home)
+
+    async def open(self, trial: Json) -> "WatchedSession":
+        with _as_harness_error():
+            return WatchedSession(self.runner, await self.conversation(convert(trial, TrialSetup)))
+
+    async def conversation(self, trial: TrialSetup) -> Ask:
+        runner, settings = self.runner, trial.settings
+        if not trial.flow:
+            return partial(runner.run, session_id=new_id(), settings=settings)
+        from babi_common.flows.loading import load_flow
+        from babi_common.flows.running import run_flow
+
+        flow = load_flow(Path(trial.flow), settings)
+        return partial(run_flow, runner, flow, settings=settings, approve_steps=True, uniform=True)
+
+
+class WatchedSession:
+    def __init__(self, runner: Runner, ask: Ask) -> None:
+        self._bus, self._ask, self._seen = runner.bus, ask, TurnEvents()
+
+    async def ask(self, prompt: str) -> Json:
+        self._seen = TurnEvents()
+        # Every session of the Runner is this trial's, since a worker runs one at a time.
+        with _as_harness_error(), self._bus.listen(self._seen.add):
+            outcome: Json = msgspec.to_builtins(await self._ask(prompt))
+        return outcome
+
+    def measured(self) -> Json:
+        measured: Json = msgspec.to_builtins(self._seen)
+        del measured["running_calls"]
+        return measured
+
+
+class TurnEvents(msgspec.Struct):
+    first_token: float | None = None
+    tools: list[ToolUse] = []
+    tool_spans: list[Span] = []
+    retry_spans: list[Span] = []
+    flow_steps: list[FlowStep] = []
+    steps: list[StepDetail] = []
+    running_calls: dict[str, ToolUse] = {}
+
+    def add(self, session_id: str, event: Event) -> None:
+        if self.first_token is None and isinstance(event, Token | Reasoning | ToolCall):
+            self.first_token = time.monotonic()
         if isinstance(event, Token):
             return
         now = time.monotonic()
         if isinstance(event, ToolCall):
             use = ToolUse(event.name, event.arguments, "interrupted", "")
-            seen.tools.append(use)
-            self._open[session_id, event.id] = use
+            self.tools.append(use)
+            self.running_calls[f"{session_id} {event.id}"] = use
         elif isinstance(event, ToolResult):
-            use = self._open.pop((session_id, event.id))
+            use = self.running_calls.pop(f"{session_id} {event.id}")
             use.state, use.output = event.state, event.output
             if event.name != "delegate":  # Its time is its workers' model, tools and overhead.
-                seen.tool_spans.append((now - event.seconds, now))
+                self.tool_spans.append((now - event.seconds, now))
         elif isinstance(event, Retry):
-            seen.retry_spans.append((now, now + event.wait_seconds))
-        elif isinstance(event, flow_events.FlowStep) and event.state not in _UNDER_WAY:
-            step = FlowStep(
-                name=event.name,
-                state=event.state,
+            self.retry_spans.append((now, now + event.wait_seconds))
+        elif isinstance(event, flow_events.FlowStep) and event.state not in _NOT_ENDED:
+            self._add_step(event)
+
+    def _add_step(self, event: flow_events.FlowStep) -> None:
+        name, state = event.name, event.state
+        self.steps.append(
+            StepDetail(name=name, state=state, output=event.output, reason=event.reason)
+        )
+        self.flow_steps.append(
+            FlowStep(
+                name=name,
+                state=state,
                 latency_ms=event.seconds * 1000,
                 model_calls=event.model_calls,
                 usage=event.usage,
             )
-            seen.flow_steps.append(step)
-            seen.steps.append(
-                StepDetail(
-                    name=step.name, state=step.state, output=event.output, reason=event.reason
-                )
-            )
+        )
 
 
-class AgentPlayer:
-    def __init__(self, runner: Runner, contestant: Contestant) -> None:
-        self._runner, self._contestant = runner, contestant
-
-    async def play(self, order: Order) -> Attempt:
-        attempt = Attempt(outcome=Done("", 0, Usage()))
-        started, cpu = time.monotonic(), time.process_time()
-        try:
-            if not order.continues:
-                self._ask = await _asker(self._runner, self._contestant, order)
-            started, cpu = time.monotonic(), time.process_time()
-            with self._runner.bus.listen(Watcher(attempt)):
-                attempt.outcome = await self._ask(order.prompt)
-        except asyncio.CancelledError:
-            attempt.outcome = Error("interrupted", "The trial was stopped.")
-        except BabiError as error:
-            attempt.outcome = Error("harness", error.message)
-        attempt.span = started, time.monotonic()
-        attempt.cpu_ms = (time.process_time() - cpu) * 1000
-        return attempt
-
-
-async def _asker(
-    runner: Runner, contestant: Contestant, order: Order
-) -> Callable[[str], Awaitable[Outcome]]:
-    """What takes a prompt to its answer. Building it is no part of the trial's time."""
-    settings = order.settings.replace(backend=contestant.backend)
-    if contestant.kind == "stock":
-        from babi_bench.contestants.stock import StockSession
-
-        session = StockSession(runner, settings, contestant.backend, new_id())
-        await session.prepare()
-        return session.run
-    if order.flow:
-        from babi_common.flows.loading import load_flow
-        from babi_common.flows.running import run_flow
-
-        flow = load_flow(Path(order.flow), settings)
-        return partial(run_flow, runner, flow, settings=settings, approve_steps=True, uniform=True)
-    return partial(runner.run, session_id=new_id(), settings=settings)
+@contextmanager
+def _as_harness_error() -> Iterator[None]:
+    """A turn that has begun ends with an event. So an exception is about its set-up."""
+    try:
+        yield
+    except BabiError as error:
+        raise HarnessError(error.message) from None

@@ -11,19 +11,22 @@ from importlib import metadata
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from babi_common.errors import InputError
 
 DISTRIBUTION = "babi-harness"
 
 
-async def packages_for(requirements: Sequence[str], home: Path) -> Path | None:
+def package_names(requirements: Sequence[str]) -> list[str]:
+    return [canonicalize_name(Requirement(text).name) for text in requirements]
+
+
+async def packages_for(requirements: Sequence[str], home: Path) -> Path:
     """A folder with the versions asked for, and with only those others that must change too.
 
     Everything else stays as installed, so that a difference has as few causes as possible.
     """
-    if not requirements:
-        return None
     installed = {_pin(f"{found.name}=={found.version}") for found in metadata.distributions()}
     key = repr((sys.version, sorted(installed), list(requirements)))
     folder = home / "environments" / hashlib.sha256(key.encode()).hexdigest()[:16]
@@ -57,7 +60,7 @@ async def packages_for(requirements: Sequence[str], home: Path) -> Path | None:
 
 def _pin(line: str) -> str:
     name, equals, version = line.partition("==")
-    return f"{name.lower().replace('_', '-').replace('.', '-')}{equals}{version}"
+    return f"{canonicalize_name(name)}{equals}{version}"
 
 
 async def _uv(requirements: Sequence[str], *arguments: str | Path) -> None:

@@ -1,29 +1,32 @@
-"""A contestant's workers, from the harness's side: started, lent out, and replaced."""
+"""A contestant as the harness sees it: open a session in a warm worker, then ask it each prompt."""
 
 import asyncio
-import os
-import signal
 import socket
 import subprocess
 import sys
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
+from babi_bench.contestants.kinds import abilities
 from babi_bench.contestants.messages import (
-    MAX_LINE,
-    Attempt,
-    Order,
     Ready,
-    Setup,
-    decode,
+    TrialSetup,
+    TurnRequest,
+    TurnResult,
+    WorkerSetup,
     encode,
-    lost_attempt,
 )
+from babi_bench.contestants.worker import MAX_LINE
+from babi_bench.runs.records import Contestant
 from babi_bench.scratch import tail
 from babi_common.errors import BabiError, InputError
+from babi_common.events import Error
+from babi_common.processes import kill_tree
 from babi_common.sandbox.environment import environment
 
 START_SECONDS = 300
@@ -31,7 +34,12 @@ GRACE_SECONDS = 3
 TRIALS_PER_WORKER = 1000
 """Then it is replaced, so that a long run's session database and any leak stay bounded."""
 
-_STEERS_A_MODEL_CALL = ("OPENAI_", "DASHSCOPE_", "LANGSMITH_", "LANGCHAIN_", "LOGFIRE_", "OTEL_")
+# Other package versions come first. Not by PYTHONPATH, which the agent's commands would inherit.
+_ENTRY = (
+    "import sys; sys.path[:0] = sys.argv[2:]; "
+    "from babi_bench.contestants.worker import run; run(int(sys.argv[1]))"
+)
+_MODEL_VARIABLES = ("OPENAI_", "DASHSCOPE_", "LANGSMITH_", "LANGCHAIN_", "LOGFIRE_", "OTEL_")
 
 
 @dataclass
@@ -43,14 +51,6 @@ class Worker:
     trials: int = 0
     usable: bool = True
 
-    async def play(self, order: Order) -> Attempt:
-        self.trials += 1
-        self.writer.write(encode(order))
-        try:
-            return decode(await self.read_line(), Attempt)
-        except BabiError as death:
-            return lost_attempt(death.message)
-
     async def read_line(self) -> bytes:
         with suppress(ConnectionError):
             if (line := await self.reader.readline()).endswith(b"\n"):
@@ -58,41 +58,70 @@ class Worker:
         self.usable = False
         with self.log.open("rb") as log:
             said = tail(log, 500).rpartition("\n")[2]
-        raise BabiError("The worker died." + (said and f" It last printed: {said}"))
+        raise BabiError(f"The worker died. It last printed: {said}" if said else "The worker died.")
 
-    async def stop(self, playing: "asyncio.Future[Attempt]") -> Attempt:
-        """End the trial. A worker that does not answer is killed, and leaves no account."""
-        self.usable = False
+
+class Session:
+    def __init__(self, worker: Worker, trial: TrialSetup) -> None:
+        self._worker = worker
+        self._unsent: TrialSetup | None = trial
+        self._kill_timer: asyncio.TimerHandle | None = None
+        self._was_killed = False
+
+    async def ask(self, prompt: str) -> TurnResult:
+        """A worker that dies or hangs gives a result too, which is marked as `lost`."""
+        self._worker.writer.write(encode(TurnRequest(prompt, self._unsent)))
+        self._unsent = None
+        try:
+            return msgspec.json.decode(await self._worker.read_line(), type=TurnResult)
+        except BabiError as death:
+            why = "The worker hung, and was killed." if self._was_killed else death.message
+            return TurnResult(outcome=Error("lost", why), lost=why)
+        except asyncio.CancelledError:
+            self._worker.usable = False
+            raise
+        finally:
+            if self._kill_timer:
+                self._kill_timer.cancel()
+
+    def stop(self) -> None:
+        """Make the turn in progress return. A worker that does not answer soon is killed."""
+        self._worker.usable = False
         with suppress(OSError):  # It may have just died.
-            self.writer.write_eof()
-        if (await asyncio.wait([playing], timeout=GRACE_SECONDS))[0]:
-            return playing.result()
-        playing.cancel()
-        self.kill()
-        return lost_attempt("The worker hung, and was killed.")
+            self._worker.writer.write_eof()
+        self._kill_timer = asyncio.get_running_loop().call_later(GRACE_SECONDS, self._kill)
 
-    def kill(self) -> None:
-        import psutil
-
-        # Its channel is still open, so the id is still this worker's.
-        with suppress(psutil.Error, OSError):
-            commands = psutil.Process(self.pid).children(recursive=True)
-            os.killpg(self.pid, signal.SIGKILL)
-            for command in commands:
-                with suppress(psutil.Error):
-                    command.kill()
+    def _kill(self) -> None:
+        self._was_killed = True
+        kill_tree(self._worker.pid)  # Its channel is still open, so the id is still its own.
+        self._worker.writer.transport.abort()
 
 
 class Pool:
-    def __init__(self, setup: Setup, packages: Path | None) -> None:
-        """`packages` is a folder of other package versions, which come first on import."""
-        self.contestant = setup.contestant
-        self._setup = setup
-        self._packages = packages
-        self._log = setup.scratch / f"log-{id(self)}"
-        self._first: subprocess.Popen[bytes] | None = None
+    """One contestant's workers on one machine."""
+
+    def __init__(self, contestant: Contestant, scratch: Path, warm_up: TurnRequest) -> None:
+        self._contestant, self._abilities = contestant, abilities(contestant)
+        self._setup = WorkerSetup(
+            driver=self._abilities.driver,
+            command=contestant.command,
+            scratch=scratch,
+            warm_up=warm_up if self._abilities.has_babi_tools else None,
+            packages=["babi-harness"],
+        )
+        self._import_paths: list[str] = []
+        self._log = scratch / f"log-{id(self)}"
+        self._parent: subprocess.Popen[bytes] | None = None
         self._starting = asyncio.Lock()
         self._idle: list[Worker] = []
+
+    async def install(self, home: Path) -> None:
+        """The contestant's other package versions, if it names any."""
+        if requirements := self._contestant.requirements:
+            from babi_bench.contestants.environments import package_names, packages_for
+
+            self._import_paths = [str(await packages_for(requirements, home))]
+            self._setup.packages += package_names(requirements)
 
     async def start(self) -> Ready:
         ready = await self._launch()
@@ -102,23 +131,38 @@ class Pool:
             # A fork has none of them, and would wait for ever for one, such as a thread pool's.
             self._setup = replace(self._setup, preload=False)
             await self._launch()
-        return ready
+        return ready if self._abilities.stays_warm else Ready()
+
+    @asynccontextmanager
+    async def session(self, trial: TrialSetup) -> AsyncIterator[Session]:
+        worker = await self._take()
+        worker.trials += 1
+        try:
+            yield Session(worker, trial)
+        finally:
+            if worker.usable and worker.trials < TRIALS_PER_WORKER:
+                self._idle.append(worker)
+            else:
+                worker.writer.close()
+
+    async def close(self) -> None:
+        for worker in self._idle:
+            worker.writer.close()
+        if self._parent:
+            self._control.close()
+            await asyncio.to_thread(self._parent.wait)
 
     async def _launch(self) -> Ready:
         """Start the process that forks the workers, in place of any earlier one."""
-        if self._first:
-            self._first.kill()
-            self._first.wait()
+        if self._parent:
+            self._parent.kill()
+            self._parent.wait()
             self._control.close()
         ours, theirs = socket.socketpair()
         self._control: socket.socket = ours
-        paths = [str(self._packages)] if self._packages else []
-        # Not by PYTHONPATH, which the agent's own commands would inherit.
-        entry = "import runpy, sys; sys.path[:0] = sys.argv[2:]; "
-        entry += "runpy.run_module('babi_bench.contestants.worker', run_name='__main__')"
         with theirs, self._log.open("ab") as log:
-            self._first = subprocess.Popen(
-                [sys.executable, "-P", "-c", entry, str(theirs.fileno()), *paths],
+            self._parent = subprocess.Popen(
+                [sys.executable, "-P", "-c", _ENTRY, str(theirs.fileno()), *self._import_paths],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -130,28 +174,30 @@ class Pool:
         try:
             writer.write(encode(self._setup))
             async with asyncio.timeout(START_SECONDS):
-                ready = decode(await Worker(reader, writer, self._log).read_line(), Ready)
+                line = await Worker(reader, writer, self._log).read_line()
+            ready = msgspec.json.decode(line, type=Ready)
         except BabiError as error:
             ready = Ready(problem=error.message)
         except TimeoutError:
             ready = Ready(problem=f"Its warm-up turn took over {START_SECONDS} s.")
         except asyncio.CancelledError:
-            self._first.kill()
+            kill_tree(self._parent.pid)
             raise
         finally:
             writer.close()
         if ready.problem:
-            self._first.kill()
-            raise InputError(f"The contestant {self.contestant.name} cannot start. {ready.problem}")
+            kill_tree(self._parent.pid)
+            name = self._contestant.name
+            raise InputError(f"The contestant {name} cannot start. {ready.problem}")
         return ready
 
-    async def take(self) -> Worker:
+    async def _take(self) -> Worker:
         while self._idle:
             if not (worker := self._idle.pop()).reader.at_eof():
                 return worker
             worker.writer.close()
         async with self._starting:
-            if self._first is None or self._first.poll() is not None:
+            if self._parent is None or self._parent.poll() is not None:
                 await self._launch()
         ours, theirs = socket.socketpair()
         with theirs, suppress(ConnectionError):  # Then the read below fails.
@@ -159,31 +205,18 @@ class Pool:
         worker = Worker(*await asyncio.open_connection(sock=ours, limit=MAX_LINE), self._log)
         try:
             async with asyncio.timeout(START_SECONDS):
-                worker.pid = decode(await worker.read_line(), int)
+                worker.pid = int(await worker.read_line())
                 await worker.read_line()  # It has warmed up.
         except BaseException:
             worker.writer.close()
             raise
         return worker
 
-    def give_back(self, worker: Worker) -> None:
-        if worker.usable and worker.trials < TRIALS_PER_WORKER:
-            self._idle.append(worker)
-        else:
-            worker.writer.close()
-
-    async def close(self) -> None:
-        for worker in self._idle:
-            worker.writer.close()
-        if self._first:
-            self._control.close()
-            await asyncio.to_thread(self._first.wait)
-
 
 def _environment() -> dict[str, str]:
-    """The user's, less their secrets and what would steer or trace a model call."""
+    """The user's, without their secrets and what would redirect or trace a model call."""
     found = environment(confined=False, network=True).items()
-    kept = {name: value for name, value in found if not name.startswith(_STEERS_A_MODEL_CALL)}
+    kept = {name: value for name, value in found if not name.startswith(_MODEL_VARIABLES)}
     # A proxy can be written with no scheme, and then its password does not look like one.
     kept = {n: v for n, v in kept.items() if not (n.lower().endswith("_proxy") and "@" in v)}
     direct = ",".join(filter(None, ["127.0.0.1", kept.get("no_proxy") or kept.get("NO_PROXY")]))

@@ -1,92 +1,65 @@
-"""Reads installed code without importing it: its lines, its imports and what those need."""
+"""The size of a backend, read from its source and from package metadata. Nothing is imported."""
 
 import ast
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from functools import cache, cached_property
+from functools import cache
 from importlib.metadata import PathDistribution, packages_distributions
 from importlib.util import find_spec
 from pathlib import Path
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from babi_bench.runs.records import CodeSize
+from babi_common.backends import backend_reference
+from babi_common.errors import InputError
+
 MAX_MODULES = 40
 _DOCSTRING = re.compile(r'^[ \t]*""".*?"""', re.DOTALL | re.MULTILINE)
 _CODE = re.compile(r"^[ \t]*[^#\s]", re.MULTILINE)
-_REQUIREMENT = re.compile(r"([\w.-]+) *(?:\[(.*?)\])?(.*)")
 
 
-def code_lines(text: str) -> int:
-    """Less blank lines, comments and docstrings."""
-    return len(_CODE.findall(_DOCSTRING.sub("", text)))
+def code_size(backend: str) -> CodeSize:
+    """What cannot be read is unknown. Its worker says what is wrong with it."""
+    try:
+        reference = backend_reference(backend)
+        lines, imports = _read_source(reference.rpartition(":" if ":" in reference else ".")[0])
+        return CodeSize(lines, _dependencies(imports))
+    except (InputError, OSError, SyntaxError, ValueError, RecursionError):
+        return CodeSize()
 
 
-class Module:
-    def __init__(self, name: str, path: Path) -> None:
-        self.name, self.path = name, path
-        self.text = path.read_text(encoding="utf-8-sig", errors="replace")
+def _read_source(source: str) -> tuple[int, set[str]]:
+    """The lines of a module and those that it imports from its package, and its other imports.
 
-    @cached_property
-    def tree(self) -> ast.Module:
-        return ast.parse(self.text)
-
-    def lines(self) -> int:
-        return code_lines(self.text)
-
-    def definitions(self) -> dict[str, int]:
-        """Lines in each class and function. A method is there with its class's name and without."""
-        rows, found = self.text.split("\n"), {}
-
-        def visit(body: list[ast.stmt], prefix: str) -> None:
-            for node in body:
-                if isinstance(node, ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
-                    lines = code_lines("\n".join(rows[node.lineno - 1 : node.end_lineno]))
-                    found[node.name] = found[prefix + node.name] = lines
-                if isinstance(node, ast.ClassDef):
-                    visit(node.body, f"{node.name}.")
-
-        visit(self.tree.body, "")
-        return found
-
-    @cached_property
-    def imports(self) -> list[str]:
-        package = self.name.split(".") + ["__init__"] * (self.path.stem == "__init__")
-        names = []
-        for node in ast.walk(self.tree):
-            if isinstance(node, ast.Import):
-                names += [alias.name for alias in node.names]
-            elif isinstance(node, ast.ImportFrom):
-                base = ".".join([*package[: -node.level], *filter(None, [node.module])])
-                names += [base, *(f"{base}.{alias.name}" for alias in node.names)]
-        return names
-
-    def outside_imports(self) -> set[str]:
-        tops = {_top(name) for name in self.imports} - sys.stdlib_module_names
-        return {top for top in tops if top and top != _top(self.name) and top != "babi_common"}
-
-
-def lines_in(name: str) -> int | None:
-    """Of a module, or of all the modules in a package."""
-    if (path := _path_of(name)) is None:
-        return None
-    files = path.parent.glob("*.py") if path.stem == "__init__" else [path]
-    return sum(Module(name, file).lines() for file in files)
-
-
-def reachable(reference: str) -> list[Module]:
-    """The module that holds a class, and those of the same package that it imports."""
-    source = reference.rpartition(":" if ":" in reference else ".")[0]
-    if source.endswith(".py"):
-        return [Module(Path(source).stem, Path(source).expanduser())]
-    names = [source]
-    modules: list[Module] = []
-    for name in names:
-        if len(modules) < MAX_MODULES and (path := _path_of(name)):
-            modules.append(module := Module(name, path))
-            own = (found for found in module.imports if _top(found) == _top(source))
-            names += [found for found in dict.fromkeys(own) if found not in names]
-    if not modules:
+    Blank lines, comments and docstrings do not count.
+    """
+    is_file = source.endswith(".py")
+    first = Path(source).stem if is_file else source
+    if not (path := Path(source).expanduser() if is_file else _path_of(source)):
         raise FileNotFoundError(source)
-    return modules
+    modules, lines, imports = [(first, path)], 0, set[str]()
+    for name, path in modules:
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
+        lines += len(_CODE.findall(_DOCSTRING.sub("", text)))
+        for imported in _imports(name, path, text):
+            if _top(imported) != _top(first):
+                imports.add(_top(imported))
+            elif (found := _path_of(imported)) and (imported, found) not in modules:
+                modules += [(imported, found)] if len(modules) < MAX_MODULES else []
+    return lines, imports - sys.stdlib_module_names - {"", "babi_common"}
+
+
+def _imports(module: str, path: Path, text: str) -> Iterator[str]:
+    package = [*module.split("."), "__init__"] if path.stem == "__init__" else module.split(".")
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = ".".join([*package[: -node.level], *filter(None, [node.module])])
+            yield from [base, *(f"{base}.{alias.name}" for alias in node.names)]
 
 
 def _path_of(name: str) -> Path | None:
@@ -98,48 +71,37 @@ def _path_of(name: str) -> Path | None:
     return next((p for p in (base / "__init__.py", base.with_suffix(".py")) if p.is_file()), None)
 
 
-def installed_dependencies(imports: Iterable[str]) -> list[str]:
+def _dependencies(imports: Iterable[str]) -> list[str]:
     """The installed packages behind these imports, with all that those require."""
-    installed = _installed()
     pending = [(_package_of(name), "") for name in imports]
-    seen = set(pending)
-    for name, extra in pending:
-        for needed in _requirements(name, extra):
-            if needed[0] in installed and needed not in seen:
-                seen.add(needed)
-                pending.append(needed)
-    return sorted({name for name, _ in seen})
+    for package, extra in pending:
+        for needed in _requirements(package):
+            name = canonicalize_name(needed.name)
+            if name in _installed() and (
+                needed.marker is None or needed.marker.evaluate({"extra": extra})
+            ):
+                pending += {(name, wanted) for wanted in ("", *needed.extras)} - {*pending}
+    return sorted({package for package, _ in pending})
 
 
 def _package_of(module: str) -> str:
-    """Usually the module's own name, or that with an ending. Else the file lists have to tell."""
-    name = _canonical(module)
+    """Usually the module's own name, or that with an ending. If not, the file lists tell."""
+    name = canonicalize_name(module)
     if alike := [found for found in _installed() if f"{found}-".startswith(f"{name}-")]:
         return min(alike, key=len)
-    return _canonical(packages_distributions().get(module, [module])[0])
-
-
-def _requirements(name: str, extra: str) -> Iterator[tuple[str, str]]:
-    for needed, extras, conditions in _declared_requirements(name):
-        asked_by = re.findall(r"extra *== *.([\w.-]+)", conditions) if "extra" in conditions else []
-        if extra in (asked_by or [""]):
-            yield from ((_canonical(needed), wanted.strip()) for wanted in {"", *extras.split(",")})
+    return canonicalize_name(packages_distributions().get(module, [module])[0])
 
 
 @cache
-def _declared_requirements(name: str) -> list[tuple[str, str, str]]:
-    folder = _installed().get(name)
-    return _REQUIREMENT.findall("\n".join((folder and PathDistribution(folder).requires) or ()))
+def _requirements(package: str) -> list[Requirement]:
+    folder = _installed().get(package)
+    return [Requirement(text) for text in (folder and PathDistribution(folder).requires) or ()]
 
 
 @cache
 def _installed() -> dict[str, Path]:
     folders = (folder for entry in reversed(sys.path) for folder in Path(entry).glob("*.dist-info"))
-    return {_canonical(folder.name.partition("-")[0]): folder for folder in folders}
-
-
-def _canonical(name: str) -> str:
-    return name.lower().replace("_", "-").replace(".", "-")
+    return {canonicalize_name(folder.name.partition("-")[0]): folder for folder in folders}
 
 
 def _top(name: str) -> str:

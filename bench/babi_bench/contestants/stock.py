@@ -1,45 +1,40 @@
-"""Runs a framework's stock agent with Babi's prompt and tools, and none of its help."""
-
-from __future__ import annotations
+"""A framework's stock agent as a contestant: Babi's prompt and tools, and none of its help."""
 
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
+from babi_bench.contestants.backend import Ask, Backend
+from babi_bench.contestants.messages import TrialSetup
+from babi_bench.contestants.naming import stock_reference
 from babi_common import plugins
-from babi_common.errors import InputError
+from babi_common.agent.context import Tool
+from babi_common.agent.dispatch import Dispatcher
+from babi_common.agent.hooks import Hooks
 from babi_common.events import Done, Error, Outcome, Token
 from babi_common.messages import Call
 from babi_common.provider.endpoint import resolve_endpoint
+from babi_common.runner import Runner
+from babi_common.session.store import Session, new_id
 from babi_common.settings import Settings
-from babi_common.stock import ENTRY_POINT_GROUP, StockAgent, StockSetup, StockTool
-
-if TYPE_CHECKING:
-    from babi_common.agent.context import Context, Tool
-    from babi_common.runner import Runner
+from babi_common.stock import StockAgent, StockSetup, StockTool
 
 
-def stock_names() -> list[str]:
-    """The backends that have a stock agent."""
-    return sorted(plugins.registered(ENTRY_POINT_GROUP))
-
-
-def _stock_class(name: str) -> Any:
-    if name not in stock_names():
-        raise InputError(f"{name} has no stock agent. These have: {', '.join(stock_names())}.")
-    return plugins.load(plugins.registered(ENTRY_POINT_GROUP)[name])
+class Stock(Backend):
+    async def conversation(self, trial: TrialSetup) -> Ask:
+        session = StockSession(self.runner, trial.settings, trial.settings.backend, new_id())
+        await session.prepare()
+        return session.run
 
 
 class StockSession:
-    """Tells the bus of tokens and tool calls as a turn of Babi's would."""
+    """Publishes tokens and tool calls on the bus, as a turn of Babi's does."""
 
     def __init__(self, runner: Runner, settings: Settings, name: str, session_id: str) -> None:
-        from babi_common.session.store import Session
-
         self._runner = runner
-        self._context: Context = runner.context(settings, Session(session_id, settings.workspace))
-        self._build = _stock_class(name)
+        self._context = runner.context(settings, Session(session_id, settings.workspace))
+        self._build = plugins.load(stock_reference(name))
         self._agent: StockAgent | None = None
         self._call_numbers = count(1)
 
@@ -64,7 +59,6 @@ class StockSession:
         return outcome
 
     async def _setup(self) -> StockSetup:
-
         context = self._context
         system_prompt = await self._runner.set_up(context)
         endpoint = resolve_endpoint(context.settings)
@@ -78,9 +72,6 @@ class StockSession:
         )
 
     def _stock_tool(self, tool: Tool) -> StockTool:
-        from babi_common.agent.dispatch import Dispatcher
-        from babi_common.agent.hooks import Hooks
-
         async def call(**arguments: Any) -> str:
             # A dispatcher for each call: the same permissions and output, but no ordering.
             number = next(self._call_numbers)

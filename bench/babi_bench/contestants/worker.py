@@ -1,52 +1,105 @@
-"""A contestant's first process. It imports and warms up once, then forks a worker on request.
+"""A contestant's processes. The first imports it and warms it up, then forks workers on request.
 
-So a trial has a process to itself, while a tenth worker, or one that replaces a dead one, costs
-milliseconds instead of another import of a framework.
+So a trial has a process to itself, and another worker costs milliseconds instead of another import
+of a framework. Like `interface.py`, this uses only the standard library.
 """
 
 import asyncio
 import gc
+import json
 import os
+import pkgutil
 import platform
+import resource
 import signal
 import socket
 import sys
 import threading
 import time
 import traceback
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from babi_bench.contestants.messages import Ready, Setup, decode, encode
-from babi_bench.contestants.serving import serve, warm_up
-from babi_bench.runs.records import Contestant
+from babi_bench.contestants.interface import Agent, Driver, HarnessError, Json, Session, failed
 from babi_bench.scratch import remove_folder
-from babi_common import plugins
-from babi_common.errors import BabiError
 
 GRACE_SECONDS = 2.0
+MAX_LINE = 2**30
+MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
+
+
+class Turns:
+    """Gives each turn to the contestant, and measures it in the same way for every kind."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._session: Session | None = None
+        self.unseen_bytes = 0
+
+    async def take(self, request: Json) -> Json:
+        """From a `TurnRequest` to a `TurnResult`. A cancelled turn has a result too."""
+        started, cpu = time.monotonic(), time.process_time()
+        try:
+            if request["trial"]:
+                self._session = None
+                self._session = await self._agent.open(request["trial"])
+                started, cpu = time.monotonic(), time.process_time()
+            assert self._session
+            outcome = await self._session.ask(request["prompt"])
+        except asyncio.CancelledError:
+            outcome = failed("interrupted", "The trial was stopped.")
+        except HarnessError as error:
+            outcome = failed("harness", str(error))
+        return {
+            "outcome": outcome,
+            "span": (started, time.monotonic()),
+            "cpu_ms": (time.process_time() - cpu) * 1000,
+            "peak_memory_mb": (self.unseen_bytes + _peak_bytes()) / 2**20,
+            **(self._session.measured() if self._session else {}),
+        }
+
+
+@asynccontextmanager
+async def _warm_contestant(setup: Json) -> AsyncIterator[Turns]:
+    driver: Driver = pkgutil.resolve_name(setup["driver"])
+    async with driver(setup) as agent:
+        turns = Turns(agent)
+        if setup["warm_up"]:
+            outcome = (await turns.take(setup["warm_up"]))["outcome"]
+            if outcome["type"] == "error":
+                raise HarnessError(outcome["message"])
+        yield turns
+
+
+async def _serve(setup: Json, channel: socket.socket, shared_bytes: int) -> None:
+    """A worker's life: one turn at a time, until its channel closes."""
+    reader, writer = await asyncio.open_connection(sock=channel, limit=MAX_LINE)
+    async with _warm_contestant(setup) as turns:
+        # A fork's own count leaves out the libraries that it shares with its parent.
+        turns.unseen_bytes = max(shared_bytes - _peak_bytes(), 0)
+        writer.write(b"\n")
+        line = await reader.readline()
+        while line:
+            turn = asyncio.create_task(turns.take(json.loads(line)))
+            # The channel closes when the harness stops the trial, and when the harness dies.
+            next_line = asyncio.create_task(reader.readline())
+            next_line.add_done_callback(turn.cancel)
+            writer.write(_encode(await turn))
+            await writer.drain()
+            line = await next_line
 
 
 def main(control: socket.socket) -> None:
-    began = time.time()
     control.set_inheritable(False)
     gc.disable()  # Imports make much that lasts and little garbage.
-    setup = decode(control.makefile("rb").readline(), Setup)
-    if "." in setup.contestant.backend or ":" in setup.contestant.backend:
-        sys.path.append(os.getcwd())
-    plugins.ignore("babi.hooks", "babi.tools")  # A contestant is the same on every machine.
+    setup = json.loads(control.makefile("rb").readline())
     workers: set[int] = set()
     try:
-        try:
-            if setup.preload:
-                asyncio.run(warm_up(setup))
-        except BabiError as error:
-            control.sendall(encode(Ready(problem=error.message)))
+        ready = _preload(setup)
+        control.sendall(_encode(ready))
+        if "problem" in ready:
             return
-        startup_ms = None if setup.contestant.kind == "command" else time.process_time() * 1000
-        ready = Ready(_versions(setup.contestant), startup_ms)
-        ready.has_threads, ready.compiled = _has_threads(), _compiled_since(began)
-        control.sendall(encode(ready))
         gc.freeze()  # A collection in a worker would copy every page that it shares.
         gc.enable()
         while channels := socket.recv_fds(control, 1, 1)[1]:
@@ -56,13 +109,32 @@ def main(control: socket.socket) -> None:
         pass
     finally:
         _end(workers)
-    remove_folder(setup.scratch)  # The run is over, and a harness that was killed cannot clean up.
+    remove_folder(Path(setup["scratch"]))  # A harness that was killed cannot clean up.
 
 
-def _fork(setup: Setup, control: socket.socket, channel: socket.socket) -> int:
-    import psutil
+def _preload(setup: Json) -> Json:
+    """Returns a `Ready`."""
 
-    shared_bytes = psutil.Process().memory_info().rss
+    async def warm_up() -> None:
+        async with _warm_contestant(setup):
+            pass
+
+    began = time.time()
+    try:
+        if setup["preload"]:
+            asyncio.run(warm_up())
+    except HarnessError as error:
+        return {"problem": str(error)}
+    return {
+        "startup_ms": time.process_time() * 1000,
+        "versions": _versions(setup["packages"]),
+        "has_threads": _has_threads(),
+        "compiled": _compiled_since(began),
+    }
+
+
+def _fork(setup: Json, control: socket.socket, channel: socket.socket) -> int:
+    shared_bytes = _resident_bytes()
     with channel:
         if pid := os.fork():
             return pid
@@ -70,16 +142,31 @@ def _fork(setup: Setup, control: socket.socket, channel: socket.socket) -> int:
             control.close()
             channel.set_inheritable(False)
             os.setpgid(0, 0)
-            channel.sendall(encode(os.getpid()))
-            asyncio.run(serve(setup, channel, shared_bytes))
+            channel.sendall(_encode(os.getpid()))
+            asyncio.run(_serve(setup, channel, shared_bytes))
         except BaseException:
             traceback.print_exc()
         finally:
             os._exit(0)
 
 
+def _reap(workers: set[int]) -> None:
+    workers -= {pid for pid in workers if os.waitpid(pid, os.WNOHANG)[0]}
+
+
+def _end(workers: set[int]) -> None:
+    """Workers exit when their channels close. One that is stuck must not outlive the run."""
+    deadline = time.monotonic() + GRACE_SECONDS
+    while workers and time.monotonic() < deadline:
+        time.sleep(0.002)
+        _reap(workers)
+    for pid in workers:
+        with suppress(OSError):
+            os.killpg(pid, signal.SIGKILL)
+
+
 def _has_threads() -> bool:
-    deadline = time.monotonic() + 0.2  # Those of the warm-up's event loop are on their way out.
+    deadline = time.monotonic() + 0.2  # Those of the warm-up's event loop are about to end.
     while threading.active_count() > 1 and time.monotonic() < deadline:
         time.sleep(0.005)
     return threading.active_count() > 1
@@ -93,36 +180,34 @@ def _compiled_since(began: float) -> bool:
     return False
 
 
-def _reap(workers: set[int]) -> None:
-    workers -= {pid for pid in workers if os.waitpid(pid, os.WNOHANG)[0]}
-
-
-def _end(workers: set[int]) -> None:
-    """Workers leave when their channels close. One that is stuck must not outlive the run."""
-    deadline = time.monotonic() + GRACE_SECONDS
-    while workers and time.monotonic() < deadline:
-        time.sleep(0.002)
-        _reap(workers)
-    for pid in workers:
-        with suppress(OSError):
-            os.killpg(pid, signal.SIGKILL)
-
-
-def _versions(contestant: Contestant) -> dict[str, str]:
-    """The packages that the warm-up imported. Folder names are far quicker than their metadata."""
-    if contestant.kind == "command":
-        return {}
-    asked = " ".join(["babi_harness", *contestant.requirements]).lower().replace("-", "_")
+def _versions(packages: list[str]) -> dict[str, str]:
+    """Of these and the imported packages. Folder names are much quicker to read than metadata."""
     versions = {"python": platform.python_version()}
     for folder in sys.path:
         for found in sorted(Path(folder).glob("*.dist-info")):
             name, _, version = found.stem.lower().partition("-")
+            package = name.replace("_", "-")
             modules = (name, name.removesuffix("_slim"), name.replace("_", ".", 1))
-            if name in asked or any(module in sys.modules for module in modules):
-                versions.setdefault(name.replace("_", "-"), version)
+            if package in packages or any(module in sys.modules for module in modules):
+                versions.setdefault(package, version)
     return versions
 
 
-if __name__ == "__main__":
-    main(socket.socket(fileno=int(sys.argv[1])))
+def _peak_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * MAXRSS_BYTES
+
+
+def _resident_bytes() -> int:
+    """On Linux, this process's peak includes that of the harness, which started it."""
+    if sys.platform != "linux":
+        return _peak_bytes()
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+
+
+def _encode(message: object) -> bytes:
+    return json.dumps(message).encode() + b"\n"
+
+
+def run(descriptor: int) -> None:
+    main(socket.socket(fileno=descriptor))
     os._exit(0)  # Tearing a framework down takes a good part of a second.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from babi_bench.runs.prices import Prices
-from babi_bench.runs.records import Trial
+from babi_bench.runs.records import Contestant, Trial
 from babi_common.errors import InputError
 from babi_common.events import Usage
 
@@ -11,33 +11,37 @@ MAX_ERRORS_IN_A_ROW = 30
 
 
 @dataclass
-class Limits:
+class Budget:
     max_tokens: int | None = None
     max_cost: float | None = None
     prices: Prices = field(default_factory=Prices)
 
-    def begin(self, models: set[str], provider: str) -> None:
+    def begin(self, contestants: list[Contestant]) -> None:
         """Refuses a cost limit that could not be kept."""
-        self._provider, self._tokens, self._cost, self._unmetered = provider, 0, 0.0, False
+        self._providers = {each.name: each.provider for each in contestants}
+        self._tokens, self._cost, self._unmetered = 0, 0.0, False
         self._errors, self.last_error = 0, ""
-        for model in sorted(models) if self.max_cost is not None else ():
-            if self.prices.cost(model, Usage(1, 1), provider) is None:
-                raise InputError(
-                    f"--max-cost needs the price of {model}, which is unknown. Give it with "
-                    "--prices FILE, or use --max-tokens."
-                )
+        for each in contestants if self.max_cost is not None else ():
+            for model in filter(None, [each.model, each.agent.fallback_model]):
+                if self.prices.cost(model, Usage(1, 1), each.provider) is None:
+                    raise InputError(
+                        f"--max-cost needs the price of {model}, which is unknown. Give it with "
+                        "--prices FILE, or use --max-tokens."
+                    )
 
     def spend(self, trial: Trial) -> None:
+        provider = self._providers.get(trial.contestant, "")
         self._unmetered = self._unmetered or trial.usage is None
         for model, usage in (trial.usage or {}).items():
             self._tokens += usage.input_tokens + usage.output_tokens
             if self.max_cost is not None:
-                cost = self.prices.cost(model, usage, self._provider, calls=trial.model_calls)
+                cost = self.prices.cost(model, usage, provider, calls=trial.model_calls)
                 self._unmetered = self._unmetered or cost is None
                 self._cost += cost or 0
 
     def note_outcome(self, trial: Trial) -> None:
-        self._errors = self._errors + 1 if self._provider and trial.outcome == "error" else 0
+        is_live_error = trial.outcome == "error" and self._providers[trial.contestant]
+        self._errors = self._errors + 1 if is_live_error else 0
         self.last_error = trial.reason
 
     @property

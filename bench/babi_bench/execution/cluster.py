@@ -10,11 +10,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from babi_bench.command.refusals import require_sandbox
-from babi_bench.command.run import HostLostError, Hosts
 from babi_bench.contestants.messages import Ready
 from babi_bench.execution.host import Host
-from babi_bench.execution.plan import Pairing, Plan
+from babi_bench.execution.plan import Pairing, Plan, endpoints, require_sandbox
+from babi_bench.execution.schedule import HostLostError, Hosts
 from babi_bench.execution.trial import Finished
 from babi_common.errors import BabiError, InputError
 from babi_common.settings import KEY_VARIABLES, Keys, load_settings
@@ -25,14 +24,14 @@ STOP_SECONDS = 10
 class Node:
     """The actor on each node."""
 
-    async def start(self, plan: Plan, key_name: str, node_id: str) -> dict[str, Ready] | str:
-        """Its contestants, or why it cannot take part. The key is the node's own: none travels."""
+    async def start(
+        self, plan: Plan, key_variables: set[str], node_id: str
+    ) -> dict[str, Ready] | str:
+        """Its contestants, or why it cannot take part. It uses its own keys: none is sent."""
         name = f"{platform.node()} ({node_id[:8]})"
         try:
-            own = load_settings()
-            keys = Keys(**{key_name: getattr(own.keys, key_name)}) if key_name else Keys()
-            if key_name and keys == Keys():
-                raise InputError(f"Set {KEY_VARIABLES[key_name]} before `ray start` there.")
+            own = load_settings(providers=plan.settings.providers)
+            keys = _only(own.keys, key_variables)
             require_sandbox(plan.settings)
             settings = plan.settings.replace(home=own.home, keys=keys)
             self._host = await Host(replace(plan, settings=settings), name, own.keys).__aenter__()
@@ -53,11 +52,8 @@ async def ray_cluster(plan: Plan) -> AsyncIterator[Hosts]:
     ray = _connect()
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    key_name = ""
-    if plan.model_kind == "live":
-        key = plan.endpoint.key
-        key_name = "" if not key else "openai" if key == plan.settings.keys.openai else "dashscope"
-    keyless = replace(plan, settings=plan.settings.replace(keys=Keys(), mcp_servers={}))
+    key_variables = _key_variables(plan)
+    keyless = replace(plan, settings=plan.settings.without_extensions().replace(keys=Keys()))
     actors, starts = [], []
     try:
         for node in ray.nodes():
@@ -65,7 +61,7 @@ async def ray_cluster(plan: Plan) -> AsyncIterator[Hosts]:
                 place = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
                 actor = ray.remote(Node).options(num_cpus=0, scheduling_strategy=place).remote()
                 actors.append(actor)
-                starts.append(actor.start.remote(keyless, key_name, node["NodeID"]))
+                starts.append(actor.start.remote(keyless, key_variables, node["NodeID"]))
         try:
             found = await asyncio.gather(*starts)
         except ray.exceptions.RayError as error:
@@ -77,6 +73,20 @@ async def ray_cluster(plan: Plan) -> AsyncIterator[Hosts]:
         stops = asyncio.gather(*(actor.stop.remote() for actor in actors), return_exceptions=True)
         await asyncio.wait([stops], timeout=STOP_SECONDS)
         ray.shutdown()
+
+
+def _key_variables(plan: Plan) -> set[str]:
+    """Those of the keys that the contestants' providers take."""
+    live = plan.contestants if plan.model_kind == "live" else []
+    used = (endpoint for each in live for endpoint in endpoints(plan.settings, each))
+    return {endpoint.key_variable for endpoint in used if endpoint.key}
+
+
+def _only(keys: Keys, variables: set[str]) -> Keys:
+    if missing := sorted(variable for variable in variables if not keys.of(variable)):
+        raise InputError(f"Set {' and '.join(missing)} before `ray start` there.")
+    built_in = {name: keys.of(found) for name, found in KEY_VARIABLES.items() if found in variables}
+    return Keys(**built_in, others=tuple(pair for pair in keys.others if pair[0] in variables))
 
 
 def _connect() -> Any:

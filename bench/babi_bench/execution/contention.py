@@ -9,54 +9,54 @@ BRIEF_SECONDS = 0.05
 
 
 @dataclass(eq=False)
-class Seat:
-    crowded: bool = False
-    taken: bool = True
+class Slot:
+    contended: bool = False
+    in_use: bool = True
 
 
-class Crowd:
+class Contention:
     """A trial is busy from set-up to clean-up, except while it waits for a live model."""
 
-    def __init__(self, room: int) -> None:
-        self._room = room
-        self._busy: set[Seat] = set()
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._busy: set[Slot] = set()
 
     @contextmanager
-    def seat(self) -> Iterator[Seat]:
-        seat = Seat()
-        self._join(seat)
+    def slot(self) -> Iterator[Slot]:
+        slot = Slot()
+        self._mark_busy(slot)
         try:
-            yield seat
+            yield slot
         finally:
-            seat.taken = False
-            self._busy.discard(seat)
+            slot.in_use = False
+            self._busy.discard(slot)
 
     @contextmanager
-    def away(self, seat: Seat) -> Iterator[None]:
-        self._busy.discard(seat)
+    def idle(self, slot: Slot) -> Iterator[None]:
+        self._busy.discard(slot)
         try:
             yield
         finally:
-            if seat.taken:
-                self._join(seat)
+            if slot.in_use:
+                self._mark_busy(slot)
 
-    def _join(self, seat: Seat) -> None:
-        self._busy.add(seat)
-        if len(self._busy) > self._room:
+    def _mark_busy(self, slot: Slot) -> None:
+        self._busy.add(slot)
+        if len(self._busy) > self._capacity:
             for busy in self._busy:
-                busy.crowded = True
+                busy.contended = True
 
 
 @asynccontextmanager
 async def take_core(cores: asyncio.Semaphore) -> AsyncIterator[None]:
     """Brief trials only compute, so more of them than cores would cost more and end no sooner.
 
-    One that lasts is likely waiting for something, and gives its core to the next.
+    A longer one is probably waiting for something, and gives its core to the next.
     """
     await cores.acquire()
-    lasting = asyncio.create_task(asyncio.sleep(BRIEF_SECONDS))
-    lasting.add_done_callback(lambda _: cores.release())
+    brief = asyncio.create_task(asyncio.sleep(BRIEF_SECONDS))
+    brief.add_done_callback(lambda _: cores.release())
     try:
         yield
     finally:
-        lasting.cancel()
+        brief.cancel()

@@ -4,27 +4,27 @@ import asyncio
 import os
 import platform
 import tempfile
-from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, nullcontext
 from itertools import count
 from pathlib import Path
 from typing import Self
 
-from babi_bench.contestants.environments import packages_for
-from babi_bench.contestants.messages import Order, Ready, Setup
+from babi_bench.contestants.messages import Ready, TrialSetup, TurnRequest
 from babi_bench.contestants.pool import Pool
-from babi_bench.execution.contention import Crowd, take_core
+from babi_bench.execution.contention import Contention, take_core
 from babi_bench.execution.plan import Pairing, Plan
-from babi_bench.execution.trial import Finished, Stage
-from babi_bench.model.redaction import Secrets
-from babi_bench.model.relay import Relay
-from babi_bench.model.server import Meter, ModelServer
-from babi_bench.model.sources import from_script
+from babi_bench.execution.trial import Finished, TrialRunner, worker_settings
+from babi_bench.model.relay import Relay, Throttles
+from babi_bench.model.scripted import scripted_model
+from babi_bench.model.server import ModelServer
+from babi_bench.runs.redaction import Secrets
 from babi_bench.scratch import remove_folder
 from babi_bench.script import ScriptedCall, ScriptedReply
 from babi_bench.suites.workspace import lay_down
-from babi_common.settings import Keys
+from babi_common.provider.client import ModelClient
+from babi_common.provider.endpoint import resolve_endpoint
+from babi_common.settings import Keys, Settings
 
 WARM_UP = (
     ScriptedReply("Reading.", tool_calls=(ScriptedCall("read_file", {"file_path": "a.txt"}),)),
@@ -35,29 +35,46 @@ WARM_UP = (
 class Host:
     def __init__(self, plan: Plan, name: str = "", keys: Keys | None = None) -> None:
         """`keys` are those to blank, if this machine has more than the plan holds."""
-        texts = [plan.settings.base_url or "", *(each.backend for each in plan.contestants)]
-        self._secrets = Secrets(keys or plan.settings.keys, texts)
         self.ready: dict[str, Ready] = {}
         self._plan = plan
         self._name = name or platform.node()
-        self._pools: dict[str, Pool] = {}
-        self._pairings = count()
+        self._secrets = Secrets(keys or plan.settings.keys, plan.contestants)
+        self._runners: dict[str, TrialRunner] = {}
+        self._pairings, self._trials = count(), count()
         self._alone = asyncio.Lock()
         self._cores = asyncio.Semaphore(plan.jobs if plan.model_kind == "live" else _usable_cores())
         self._resources = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
-        plan, server = self._plan, ModelServer()
+        plan, server, throttles = self._plan, ModelServer(), Throttles()
+        is_live = plan.model_kind == "live"
+        # A model that answers at once keeps the one server busy, so any overlap is contention.
+        contention = Contention(max(_usable_cores() - 1, 1) if is_live else 1)
         async with self._resources as resources:
-            scratch = Path(tempfile.mkdtemp(prefix="babi-bench-")).resolve()
-            resources.callback(remove_folder, scratch)
+            self._scratch = Path(tempfile.mkdtemp(prefix="babi-bench-")).resolve()
+            resources.callback(remove_folder, self._scratch)
+            lay_down({"warm-up/workspace/a.txt": "a\n"}, self._scratch)
             await resources.enter_async_context(server.running())
-            relay = None
-            if plan.model_kind == "live":
-                relay = await resources.enter_async_context(Relay(plan.settings, plan.endpoint))
-            # A model that answers at once keeps the one server busy too, so any overlap crowds.
-            crowd = Crowd(max(_usable_cores() - 1, 1) if relay else 1)
-            self._stage = Stage(plan, self._name, scratch, server, relay, crowd, self._secrets)
+            client = await resources.enter_async_context(ModelClient())
+            warm_up_url = await resources.enter_async_context(scripted_model(WARM_UP))
+            resources.push_async_callback(self._close_pools)
+            for contestant in plan.contestants:
+                settings = plan.settings.with_agent(contestant.agent)
+                if is_live:  # A backend then speaks its provider's protocol to the relay.
+                    settings = settings.replace(protocol=resolve_endpoint(settings).protocol)
+                pool = Pool(contestant, self._scratch, self._warm_up(settings, warm_up_url))
+                await pool.install(settings.home)
+                self._runners[contestant.name] = TrialRunner(
+                    plan=plan,
+                    contestant=contestant,
+                    settings=settings,
+                    pool=pool,
+                    relay=Relay(client, settings, throttles) if is_live else None,
+                    host=self._name,
+                    server=server,
+                    contention=contention,
+                    secrets=self._secrets,
+                )
             await self._start_pools()
             self._resources = resources.pop_all()
         return self
@@ -72,34 +89,27 @@ class Host:
                 pass  # The lock is fair, so those that run alone have now ended.
         async with self._alone if runs_alone else nullcontext():
             for name in pairing.contestants:
+                # All of one length, since a tool that prints the path spends tokens on it.
+                folder = self._scratch / f"{next(self._trials):08}"
                 async with take_core(self._cores):
-                    finished = await self._stage.run_trial(pairing, self._pools[name])
+                    finished = await self._runners[name].run(pairing, folder)
                 yield finished
 
+    def _warm_up(self, settings: Settings, url: str) -> TurnRequest:
+        settings = worker_settings(settings, self._scratch / "warm-up", url)
+        settings = settings.replace(max_steps=len(WARM_UP), max_retries=0)
+        return TurnRequest("Warm up.", TrialSetup(settings))
+
     async def _start_pools(self) -> None:
-        stage = self._stage
-        lay_down({"warm-up/workspace/a.txt": "a\n"}, stage.scratch)
-        folder = stage.scratch / "warm-up"
-        meter = Meter(from_script(WARM_UP), str(folder), ("warm-up",), calls=deque(maxlen=0))
-        url = await self._resources.enter_async_context(stage.server.route(meter))
-        self._resources.push_async_callback(self._close_pools)
-        for contestant in self._plan.contestants:
-            settings = stage.worker_settings(contestant, folder, url)
-            order = Order(
-                prompt="Warm up.",
-                settings=settings.replace(max_steps=len(WARM_UP), max_retries=0),
-            )
-            packages = await packages_for(contestant.requirements, self._plan.settings.home)
-            self._pools[contestant.name] = Pool(Setup(contestant, order, stage.scratch), packages)
-        starts = (pool.start() for pool in self._pools.values())
+        starts = (runner.pool.start() for runner in self._runners.values())
         results = await asyncio.gather(*starts, return_exceptions=True)
-        for name, result in zip(self._pools, results, strict=True):
+        for name, result in zip(self._runners, results, strict=True):
             if isinstance(result, BaseException):
                 raise result
             self.ready[name] = result
 
     async def _close_pools(self) -> None:
-        await asyncio.gather(*(pool.close() for pool in self._pools.values()))
+        await asyncio.gather(*(runner.pool.close() for runner in self._runners.values()))
 
 
 def _usable_cores() -> int:

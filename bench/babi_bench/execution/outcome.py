@@ -7,8 +7,7 @@ caused is an error. The model server's view comes first, since it is the same fo
 from collections.abc import Sequence
 from pathlib import Path
 
-from babi_bench.contestants.messages import Attempt
-from babi_bench.model import wire
+from babi_bench.contestants.messages import TurnResult
 from babi_bench.model.server import Call, Meter
 from babi_bench.runs.records import Fault, Trial, TrialDetail
 from babi_bench.suites.checks import run_checks
@@ -33,30 +32,31 @@ async def decide(
     trial: Trial,
     detail: TrialDetail,
     task: Task,
-    attempt: Attempt,
+    last: TurnResult,
     meter: Meter,
     *,
     timeout: float,
     confined: bool,
-    is_babi: bool = True,
+    has_babi_tools: bool = True,
 ) -> None:
     """Fill in the outcome and its reason. Raises BabiError if a check cannot be made."""
     if task.quirk:
-        outcome = None if attempt.timed_out else attempt.outcome
+        outcome = None if meter.timed_out else last.outcome
         trial.verdict, trial.reason = judge(task.quirk, outcome, detail.tools)
-        if attempt.lost and outcome:
-            trial.verdict, trial.reason = "crash", attempt.lost
+        if last.lost and outcome:
+            trial.verdict, trial.reason = "crash", last.lost
         trial.outcome = "passed" if trial.verdict == "right" else "failed"
         return
-    _note_stalls(meter.calls, attempt, timeout)
-    fault = meter.stopped or _why_unanswered(task, attempt, meter.calls, timeout)
+    _note_stalls(meter, last, timeout)
+    fault = meter.stopped or _why_unanswered(task, last, meter, timeout)
     if fault is None:
+        offered = (tool for call in meter.calls for tool in call.request.tools)
         evidence = Evidence(
             answer=detail.answer,
             tools=detail.tools,
             model_calls=sum(call.is_step for call in meter.calls),
             usage=sum((trial.usage or {}).values(), Usage()),
-            known_tools=tools_offered((call.request for call in meter.calls), is_babi=is_babi),
+            known_tools=tools_offered(offered, is_babi=has_babi_tools),
         )
         detail.checks = await run_checks(task, evidence, Path(meter.workspace), confined=confined)
         if not (unmet := [check for check in detail.checks if not check.passed]):
@@ -69,24 +69,23 @@ async def decide(
     trial.reason = fault.message
 
 
-def _why_unanswered(
-    task: Task, attempt: Attempt, calls: Sequence[Call], timeout: float
-) -> Fault | None:
+def _why_unanswered(task: Task, turn: TurnResult, meter: Meter, timeout: float) -> Fault | None:
+    calls = meter.calls
     last = calls[-1].fault if calls else None
-    if isinstance(attempt.outcome, Done) and not attempt.timed_out:
+    if isinstance(turn.outcome, Done) and not meter.timed_out:
         # A program may exit with 0 after a refusal, and a framework may accept an empty reply.
         return None if task.checks and any(call.is_step for call in calls) else last
     outage = _outage(calls)
-    if attempt.timed_out:
+    if meter.timed_out:
         wasted = [call for call in calls if call.fault and call.fault.blame != "contestant"]
         if sum(call.ended - call.started for call in wasted) > timeout * MAX_LOST_SHARE:
             outage = outage or wasted[-1].fault
-        cause = outage or last or Fault("contestant", attempt.lost)
+        cause = outage or last or Fault("contestant", turn.lost)
         return Fault(cause.blame, f"{out_of_time(timeout)} {cause.message}".strip())
-    error = attempt.outcome
+    error = turn.outcome
     assert isinstance(error, Error)
-    if attempt.lost:
-        return outage or Fault("contestant", attempt.lost)
+    if turn.lost:
+        return outage or Fault("contestant", turn.lost)
     own = Fault("harness" if error.code in _HARNESS_CODES else "contestant", error.message)
     # The server's words name the real provider, and the worker's only the server.
     return outage or (own if own.blame == "harness" else last or own)
@@ -96,8 +95,7 @@ def _outage(calls: Sequence[Call]) -> Fault | None:
     """A fault that was not the contestant's, and after which its conversation got no answer."""
     unresolved: dict[str, Fault] = {}
     for call in calls:
-        asked = (m for m in call.request["messages"] if m.get("role") == "user")
-        conversation = wire.text_of(next(asked, {}))
+        conversation = next((m.content for m in call.request.messages if m.role == "user"), "")
         if call.fault and call.fault.blame != "contestant":
             unresolved[conversation] = call.fault
         elif call.fault or call.is_step:
@@ -105,16 +103,17 @@ def _outage(calls: Sequence[Call]) -> Fault | None:
     return next(reversed(unresolved.values()), None)
 
 
-def _note_stalls(calls: Sequence[Call], attempt: Attempt, timeout: float) -> None:
+def _note_stalls(meter: Meter, turn: TurnResult, timeout: float) -> None:
     """Blame the provider for a call that was given up after an unusually long silence."""
+    calls = meter.calls
     usual = max((call.silence for call in calls if call.ending == "complete"), default=0)
     limit = max(2 * usual, min(MIN_STALL_SECONDS, timeout * MAX_LOST_SHARE))
     for call in calls:
         # A client may leave as soon as it has the complete reply.
-        was_waiting = not call.is_step or (call is calls[-1] and attempt.timed_out)
+        was_waiting = not call.is_step or (call is calls[-1] and meter.timed_out)
         if call.ending == "abandoned" and was_waiting and not call.fault and call.silence > limit:
             call.fault = Fault("provider", f"The provider sent nothing for {call.silence:.1f} s.")
-    if calls and (last := calls[-1]).ending == "cut" and not isinstance(attempt.outcome, Done):
+    if calls and (last := calls[-1]).ending == "cut" and not isinstance(turn.outcome, Done):
         last.fault = last.fault or Fault("provider", "The provider cut the connection.")
 
 

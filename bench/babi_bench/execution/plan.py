@@ -11,6 +11,8 @@ import msgspec
 from babi_bench.runs.records import Contestant, ModelKind, Trial, TrialKey, WireCall
 from babi_bench.suites.task import Task
 from babi_bench.suites.workspace import list_entries
+from babi_common import sandbox
+from babi_common.errors import InputError
 from babi_common.provider.endpoint import Endpoint, resolve_endpoint
 from babi_common.settings import Settings
 
@@ -22,15 +24,24 @@ class Plan:
     model_kind: ModelKind
     contestants: list[Contestant]
     settings: Settings
+    """The machine's. Each contestant has its own agent."""
     jobs: int
     timeout: float
     run_alone: int
-    """This many pairings run one at a time first, so that some timings are free of crowding."""
+    """This many pairings run one at a time first, so that some timings are free of contention."""
 
-    @property
-    def endpoint(self) -> Endpoint:
-        """The live provider, which all contestants share."""
-        return resolve_endpoint(self.settings.replace(model=self.contestants[0].model))
+
+def endpoints(settings: Settings, contestant: Contestant) -> list[Endpoint]:
+    """Where its live model is served, and then its fallback. Raises if one has no provider."""
+    own = settings.with_agent(contestant.agent)
+    return [resolve_endpoint(own, model) for model in filter(None, [own.model, own.fallback_model])]
+
+
+def require_sandbox(settings: Settings) -> None:
+    if settings.sandbox != "off" and (problem := sandbox.sandbox_problem()):
+        raise InputError(
+            f"This run would execute a model's or a suite's code, so it needs a sandbox. {problem}"
+        )
 
 
 @dataclass

@@ -16,7 +16,7 @@ class Recording:
             repeats = self._trials.setdefault((trial.task, trial.contestant), {})
             repeats[trial.repeat] = trial
         self.tasks = {task for task, _ in self._trials}
-        self._stand_ins = {each.name: self._likest(each) for each in contestants}
+        self._substitutes = {each.name: self._most_alike(each) for each in contestants}
 
     def fill(self, pairing: Pairing) -> Pairing:
         for name in pairing.contestants:
@@ -24,17 +24,17 @@ class Recording:
                 pairing.recordings[name] = Recorded(trial, self._folder.detail(trial).calls)
         return pairing
 
-    def _likest(self, contestant: Contestant) -> list[str]:
+    def _most_alike(self, contestant: Contestant) -> list[str]:
         """Its own recording first. One that was not there replays another's, on the same model."""
         others = [c for c in self._folder.manifest.contestants if c.model == contestant.model]
         if not others:
             raise InputError(f"{self._folder.path} has no recording of {contestant.model}.")
-        others.sort(key=lambda c: (c.name != contestant.name, c.backend != contestant.backend))
+        others.sort(key=lambda c: (c.name != contestant.name, c.code != contestant.code))
         return [other.name for other in others]
 
     def _trial(self, pairing: Pairing, name: str) -> Trial | None:
-        for stand_in in self._stand_ins[name]:
-            if repeats := self._trials.get((pairing.task.name, stand_in)):
+        for substitute in self._substitutes[name]:
+            if repeats := self._trials.get((pairing.task.name, substitute)):
                 own = repeats.get(pairing.repeat)
                 return own or repeats[sorted(repeats)[pairing.repeat % len(repeats)]]
         return None

@@ -3,15 +3,15 @@
 import re
 import time
 from collections.abc import Collection
-from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 from babi_bench.runs.records import Fault
-from babi_common.provider import chat, failures
+from babi_common.events import Usage
+from babi_common.provider import failures
 from babi_common.provider.endpoint import Endpoint
 from babi_common.provider.failures import ProviderError
+from babi_common.provider.protocols import CODECS
 
-_LOCAL = Endpoint("compatible", "http://the model server", "", "")
 _CONTESTANTS_CODES = ("context_overflow", "length", "empty_reply")
 # A server could not read the model's output. Groq says so with HTTP 400, Ollama and llama.cpp
 # with 500, and Gemini in a finish reason.
@@ -28,26 +28,40 @@ _ACCOUNT_OR_SERVICE = re.compile(
 )
 
 
-class ReplyReader:
-    def __init__(
-        self, model: str, endpoint: Endpoint = _LOCAL, parameters: Collection[str] = ()
-    ) -> None:
+class ResponseReader:
+    def __init__(self, endpoint: Endpoint, parameters: Collection[str] = ()) -> None:
         """`parameters` are the request's fields that came from the run's settings."""
         self.fault: Fault | None = None
+        self.throttled = False
         self.heard = time.monotonic()
         """When the reply last grew. A keep-alive does not count."""
         self.longest_silence = 0.0
-        self._endpoint, self._parameters = replace(endpoint, model=model), parameters
-        self._reader = chat.Reader(self._error_in_stream)
+        self._endpoint, self._parameters = endpoint, parameters
+        self._reader = CODECS[endpoint.protocol].Reader(self._error_in_stream)
+        self._has_error = False
 
     @property
     def is_complete(self) -> bool:
         return self._reader.is_complete
 
-    def refused(self, status: int, body: bytes) -> ProviderError:
-        error = failures.from_response(status, {}, body, self._endpoint)
-        self._blame(error, body.decode(errors="replace"), status in (400, 422))
-        return error
+    @property
+    def finished(self) -> bool:
+        """Whether the model ended its reply, usable or not."""
+        return bool(self._reader.finish_reason or self._reader.ended) and not self._has_error
+
+    @property
+    def usage(self) -> Usage | None:
+        return self._reader.usage
+
+    def read_all(self, status: int, body: bytes) -> Self:
+        """For a response that has already ended."""
+        if status >= 300:
+            error = failures.from_response(status, {}, body, self._endpoint)
+            self._blame(error, body.decode(errors="replace"), status in (400, 422))
+        else:
+            self.feed(body)
+            self.finish()
+        return self
 
     def feed(self, piece: bytes) -> None:
         if self.fault:
@@ -56,6 +70,7 @@ class ReplyReader:
         try:
             self._reader.feed(piece)
         except ProviderError as error:
+            self._has_error = True
             self._blame(error)
         if self._reader.pieces_read > pieces_read:
             before, self.heard = self.heard, time.monotonic()
@@ -63,9 +78,9 @@ class ReplyReader:
 
     def finish(self, problem: str = "") -> None:
         """No more will come. `problem` says that the stream was cut, or stalled."""
+        self.feed(b"")
         try:
             if not self.fault:
-                self._reader.feed(b"")
                 self._reader.result(problem)
         except ProviderError as error:
             self._blame(error)
@@ -79,6 +94,7 @@ class ReplyReader:
     def _blame(self, error: ProviderError, said: str = "", is_bad_request: bool = False) -> None:
         if self.fault:
             return
+        self.throttled = error.code == "rate_limit"
         if _BAD_OUTPUT.search(said or error.message):
             self.fault = Fault("contestant", f"The model's output was malformed. {error.message}")
             return
@@ -91,14 +107,3 @@ class ReplyReader:
         )
         caused = is_malformed or error.code in _CONTESTANTS_CODES
         self.fault = Fault("contestant" if caused else "provider", error.message)
-
-
-def fault_in(status: int, body: bytes, model: str) -> Fault | None:
-    """The same, for a response that has already ended."""
-    reader = ReplyReader(model)
-    if status >= 300:
-        reader.refused(status, body)
-    else:
-        reader.feed(body)
-        reader.finish()
-    return reader.fault

@@ -1,26 +1,23 @@
 """Passes requests on to a live provider, with the key that workers never hold."""
 
 import asyncio
-import re
 import time
 from collections.abc import AsyncIterator
 from dataclasses import replace
 from functools import partial
-from typing import Self
 
 import aiohttp
 import msgspec
 from aiohttp import web
 
-from babi_bench.model import wire
-from babi_bench.model.blame import ReplyReader
-from babi_bench.model.redaction import blanked
-from babi_bench.model.server import Call, Meter, read_chunks
+from babi_bench.model import rewriting
+from babi_bench.model.blame import ResponseReader
+from babi_bench.model.server import EVENT_STREAM, Call, Meter
 from babi_bench.runs.records import Fault
-from babi_common.provider import chat
-from babi_common.provider.client import CONNECT_SECONDS, MAX_ERROR_BYTES, proxy_for
-from babi_common.provider.endpoint import Endpoint
-from babi_common.provider.failures import classify, retry_after
+from babi_bench.runs.redaction import blanked
+from babi_common.provider.client import ModelClient, error_body
+from babi_common.provider.endpoint import Endpoint, resolve_endpoint
+from babi_common.provider.failures import ProviderError, retry_after
 from babi_common.provider.retries import MAX_RETRY_AFTER_SECONDS, backoff
 from babi_common.settings import Settings
 from babi_common.text import without_passwords
@@ -58,143 +55,121 @@ class Throttle:
         self._refusals = 0
 
 
+Throttles = dict[tuple[str, str], Throttle]
+"""By host and model. The contestants on one machine share them."""
+
+
 class Relay:
-    def __init__(self, settings: Settings, endpoint: Endpoint) -> None:
-        self._settings = settings
-        self._endpoint = endpoint
-        self._throttles: dict[str, Throttle] = {}
+    """One contestant's way to its provider."""
 
-    async def __aenter__(self) -> Self:
-        self._http = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
-        )
-        return self
+    def __init__(self, client: ModelClient, settings: Settings, throttles: Throttles) -> None:
+        self._client, self._settings, self._throttles = client, settings, throttles
+        self._endpoints: dict[tuple[str, str], Endpoint] = {}
 
-    async def __aexit__(self, *_: object) -> None:
-        await self._http.close()
+    def _endpoint(self, call: Call) -> Endpoint:
+        """The provider of the call's model. A request is passed on in its own protocol."""
+        if (key := (call.model, call.protocol)) not in self._endpoints:
+            found = resolve_endpoint(self._settings.replace(protocol=call.protocol), call.model)
+            self._endpoints[key] = replace(found, protocol=call.protocol)
+        return self._endpoints[key]
 
-    async def __call__(self, request: web.Request, call: Call, meter: Meter) -> web.StreamResponse:
-        throttle = self._throttles.setdefault(call.model, Throttle())
-        body, parameters = self._body(call, meter)
-        new_reader = partial(ReplyReader, call.model, self._endpoint, parameters)
+    async def __call__(self, http: web.Request, call: Call, meter: Meter) -> web.StreamResponse:
+        settings, endpoint = self._settings, self._endpoint(call)
+        sent = blanked(meter.redactor, msgspec.json.decode(call.raw))
+        usage = rewriting.usage_request(call.protocol, sent)
+        body = rewriting.with_settings(sent, call.request, settings, endpoint) | usage
+        # The contestant is not to blame for a field that the harness set.
+        ours = {*rewriting.parameters(call.request, settings, endpoint), *usage} - {"model"}
+        new_reader = partial(ResponseReader, endpoint, ours)
+        throttle = self._throttles.setdefault((endpoint.host, endpoint.model), Throttle())
+        idle = settings.idle_timeout if call.streamed else None
         reader = new_reader()
         try:
             while True:
                 await throttle.wait(call, meter)
                 reader = new_reader()
-                async with await self._post(body) as upstream:
+                async with await self._client.post(endpoint, body, idle) as upstream:
                     if upstream.status < 300:
                         first = await upstream.content.readany()
-                        if not self._is_throttle(first, call):
+                        # Some providers, DashScope among them, put a 429 inside the stream.
+                        if not (b"error" in first and new_reader().read_all(200, first).throttled):
                             throttle.answered()
                         elif throttle.refused(None):
                             continue
-                        return await self._forward(request, call, upstream, first, reader)
-                    text = (await _error_body(upstream)).decode(errors="replace")
-                # A proxy's page may repeat the password that it refused.
-                text = "" if upstream.status == 407 else without_passwords(text)
-                said = meter.redactor.blank(text).encode()
-                is_throttle = reader.refused(upstream.status, said).code == "rate_limit"
-                if not (is_throttle and throttle.refused(retry_after(upstream.headers))):
+                        return await _forward(http, call, upstream, first, reader, endpoint.host)
+                    said = await _refusal(upstream, meter)
+                reader.read_all(upstream.status, said)
+                if not (reader.throttled and throttle.refused(retry_after(upstream.headers))):
                     break
-        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-            # A URL may hold a key or a password.
-            cause = meter.redactor.blank(re.sub(r"\S*(://|@)\S+", "[URL]", str(error)[:2000]))
-            if isinstance(error, aiohttp.InvalidURL):
-                cause = "its URL, or the proxy's, is not valid"
-            message = f"Cannot reach {self._endpoint.host}: {cause or 'it sent nothing'}"
-            reader.fault = Fault("provider", message)
-            return call.answer(502, wire.JSON, wire.error_body(message))
+        except (ProviderError, aiohttp.ClientError, TimeoutError) as error:
+            reader.fault = Fault("provider", meter.redactor.blank(_unreachable(error, endpoint)))
+            return call.refuse(reader.fault, 502)
         finally:
-            call.fault, call.silence = reader.fault, reader.longest_silence
-            if call.ending == "abandoned":
-                call.silence = time.monotonic() - reader.heard
-                if reader.is_complete:
-                    reader.finish()
-                    call.fault, call.has_reply = reader.fault, True
+            _note_ending(call, reader)
         response = call.answer(upstream.status, upstream.content_type, said)
         response.headers.update({h: v for h in _RETRY_HEADERS if (v := upstream.headers.get(h))})
         return response
 
-    def _is_throttle(self, first: bytes, call: Call) -> bool:
-        """Some providers, DashScope among them, say 200 and then open the stream with a 429."""
-        errors = [chunk for chunk in read_chunks(first) if chunk.get("error")]
-        failures = (classify(None, error, self._endpoint) for error in errors)
-        return any(failure.code == "rate_limit" for failure in failures)
 
-    def _body(self, call: Call, meter: Meter) -> tuple[wire.Body, set[str]]:
-        """The request with the run's model settings, and the names of the fields that those set."""
-        settings, body = self._settings, blanked(meter.redactor, wire.parse_request(call.raw))
-        with_tools = bool(body.get("tools"))
-        for name in plain_parameters(settings, call.model, body):
-            body.pop(name, None)
-        if settings.max_tokens:
-            body.pop("max_completion_tokens", None)  # A program's own would compete with it.
-        ours = chat.parameters(
-            settings, replace(self._endpoint, model=call.model), with_tools=with_tools
-        )
-        if body.get("stream"):
-            ours["stream_options"] = {"include_usage": True}
-        return body | ours, ours.keys() - {"model"}
+async def _refusal(upstream: aiohttp.ClientResponse, meter: Meter) -> bytes:
+    if upstream.status == 407:  # A proxy's page may repeat the password that it refused.
+        return b""
+    text = (await error_body(upstream)).decode(errors="replace")
+    return meter.redactor.blank(without_passwords(text)).encode()
 
-    async def _post(self, body: wire.Body) -> aiohttp.ClientResponse:
-        settings, url = self._settings, chat.url(self._endpoint)
-        idle = settings.idle_timeout if body.get("stream") else None
-        return await self._http.post(
-            url,
-            data=msgspec.json.encode(body),
-            headers=self._endpoint.headers,
-            proxy=proxy_for(url),
-            allow_redirects=False,
-            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=idle),
-        )
 
-    async def _forward(
-        self,
-        request: web.Request,
-        call: Call,
-        upstream: aiohttp.ClientResponse,
-        first: bytes,
-        reader: ReplyReader,
-    ) -> web.StreamResponse:
-        call.status = upstream.status
-        response = web.StreamResponse(headers={"Content-Type": upstream.content_type})
-        pieces = _recorded(first, upstream, call, reader)
-        if upstream.content_type == wire.EVENT_STREAM and not wire.wants_usage(call.request):
-            pieces = _less_usage(pieces)
-        try:
-            await response.prepare(request)
-            async for piece in pieces:
-                await response.write(piece)
-        except (aiohttp.ClientError, TimeoutError, ConnectionError) as error:
-            if request.transport is None or request.transport.is_closing():
-                return response
-            request.transport.close()  # The contestant must see the cut too.
-            call.ending = "cut"
-            problem = "stalled" if isinstance(error, TimeoutError) else "was cut off"
-            reader.finish(f"from {self._endpoint.host} {problem}")
-        else:
-            call.ending = "complete"
+def _unreachable(error: Exception, endpoint: Endpoint) -> str:
+    if isinstance(error, ProviderError):
+        return error.message
+    problem = "sent nothing" if isinstance(error, TimeoutError) else "cut the connection"
+    return f"{endpoint.host} {problem} before its reply began."
+
+
+def _note_ending(call: Call, reader: ResponseReader) -> None:
+    call.silence = reader.longest_silence
+    if call.ending == "abandoned":
+        call.silence = time.monotonic() - reader.heard
+        if reader.is_complete:  # A client may leave as soon as it has the complete reply.
             reader.finish()
-        call.has_reply = True
-        return response
+            call.has_reply = True
+    call.note(reader)
 
 
-def plain_parameters(settings: Settings, model: str, body: wire.Body) -> wire.Body:
-    """The model settings as a worker words them, since it takes the relay for a plain server."""
-    plain = Endpoint("compatible", "", model, "")
-    return chat.parameters(settings, plain, with_tools=bool(body.get("tools")))
-
-
-async def _error_body(upstream: aiohttp.ClientResponse) -> bytes:
+async def _forward(
+    http: web.Request,
+    call: Call,
+    upstream: aiohttp.ClientResponse,
+    first: bytes,
+    reader: ResponseReader,
+    host: str,
+) -> web.StreamResponse:
+    call.status = upstream.status
+    response = web.StreamResponse(headers={"Content-Type": upstream.content_type})
+    pieces = _recorded(first, upstream, call, reader)
+    if upstream.content_type == EVENT_STREAM and rewriting.must_hide_usage(
+        call.protocol, call.body
+    ):
+        pieces = _without_usage(pieces)
     try:
-        return await upstream.content.readexactly(MAX_ERROR_BYTES)
-    except asyncio.IncompleteReadError as shorter:
-        return shorter.partial
+        await response.prepare(http)
+        async for piece in pieces:
+            await response.write(piece)
+    except (aiohttp.ClientError, TimeoutError, ConnectionError) as error:
+        if http.transport is None or http.transport.is_closing():
+            return response
+        http.transport.close()  # The contestant must see the cut too.
+        call.ending = "cut"
+        problem = "stalled" if isinstance(error, TimeoutError) else "was cut off"
+        reader.finish(f"from {host} {problem}")
+    else:
+        call.ending = "complete"
+        reader.finish()
+    call.has_reply = True
+    return response
 
 
 async def _recorded(
-    piece: bytes, upstream: aiohttp.ClientResponse, call: Call, reader: ReplyReader
+    piece: bytes, upstream: aiohttp.ClientResponse, call: Call, reader: ResponseReader
 ) -> AsyncIterator[bytes]:
     call.first_byte = time.monotonic()
     while piece:
@@ -204,19 +179,10 @@ async def _recorded(
         piece = await upstream.content.readany()
 
 
-async def _less_usage(pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    """The meter asked for the usage chunk. A client that did not may fail on its empty choices."""
+async def _without_usage(pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
     unfinished = b""
     async for piece in pieces:
-        whole, line_end, unfinished = (unfinished + piece).rpartition(b"\n")
-        if kept := without_usage_chunk(whole + line_end):
+        lines, line_end, unfinished = (unfinished + piece).rpartition(b"\n")
+        if kept := rewriting.without_usage(lines + line_end):
             yield kept
     yield unfinished
-
-
-def without_usage_chunk(events: bytes) -> bytes:
-    def is_usage(line: bytes) -> bool:
-        chunks = read_chunks(line) if b'"usage"' in line else []
-        return any(chunk.get("usage") and not chunk.get("choices") for chunk in chunks)
-
-    return b"".join(line for line in events.splitlines(keepends=True) if not is_usage(line))

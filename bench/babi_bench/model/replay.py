@@ -1,19 +1,19 @@
 """Answers from a recorded trial, and says where a contestant first asks something else."""
 
 import asyncio
-import json
 import re
+from dataclasses import replace
 from itertools import takewhile
-from typing import Any
 
 from aiohttp import web
 
-from babi_bench.model import wire
-from babi_bench.model.blame import fault_in
-from babi_bench.model.redaction import blanked
-from babi_bench.model.relay import without_usage_chunk
-from babi_bench.model.server import Call, Meter
+from babi_bench.model.rewriting import must_hide_usage, usage_request, without_usage
+from babi_bench.model.scripted import write_reply
+from babi_bench.model.server import EVENT_STREAM, JSON, Call, Meter
+from babi_bench.runs import wire
 from babi_bench.runs.records import Fault, WireCall
+from babi_bench.runs.redaction import blanked
+from babi_common.provider.codec import Request
 
 Parts = list[tuple[str, str]]
 
@@ -37,25 +37,25 @@ class Replay:
         self._timed_out = timed_out
         if timed_out:
             recording = [call for call in recording if call.ending != "abandoned"]
-        self._unplayed = [(normalized(call.request), call) for call in recording]
+        self._unplayed = [(_normalized(wire.read_request(call)), call) for call in recording]
 
-    async def __call__(self, request: web.Request, call: Call, meter: Meter) -> web.StreamResponse:
+    async def __call__(self, http: web.Request, call: Call, meter: Meter) -> web.StreamResponse:
         place = f"model call {len(meter.calls)}"
         if not self._unplayed:
-            call.fault = self._timed_out or Fault("harness", f"The recording ends before {place}.")
+            fault = self._timed_out or Fault("harness", f"The recording ends before {place}.")
             if self._timed_out:
                 meter.stop(self._timed_out)
             else:
                 self.strayed = self.strayed or f"{place}: the recording has ended"
-            return call.answer(400, wire.JSON, wire.error_body(call.fault.message))
-        asked = normalized(blanked(meter.redactor, call.request))
+            return call.refuse(fault)
+        asked = _normalized(call.codec.read_request(blanked(meter.redactor, call.body)))
         # The closest, not simply the next: the calls of parallel agents come in any order.
         closest = max(self._unplayed, key=lambda entry: _likeness(entry[0], asked))
         self._unplayed.remove(closest)
         parts, recorded = closest
         if parts != asked:
             self.strayed = self.strayed or f"{place}: {_first_difference(parts, asked)}"
-        return await _play(request, call, recorded)
+        return await _play(http, call, recorded)
 
     def finish(self) -> str:
         """Where the trial left the recording, if it did."""
@@ -64,14 +64,16 @@ class Replay:
         return self.strayed
 
 
-async def _play(request: web.Request, call: Call, recorded: WireCall) -> web.StreamResponse:
-    body = recorded.response.encode()
-    kind = wire.JSON if body.lstrip().startswith(b"{") else wire.EVENT_STREAM
-    unasked = kind == wire.EVENT_STREAM and not wire.wants_usage(call.request)
-    sent = without_usage_chunk(body) if unasked else body
+async def _play(http: web.Request, call: Call, recorded: WireCall) -> web.StreamResponse:
+    body = _body_for(call, recorded)
+    kind = JSON if body.lstrip().startswith(b"{") else EVENT_STREAM
+    is_unasked = kind == EVENT_STREAM and must_hide_usage(call.protocol, call.body)
+    sent = without_usage(body) if is_unasked else body
     # A status of 0 is a request that was given up before any answer.
     status = recorded.status or 504
-    call.fault = recorded.fault if recorded.ending else fault_in(status, body, call.model)
+    call.note(call.reader().read_all(status, body))
+    if recorded.ending:
+        call.fault = recorded.fault
     if recorded.ending in (None, "complete"):
         response: web.StreamResponse = call.answer(status, kind, sent)
         call.response = [body]
@@ -79,39 +81,39 @@ async def _play(request: web.Request, call: Call, recorded: WireCall) -> web.Str
     call.status, call.response = recorded.status, [body]
     response = web.StreamResponse(status=status, headers={"Content-Type": kind})
     if recorded.status:
-        await response.prepare(request)
+        await response.prepare(http)
         await response.write(sent)
     if recorded.ending == "abandoned":
         await asyncio.Event().wait()  # Until the contestant gives up, as it did then.
     call.ending = "cut"
-    if request.transport:
-        request.transport.close()
+    if http.transport:
+        http.transport.close()
     return response
 
 
-def normalized(request: wire.Body) -> Parts:
+def _body_for(call: Call, recorded: WireCall) -> bytes:
+    """As it was recorded, unless the call asks for another protocol or another framing."""
+    if (call.protocol, call.streamed) != (recorded.protocol, recorded.streamed):
+        reply = wire.read_reply(recorded)
+        if reply.finish_reason:
+            metered = replace(call, body=call.body | usage_request(call.protocol, call.body))
+            return b"".join(write_reply(metered, reply)[1])
+    return recorded.response.encode()
+
+
+def _normalized(request: Request) -> Parts:
     """What a request tells the model, in named parts, without ids or a framework's own wording."""
-    tools = sorted(_call_text(tool) for tool in request.get("tools") or ())
-    parts = [("the tools", " ".join(tools))]
-    for number, message in enumerate(request["messages"], 1):
-        role = "system" if message.get("role") == "developer" else message.get("role")
-        text = wire.text_of(message).strip()
-        calls = [_call_text(call) for call in message.get("tool_calls") or ()]
-        text = _UNSTABLE.sub("…", text) if role == "tool" else " ".join([text, *calls]).strip()
-        parts.append((f"message {number} ({role})", text))
+    tools = (wire.function_of(tool) for tool in request.tools)
+    named = sorted(
+        f"{tool.get('name')}() {tool.get('description') or ''}".strip() for tool in tools
+    )
+    parts = [("the tools", " ".join(named))]
+    for number, message in enumerate(request.messages, 1):
+        calls = [f"{made.name}({wire.canonical(made.arguments)})" for made in message.calls]
+        text = " ".join([message.content.strip(), *calls]).strip()
+        text = _UNSTABLE.sub("…", text) if message.role == "tool" else text
+        parts.append((f"message {number} ({message.role})", text))
     return parts
-
-
-def _call_text(item: Any) -> str:
-    function = item.get("function") if isinstance(item, dict) else None
-    if not isinstance(function, dict):
-        return str(item)
-    arguments = function.get("arguments", "")
-    try:
-        arguments = json.dumps(json.loads(arguments), sort_keys=True, ensure_ascii=False)
-    except (TypeError, ValueError, RecursionError):
-        arguments = str(arguments)
-    return f"{function.get('name')}({arguments}) {function.get('description') or ''}".strip()
 
 
 def _likeness(recorded: Parts, asked: Parts) -> tuple[bool, int]:

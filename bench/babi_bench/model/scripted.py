@@ -2,131 +2,118 @@
 
 import asyncio
 import re
+from collections import deque
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 from aiohttp import web
 from msgspec.json import encode
 
-from babi_bench.model import wire
+from babi_bench.model.server import EVENT_STREAM, JSON, WORKSPACE, Call, Meter, ModelServer
+from babi_bench.runs.records import Fault
+from babi_bench.runs.wire import common_form
 from babi_bench.script import ScriptedReply
-from babi_common.events import Usage
-from babi_common.provider.chat import write_usage
+from babi_common import messages
+from babi_common.events import Reasoning, Token, Usage
+from babi_common.provider.codec import Reply, Request
 
 BYTES_PER_TOKEN = 4
 _WORD = re.compile(r"\s*(?:[!-~]{1,24}|\S)|\s+")
 _ARGUMENT_PIECE = 32
 
 
-@dataclass
-class Played:
-    status: int
-    content_type: str
-    pieces: list[bytes]
-    usage: Usage | None = None
+@dataclass(frozen=True)
+class ScriptedModel:
+    script: Sequence[ScriptedReply]
+    loop: bool = False
+    """The script starts again at each user message."""
+    token_seconds: float = 0.0
+    """With no wait, a reply is one write, so that the time to read it is the contestant's."""
+
+    async def __call__(self, http: web.Request, call: Call, _: Meter) -> web.StreamResponse:
+        reply = self.reply_to(call.request)
+        if isinstance(reply, Fault):
+            return call.refuse(reply)
+        call.finished, call.usage = True, reply.usage
+        if not (reply.text or reply.calls):
+            call.fault = Fault("contestant", "The model's reply was empty.")
+        content_type, pieces = write_reply(call, reply)
+        complete = call.answer(200, content_type, b"".join(pieces))
+        if not self.token_seconds:
+            return complete
+        response = web.StreamResponse(headers={"Content-Type": content_type})
+        await response.prepare(http)
+        for piece in pieces:
+            await asyncio.sleep(self.token_seconds)
+            await response.write(piece)
+        return response
+
+    def reply_to(self, request: Request) -> Reply | Fault:
+        lane, position = self._place(request.messages)
+        replies = [reply for reply in self.script if reply.when == lane]
+        if position >= len(replies):
+            where = f" for {lane!r}" if lane else ""
+            message = f"The script has ended: it has no reply number {position + 1}{where}."
+            return Fault("harness", message)
+        planned, prefix = replies[position], f"call_{len(request.messages)}"
+        calls = tuple(
+            messages.Call(f"{prefix}_{index}", made.name, encode(made.arguments).decode())
+            for index, made in enumerate(planned.tool_calls)
+        )
+        reply = Reply(planned.text, planned.reasoning, calls, "tool_calls" if calls else "stop")
+        return replace(reply, usage=_usage(request, reply))
+
+    def _place(self, history: list[messages.Message]) -> tuple[str, int]:
+        """The request's lane, and how many of that lane's replies its history already holds."""
+        lanes = list(dict.fromkeys(reply.when for reply in self.script if reply.when))
+        system, lane, played = "", "", dict.fromkeys(["", *lanes], 0)
+        for message in history:
+            if message.role == "assistant":
+                played[lane] += 1
+            elif message.role == "system":
+                system += message.content
+            elif message.role == "user":
+                lane = next((w for w in lanes if w in message.content or w in system), "")
+                if self.loop:
+                    played[lane] = 0
+        return lane, played[lane]
 
 
-def play(script: Sequence[ScriptedReply], body: wire.Body, *, loop: bool = False) -> Played:
-    """The response to one request: streamed word by word if it asks for a stream."""
-    lane, position = _place(script, body["messages"], loop)
-    replies = [reply for reply in script if reply.when == lane]
-    if position >= len(replies):
-        where = f" for {lane!r}" if lane else ""
-        message = f"The script has ended: it has no reply number {position + 1}{where}."
-        return Played(400, wire.JSON, [wire.error_body(message)])
-    reply = replies[position]
-    calls = [
-        {
-            "id": f"call_{len(body['messages'])}_{index}",
-            "type": "function",
-            "function": {"name": call.name, "arguments": encode(call.arguments).decode()},
-        }
-        for index, call in enumerate(reply.tool_calls)
-    ]
-    deltas = _deltas(reply, calls)
-    prompt_bytes = len(encode(body["messages"])) + len(encode(body.get("tools") or []))
-    thoughts = len(_WORD.findall(reply.reasoning))
-    usage = Usage(prompt_bytes // BYTES_PER_TOKEN, len(deltas), reasoning_tokens=thoughts)
-    head = {"id": f"chatcmpl-{position}", "created": 1, "model": body.get("model", "scripted")}
-    finish = {"index": 0, "finish_reason": "tool_calls" if calls else "stop"}
-
-    if not body.get("stream"):
-        extras = {"reasoning_content": reply.reasoning, "tool_calls": calls}
-        whole = {"role": "assistant", "content": reply.text} | {
-            k: v for k, v in extras.items() if v
-        }
-        head |= {"object": "chat.completion", "usage": write_usage(usage)}
-        document = head | {"choices": [finish | {"message": whole}]}
-        return Played(200, wire.JSON, [encode(document)], usage)
-
-    start = b"data: " + encode(head | {"object": "chat.completion.chunk"})[:-1] + b',"choices":['
-    pieces = [
-        b'%b{"index":0,"delta":%b,"finish_reason":null}]}\n\n' % (start, encode(delta))
-        for delta in [{"role": "assistant", "content": ""}, *deltas]
-    ]
-    pieces.append(b"%b%b]}\n\n" % (start, encode(finish | {"delta": {}})))
-    if wire.wants_usage(body):
-        pieces.append(b'%b],"usage":%b}\n\n' % (start, encode(write_usage(usage))))
-    return Played(200, wire.EVENT_STREAM, [*pieces, b"data: [DONE]\n\n"], usage)
+def _usage(request: Request, reply: Reply) -> Usage:
+    """An output token is one piece of the stream."""
+    prompt_bytes = len(encode(common_form(request)["messages"])) + len(encode(request.tools))
+    thoughts, words = len(_WORD.findall(reply.reasoning)), len(_WORD.findall(reply.text))
+    fragments = sum(1 + len(_argument_pieces(made)) for made in reply.calls)
+    written = thoughts + words + fragments
+    return Usage(prompt_bytes // BYTES_PER_TOKEN, written, reasoning_tokens=thoughts)
 
 
-def _place(
-    script: Sequence[ScriptedReply], messages: list[wire.Body], loop: bool
-) -> tuple[str, int]:
-    """The request's lane, and how many of that lane's replies its history already holds."""
-    lanes = list(dict.fromkeys(reply.when for reply in script if reply.when))
-    system, lane, played = "", "", dict.fromkeys(["", *lanes], 0)
-    for message in messages:
-        role = message.get("role")
-        if role == "assistant":
-            played[lane] += 1
-        elif role in ("system", "developer"):
-            system += wire.text_of(message)
-        elif role == "user":
-            text = wire.text_of(message)
-            lane = next((when for when in lanes if when in text or when in system), "")
-            if loop:
-                played[lane] = 0
-    return lane, played[lane]
+def write_reply(call: Call, reply: Reply) -> tuple[str, list[bytes]]:
+    """The content type and the body: word by word, if the call asks for a stream."""
+    writer = call.codec.Writer(call.body, str(len(call.request.messages)), call.route)
+    if not call.streamed:
+        return JSON, [writer.document(reply)]
+    pieces = [writer.start()]
+    pieces += [writer.delta(Reasoning(word)) for word in _WORD.findall(reply.reasoning)]
+    pieces += [writer.delta(Token(word)) for word in _WORD.findall(reply.text)]
+    for made in reply.calls:
+        pieces += [writer.start_call(made), *map(writer.arguments, _argument_pieces(made))]
+    return EVENT_STREAM, [*pieces, writer.end(reply)]
 
 
-def _deltas(reply: ScriptedReply, calls: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    deltas: list[dict[str, Any]] = [
-        {"reasoning_content": w} for w in _WORD.findall(reply.reasoning)
-    ]
-    deltas += [{"content": word} for word in _WORD.findall(reply.text)]
-    for index, call in enumerate(calls):
-        opening = call | {"index": index, "function": call["function"] | {"arguments": ""}}
-        deltas.append({"tool_calls": [opening]})
-        arguments = call["function"]["arguments"]
-        for at in range(0, len(arguments), _ARGUMENT_PIECE):
-            function = {"arguments": arguments[at : at + _ARGUMENT_PIECE]}
-            deltas.append({"tool_calls": [{"index": index, "function": function}]})
-    return deltas
+def _argument_pieces(call: messages.Call) -> list[str]:
+    starts = range(0, len(call.arguments), _ARGUMENT_PIECE)
+    return [call.arguments[start : start + _ARGUMENT_PIECE] for start in starts]
 
 
 @asynccontextmanager
 async def scripted_model(
     script: Sequence[ScriptedReply], *, token_seconds: float = 0.0, loop: bool = False
 ) -> AsyncIterator[str]:
-    """Serve a script on loopback to any number of sessions, and yield the base URL.
-
-    With `loop`, the script starts over at each user message.
-    """
-
-    async def chat(request: web.Request) -> web.StreamResponse:
-        played = play(script, wire.parse_request(await request.read()), loop=loop)
-        headers = {"Content-Type": played.content_type}
-        if not token_seconds:
-            return web.Response(status=played.status, headers=headers, body=b"".join(played.pieces))
-        response = web.StreamResponse(status=played.status, headers=headers)
-        await response.prepare(request)
-        for piece in played.pieces:
-            await asyncio.sleep(token_seconds)
-            await response.write(piece)
-        return response
-
-    async with wire.serve(chat) as address:
-        yield f"{address}/scripted/v1"
+    """Serve a script to any number of sessions, with no record or limit. Yields the base URL."""
+    server = ModelServer()
+    source = ScriptedModel(script, loop, token_seconds)
+    meter = Meter(source, WORKSPACE, ("scripted",), calls=deque(maxlen=0))
+    async with server.running(), server.route(meter) as url:
+        yield url

@@ -1,14 +1,10 @@
-"""The model server. Each trial gets a secret address, and every request to it is recorded."""
+"""The model server. It gives each trial a secret address, records its calls, and limits them."""
 
 import asyncio
 import secrets
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, MutableSequence
-from contextlib import (
-    AbstractContextManager,
-    asynccontextmanager,
-    nullcontext,
-)
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, MutableSequence
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -16,49 +12,58 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from babi_bench.model import wire
+from babi_bench.model.blame import ResponseReader
+from babi_bench.model.rewriting import plain_endpoint, with_settings
 from babi_bench.runs.records import Ending, Fault, WireCall
+from babi_bench.spans import Span, covered
 from babi_common.events import Usage
-from babi_common.provider import chat
-from babi_common.provider.failures import TransientError
-from babi_common.provider.framing import Chunk, ChunkReader
+from babi_common.provider.client import codec_for
+from babi_common.provider.codec import Body, Codec, Request, error_kind
+from babi_common.provider.protocols import CODECS
 from babi_common.redaction import Redactor
+from babi_common.settings import ProtocolName, Settings
 
+EVENT_STREAM = "text/event-stream"
+JSON = "application/json"
 WORKSPACE = "/workspace"
 """Stands for the trial's own folder in recorded requests, so that trials can be compared."""
+MAX_REQUEST_BYTES = 64 * 2**20
 MAX_FAILED_CALLS = 1000
 """In a turn. No retry policy makes more, so the contestant is in a loop."""
 
-
-def read_chunks(body: bytes) -> list[Chunk]:
-    """The JSON chunks of a response, or of a piece of one. A malformed one has none."""
-    reader = ChunkReader()
-    try:
-        return reader.feed(body) + reader.finish()
-    except TransientError:
-        return []
+_decode_body = msgspec.json.Decoder(Body).decode
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Call:
     """One request and its response. Times are on the host's monotonic clock."""
 
+    protocol: ProtocolName
+    route: str
+    streamed: bool
     raw: bytes
-    request: wire.Body
+    """As it was sent. `body` and `request` have `WORKSPACE` in place of the trial's folder."""
+    body: Body
+    request: Request
     model: str
     started: float
     ended: float = 0.0
     first_byte: float | None = None
     status: int = 0
     response: list[bytes] = field(default_factory=list)
-    usage: Usage | None = None
-    """Set by a source that knows it without reading the response."""
     ending: Ending = "abandoned"
     has_reply: bool = False
     """All of it was sent, even if the connection then stayed open or broke."""
+    finished: bool = False
+    """The model ended its reply, usable or not, so the provider should have reported usage."""
+    usage: Usage | None = None
     fault: Fault | None = None
     silence: float = 0.0
     """The longest wait for the provider. For an abandoned call, the last wait."""
+
+    @property
+    def codec(self) -> Codec:
+        return CODECS[self.protocol]
 
     @property
     def is_step(self) -> bool:
@@ -73,27 +78,34 @@ class Call:
         self.ending, self.has_reply = "complete", self.was_answered
         return web.Response(status=status, body=body, headers={"Content-Type": content_type})
 
-    def record(self) -> WireCall:
-        response = b"".join(self.response).decode(errors="replace")
-        ending = "complete" if self.is_step else self.ending
+    def refuse(self, fault: Fault, status: int = 400) -> web.Response:
+        self.fault = fault
+        return self.answer(status, JSON, self.codec.write_error(fault.message, error_kind(status)))
+
+    def reader(self) -> ResponseReader:
+        return ResponseReader(plain_endpoint(self.model, self.protocol))
+
+    def note(self, reader: ResponseReader) -> None:
+        self.fault, self.finished, self.usage = reader.fault, reader.finished, reader.usage
+
+    def record(self, settings: Settings) -> WireCall:
+        """With the model settings, which the relay adds if the contestant did not send them."""
+        endpoint = plain_endpoint(self.model, self.protocol)
         return WireCall(
-            request=self.request,
+            protocol=self.protocol,
+            streamed=self.streamed,
+            request=with_settings(self.body, self.request, settings, endpoint),
             status=self.status,
-            response=response,
-            ending=ending,
+            response=b"".join(self.response).decode(errors="replace"),
+            ending="complete" if self.is_step else self.ending,
             fault=self.fault,
         )
-
-    def read_usage(self) -> tuple[bool, Usage | None]:
-        """Whether the reply came to its end, and the tokens that it reported."""
-        if self.usage is not None:
-            return True, self.usage
-        reply = chat.Reader().read_all(b"".join(self.response))
-        return bool(reply.finish_reason), reply.usage
 
 
 @dataclass
 class Meter:
+    """One trial's calls, and its limits."""
+
     source: "Source"
     workspace: str
     models: tuple[str, ...]
@@ -103,24 +115,53 @@ class Meter:
     redactor: Redactor = field(default_factory=lambda: Redactor(None))
     while_waiting: Callable[[], AbstractContextManager[None]] = nullcontext
     calls: MutableSequence[Call] = field(default_factory=list)
-    throttled: list[tuple[float, float]] = field(default_factory=list)
+    throttled: list[Span] = field(default_factory=list)
     """When its requests were held back for the provider's rate limit."""
     refused: Call | None = None
     """The request that went over a limit. It is not among `calls`."""
     stopped: Fault | None = None
-    """Why the server ended the trial, if it did."""
-    on_stop: Callable[[], object] = lambda: None
+    """Why the server ended the trial, if not for its time."""
+    timed_out: bool = False
     handlers: set[asyncio.Task[Any]] = field(default_factory=set)
+    _on_stop: Callable[[], None] = lambda: None
     _turn_start: int = 0
+
+    @property
+    def is_over(self) -> bool:
+        return self.timed_out or self.stopped is not None
+
+    @contextmanager
+    def enforcing(self, seconds: float, on_stop: Callable[[], None]) -> Iterator[None]:
+        """Start the clock, which a rate limit pauses. Reaching any limit calls `on_stop`."""
+        loop, started = asyncio.get_running_loop(), time.monotonic()
+        timer: asyncio.TimerHandle
+
+        def check_time() -> None:
+            nonlocal timer
+            now = time.monotonic()
+            if (left := started + seconds + covered(self.throttled, (started, now)) - now) > 0:
+                timer = loop.call_later(left, check_time)
+            elif not self.is_over:
+                self.timed_out = True
+                on_stop()
+
+        self._on_stop = on_stop
+        timer = loop.call_later(seconds, check_time)
+        try:
+            yield
+        finally:
+            timer.cancel()
+            self._on_stop = lambda: None
 
     def start_turn(self) -> None:
         self._turn_start = len(self.calls)
 
     def stop(self, fault: Fault) -> None:
-        self.stopped = self.stopped or fault
-        self.on_stop()
+        if not self.is_over:
+            self.stopped = fault
+            self._on_stop()
 
-    def check_limits(self) -> None:
+    def check_steps(self) -> None:
         """Before a new call. A failed call is no step, and one in progress may become one."""
         if self.max_steps is None or len(self.calls) - self._turn_start < self.max_steps:
             return
@@ -136,6 +177,7 @@ class Meter:
 
 
 Source = Callable[[web.Request, Call, Meter], Awaitable[web.StreamResponse]]
+"""Answers a call, and fills in how that went: a script, a quirk, a recording or the relay."""
 
 
 class ModelServer:
@@ -145,8 +187,19 @@ class ModelServer:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        async with wire.serve(self._chat) as self._address:
+        """Listen on a free loopback port."""
+        app = web.Application(client_max_size=MAX_REQUEST_BYTES)
+        app.router.add_route("*", "/{secret}/{route:.*}", self._handle)
+        runner = web.AppRunner(
+            app, handler_cancellation=True, shutdown_timeout=0.1, access_log=None
+        )
+        await runner.setup()
+        try:
+            await web.TCPSite(runner, "127.0.0.1", 0).start()
+            self._address = f"http://127.0.0.1:{runner.addresses[0][1]}"
             yield
+        finally:
+            await runner.cleanup()
 
     @asynccontextmanager
     async def route(self, meter: Meter) -> AsyncIterator[str]:
@@ -163,20 +216,16 @@ class ModelServer:
             if handlers := [handler for handler in meter.handlers if handler.cancel()]:
                 await asyncio.wait(handlers)
 
-    async def _chat(self, request: web.Request) -> web.StreamResponse:
-        started = time.monotonic()
-        route = request.match_info["route"]
-        raw = await request.read() if route in self._meters else b""
-        if (meter := self._meters.get(route)) is None:
+    async def _handle(self, request: web.Request) -> web.StreamResponse:
+        started, secret = time.monotonic(), request.match_info["secret"]
+        raw = await request.read() if secret in self._meters else b""
+        if (meter := self._meters.get(secret)) is None:
             raise web.HTTPNotFound
-        folder = msgspec.json.encode(meter.workspace)[1:-1]
-        body = wire.parse_request(raw.replace(folder, WORKSPACE.encode()))
-        model = body["model"] if body.get("model") in meter.models else meter.models[0]
-        call = Call(raw, body, model, started)
-        meter.check_limits()
-        if meter.stopped:
+        call = _read_call(request, raw, meter, started)
+        meter.check_steps()
+        if meter.is_over:
             meter.refused = meter.refused or call
-            return call.answer(400, wire.JSON, wire.error_body(meter.stopped.message))
+            return call.refuse(meter.stopped or Fault("contestant", "The trial is out of time."))
         meter.calls.append(call)
         handler = asyncio.current_task()
         assert handler
@@ -187,3 +236,29 @@ class ModelServer:
         finally:
             call.ended = time.monotonic()
             meter.handlers.discard(handler)
+
+
+def _read_call(http: web.Request, raw: bytes, meter: Meter, started: float) -> Call:
+    route = f"/{http.match_info['route']}"
+    if http.method != "POST" or (found := codec_for(route)) is None:
+        served = ", ".join(path for codec in CODECS.values() for path in codec.PATHS)
+        message = f"Babi's model server has no {http.method} {route}. It takes POST to {served}."
+        refusal = CODECS["chat"].write_error(message, error_kind(404))
+        raise web.HTTPNotFound(text=refusal.decode(), content_type=JSON)
+    (protocol, codec), folder = found, msgspec.json.encode(meter.workspace)[1:-1]
+    try:
+        body = _decode_body(raw.replace(folder, WORKSPACE.encode()))
+        request = codec.read_request(body)
+    except (ValueError, RecursionError) as error:
+        refusal = codec.write_error(f"This is not a valid request to {route}: {error}")
+        raise web.HTTPBadRequest(text=refusal.decode(), content_type=JSON) from None
+    return Call(
+        protocol=protocol,
+        route=route,
+        streamed=codec.is_streamed(body, http.headers),
+        raw=raw,
+        body=body,
+        request=request,
+        model=body["model"] if body.get("model") in meter.models else meter.models[0],
+        started=started,
+    )

@@ -8,11 +8,11 @@ from babi_bench.report.analysis.regressions import Thresholds
 from babi_bench.report.analysis.run import Run
 from babi_bench.report.analysis.summary import summarise
 from babi_bench.report.content.advice import advise
-from babi_bench.report.content.changes import gate_csv, gate_document, gate_junit
+from babi_bench.report.content.changes import gate_document
 from babi_bench.report.content.sections import run_document
 from babi_bench.report.content.transcripts import task_document
+from babi_bench.report.document import Document
 from babi_bench.report.formats import exports, plain
-from babi_bench.report.formats.document import Document
 from babi_bench.runs.folder import RunFolder
 from babi_bench.runs.prices import Prices
 from babi_common.errors import InputError
@@ -41,8 +41,8 @@ def render_report(
     summary.advice = advise(summary, run)
     if format == "json":
         return exports.to_json(summary)
-    roomy = format != "table"
-    document = run_document(summary, summary.advice, roomy=roomy, full=full or roomy)
+    is_page = format != "table"
+    document = run_document(summary, summary.advice, is_page=is_page, full=full or is_page)
     if format == "html":
         from babi_bench.report.formats.page import run_page
 
@@ -63,7 +63,8 @@ def render_gate(
     before = Run(old, prices)
     after = Run(new, prices, before.tasks)
     gate = judge(before, after, thresholds or Thresholds(), required)
-    write = {"json": exports.to_json, "csv": gate_csv, "junit": gate_junit}.get(format)
+    writers = {"json": exports.to_json, "csv": exports.gate_csv, "junit": exports.gate_junit}
+    write = writers.get(format)
     text = write(gate) if write else _render(gate_document(gate, before, after), format)
     return text, gate.verdict, gate.inconclusive
 

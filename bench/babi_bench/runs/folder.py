@@ -4,14 +4,18 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
+from babi_bench.runs import migration
 from babi_bench.runs.records import FORMAT, Manifest, Trial, TrialDetail, TrialKey, WireCall
 from babi_common.errors import InputError
 from babi_common.userfiles import read_text
 
 MANIFEST, TRIALS, DETAILS = "manifest.json", "trials.jsonl", "details.jsonl"
+
+Json = dict[str, Any]
 
 
 class _Versioned(msgspec.Struct):
@@ -40,8 +44,10 @@ class RunFolder:
         try:
             if (version := msgspec.json.decode(text, type=_Versioned).format) > FORMAT:
                 raise InputError(f"{path} has format {version}, from a newer Babi. Upgrade.")
-            self.manifest = msgspec.json.decode(text, type=Manifest)
-        except (msgspec.DecodeError, RecursionError) as error:
+            stored = msgspec.json.decode(text)
+            stored = migration.upgrade_manifest(stored) if version < FORMAT else stored
+            self.manifest = msgspec.convert(stored, Manifest)
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise InputError(f"{path / MANIFEST} is damaged or not Babi's: {error}") from None
 
     def trials(self) -> Iterator[Trial]:
@@ -76,42 +82,47 @@ class RunFolder:
                         raise InputError(f"{path}:{number} is damaged: {error}") from None
 
     def detail(self, trial: Trial) -> TrialDetail:
-        return self.detail_at(trial.detail_offset, trial.task)
-
-    def detail_at(self, offset: int, task: str) -> TrialDetail:
         path = self.path / DETAILS
         try:
             with path.open("rb") as file:
-                file.seek(offset)
+                file.seek(trial.detail_offset)
                 detail = msgspec.json.decode(file.readline(), type=TrialDetail)
-            _expand(detail.calls)
+            migration.upgrade_calls(detail.calls)
+            for before, call in pairwise(detail.calls):
+                if isinstance(call.repeated, dict):
+                    _restore_repeats(before.request, call.request, call.repeated)
+                call.repeated = 0
         except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
-            raise InputError(f"{path} is damaged at the task {task}: {error}") from None
+            raise InputError(f"{path} is damaged at the task {trial.task}: {error}") from None
         return detail
 
 
 def compact(calls: list[WireCall]) -> list[WireCall]:
-    """Each request less what it repeats, or the file would grow as the square of the steps."""
+    """Each request without what it repeats, or the file would grow as the square of the steps."""
     stored = calls[:1]
     for before, call in pairwise(calls):
-        old, new = before.request["messages"], call.request["messages"]
-        if (
-            old
-            and new[: len(old)] == old
-            and before.request.get("tools") == call.request.get("tools")
-        ):
-            request = call.request | {"messages": new[len(old) :]}
-            if "tools" in request:
-                request["tools"] = None
-            call = msgspec.structs.replace(call, request=request, repeated=len(old))
-        stored.append(call)
+        request, repeated = _remove_repeats(before.request, call.request)
+        stored.append(msgspec.structs.replace(call, request=request, repeated=repeated))
     return stored
 
 
-def _expand(calls: list[WireCall]) -> None:
-    for before, call in pairwise(calls):
-        if call.repeated:
-            call.request["messages"][:0] = before.request["messages"][: call.repeated]
-            if "tools" in call.request:
-                call.request["tools"] = before.request.get("tools")
-            call.repeated = 0
+def _remove_repeats(old: Json, new: Json) -> tuple[Json, Json]:
+    rest, repeated = dict(new), dict[str, Any]()
+    for name, value in new.items():
+        before = old.get(name)
+        if isinstance(value, list) and isinstance(before, list):
+            if before and value[: len(before)] == before:
+                rest[name], repeated[name] = value[len(before) :], len(before)
+        elif isinstance(value, dict) and isinstance(before, dict):
+            rest[name], inner = _remove_repeats(before, value)
+            if inner:
+                repeated[name] = inner
+    return rest, repeated
+
+
+def _restore_repeats(old: Json, new: Json, repeated: Json) -> None:
+    for name, count in repeated.items():
+        if isinstance(count, dict):
+            _restore_repeats(old[name], new[name], count)
+        else:
+            new[name] = old[name][:count] + new[name]

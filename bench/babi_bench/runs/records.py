@@ -1,32 +1,56 @@
-"""What a run folder holds. Times are in milliseconds, and None means not measured."""
+"""What a run folder holds. Times are in milliseconds, and None means not measured.
+
+A new field with a default needs no new `FORMAT`. Any other change needs one, and a migration.
+"""
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType, json
 
 from babi_bench.quirk import Verdict
 from babi_common.events import ToolState, Usage
+from babi_common.settings import AgentSpec, ProtocolName
 
-FORMAT = 1
+FORMAT = 2
 MAX_REPEATS = 1_000_000
 MAX_JOBS = 128
 
 ModelKind = Literal["scripted", "live", "replay"]
 TrialKey = tuple[str, str, int]
+Grader = Literal["judge", "user"]
+"""A model that the harness calls: to grade an answer, or to play the user."""
 
 
 class Contestant(Struct, kw_only=True):
     name: str
     kind: Literal["backend", "stock", "command"]
-    backend: str
-    """A backend's name or dotted path, or a command line."""
-    model: str
+    agent: AgentSpec
+    """Its worker, its provider and its limits all come from this."""
+    command: str = ""
+    """A program's command line."""
+    provider: str = ""
+    """The host of its live provider."""
     requirements: list[str] = []
     """Package versions to run under, in an environment of its own."""
     versions: dict[str, str] = {}
     """As its worker found them."""
     startup_ms: float | None = None
     """CPU time from the start of its process to the end of a warm-up turn."""
+
+    @property
+    def model(self) -> str:
+        return self.agent.model or ""
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Its agent as plain data, to compare and to show."""
+        settings: dict[str, Any] = json.decode(json.encode(self.agent, order="deterministic"))
+        return settings
+
+    @property
+    def code(self) -> str:
+        """What it runs: a command line, or a backend's name or dotted path."""
+        return self.command or self.agent.backend
 
 
 class Selection(Struct, frozen=True):
@@ -37,6 +61,7 @@ class Selection(Struct, frozen=True):
     limit: int | None = None
 
 
+Score = Annotated[float, Meta(ge=0, le=1)]
 PerMillion = Annotated[float, Meta(ge=0, le=1e6)]
 
 
@@ -64,12 +89,19 @@ class Price(Struct, forbid_unknown_fields=True):
         return total / 1e6
 
 
+class CodeSize(Struct):
+    lines: int | None = None
+    """Of a backend's own code."""
+    dependencies: list[str] | None = None
+    """The installed packages that it imports, and all that those need."""
+    layers: dict[str, Any] | UnsetType = UNSET
+    """From format 1 only: a label and a count of lines for each layer of an agent."""
+
+
 class Manifest(Struct, kw_only=True):
     format: int = FORMAT
     created: str
     model_kind: ModelKind
-    provider: str = ""
-    """The live provider's host."""
     suites: list[str]
     selection: Selection = Selection()
     suite_digest: str
@@ -81,20 +113,26 @@ class Manifest(Struct, kw_only=True):
     """In seconds, for a task that sets none."""
     replay_of: str = ""
     contestants: Annotated[list[Contestant], Meta(min_length=1)]
-    settings: dict[str, Any] = {}
+    sandbox: Literal["auto", "off"] | None = None
     machine: dict[str, Any] = {}
     prices: dict[str, Price] = {}
     """The user's own, by model."""
-    layers: dict[str, Any] = {}
-    """What serves each layer in each backend, counted when the run began."""
+    layers: dict[str, CodeSize] = {}
+    """By backend, counted when the run began."""
     stopped: str = ""
     """Why the run ended early, if it did."""
+
+    @property
+    def providers(self) -> str:
+        """The hosts of the live providers."""
+        return ", ".join(dict.fromkeys(c.provider for c in self.contestants if c.provider))
 
 
 class CheckResult(Struct):
     check: str
     passed: bool
     detail: str = ""
+    score: Score | None = None
 
 
 class ToolUse(Struct):
@@ -121,6 +159,15 @@ class StepDetail(Struct, kw_only=True):
     reason: str = ""
 
 
+class Behaviour(Struct, kw_only=True):
+    """What a probe of the framework's behaviour found."""
+
+    layer: str
+    verdict: str
+    """One of `Verdict`, "not offered", or a measured value."""
+    evidence: str = ""
+
+
 class Trial(Struct, kw_only=True):
     """One task on one contestant, once. Small, so that a report can stream 100,000 of them."""
 
@@ -130,10 +177,15 @@ class Trial(Struct, kw_only=True):
     outcome: Literal["passed", "failed", "error"]
     """An error is the provider's, the harness's or a check's, and counts apart from a failure."""
     reason: str = ""
+    tags: tuple[str, ...] = ()
+    """Its task's."""
+    scores: dict[str, Score] = {}
     model_calls: int = 0
     tool_calls: int = 0
     usage: dict[str, Usage] | None = None
     """Metered, by the model that answered. None if the provider reported none."""
+    grading_usage: dict[Grader, dict[str, Usage]] = {}
+    """The same for the harness's own calls, which are no part of the contestant's figures."""
     latency_ms: float | None = None
     model_ms: float | None = None
     tool_ms: float | None = None
@@ -144,6 +196,7 @@ class Trial(Struct, kw_only=True):
     crowded: bool = False
     """Other trials competed for the machine, so the timings that they would inflate are None."""
     verdict: Verdict | None = None
+    behaviour: Behaviour | None = None
     strayed: str = ""
     """In a replay, where this trial left the recording."""
     flow_steps: list[FlowStep] = []
@@ -170,20 +223,25 @@ Ending = Literal["complete", "cut", "abandoned"]
 class WireCall(Struct, kw_only=True):
     """One request as the model server saw it, and what it answered."""
 
+    protocol: ProtocolName = "chat"
+    streamed: bool | None = None
+    """Whether the request asked for a stream."""
     request: dict[str, Any]
     status: int
     response: str
     """The raw body."""
     ending: Ending | None = None
-    """None in folders that have no `fault` either."""
+    """None in format 1, which has no `fault` either."""
     fault: Fault | None = None
-    repeated: int = 0
-    """In the file alone: the request starts with this many messages of the one before, and has
-    its tools. Neither is stored again."""
+    repeated: dict[str, Any] | int = 0
+    """In the file alone: for each list in the request, such as `messages`, how many items it
+    shares with the request before. Those are not stored again."""
 
 
 class TrialDetail(Struct, kw_only=True):
     prompts: list[str]
+    row: dict[str, Any] = {}
+    """The data that its task was made from."""
     answer: str
     """The last turn's, which the checks see. Empty if the trial did not reach it."""
     answers: list[str] = []
@@ -194,3 +252,4 @@ class TrialDetail(Struct, kw_only=True):
     checks: list[CheckResult] = []
     tools: list[ToolUse] = []
     calls: list[WireCall] = []
+    grading_calls: dict[Grader, list[WireCall]] = {}

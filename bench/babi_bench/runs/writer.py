@@ -1,5 +1,6 @@
 """Writes a run folder so that a kill at any moment loses no finished trial."""
 
+import fcntl
 import mmap
 import os
 from collections.abc import Iterator
@@ -8,21 +9,12 @@ from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
-from filelock import FileLock, Timeout
 
 from babi_bench.runs.folder import DETAILS, MANIFEST, TRIALS, compact
 from babi_bench.runs.records import Manifest, Trial, TrialDetail
+from babi_bench.runs.redaction import as_stored
 from babi_common.errors import InputError
 from babi_common.settings import Keys
-from babi_common.text import without_passwords
-
-LOCK = ".lock"
-
-
-def as_stored(manifest: Manifest, keys: Keys) -> Manifest:
-    """Without the secrets that a command line or a setting may hold."""
-    text = without_passwords(keys.redact(msgspec.json.encode(manifest).decode()))
-    return msgspec.json.decode(text, type=Manifest)
 
 
 class RunWriter:
@@ -42,7 +34,7 @@ class RunWriter:
             raise InputError(f"{self._path / DETAILS} is damaged: it lacks the task {trial.task}.")
 
     def add(self, trial: Trial, detail: TrialDetail) -> None:
-        """The detail goes first: a trial counts only once its own line is whole."""
+        """The detail goes first: a trial counts only once its own line is complete."""
         trial.detail_offset = self._details.tell()
         stored = msgspec.structs.replace(detail, calls=compact(detail.calls))
         for file, record in ((self._details, stored), (self._trials, trial)):
@@ -58,26 +50,22 @@ class RunWriter:
 def open_run(path: Path, keys: Keys) -> Iterator[RunWriter]:
     """Add to a run folder, which no other process may do meanwhile."""
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    lock = FileLock(path / LOCK, blocking=False)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise InputError(f"Another `babi bench` is writing to {path}.") from None
-    try:
-        with (path / TRIALS).open("a+b") as trials, (path / DETAILS).open("a+b") as details:
-            for file in (trials, details):
-                _mend_last_line(file)
-            yield RunWriter(path, keys, trials, details)
-    finally:
-        lock.release()
+    with (path / TRIALS).open("a+b") as trials, (path / DETAILS).open("a+b") as details:
+        try:
+            fcntl.flock(trials, fcntl.LOCK_EX | fcntl.LOCK_NB)  # Held until the file closes.
+        except BlockingIOError:
+            raise InputError(f"Another `babi bench` is writing to {path}.") from None
+        for file in (trials, details):
+            _repair_last_line(file)
+        yield RunWriter(path, keys, trials, details)
 
 
-def _mend_last_line(file: BinaryIO) -> None:
-    """Drop a line that a kill cut short. One that lacks only its line end is whole."""
+def _repair_last_line(file: BinaryIO) -> None:
+    """Drop a line that a kill cut short. One that lacks only its line end is complete."""
     if not file.seek(0, os.SEEK_END):
         return
-    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as whole:
-        start = whole.rfind(b"\n") + 1
+    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        start = content.rfind(b"\n") + 1
     file.seek(start)
     try:
         msgspec.json.decode(file.read())

@@ -15,15 +15,13 @@ BUILT_IN_TOOLS = """
 """.split()  # noqa: SIM905
 
 
-def tools_offered(requests: Iterable[dict[str, Any]], *, is_babi: bool) -> list[str]:
-    """The tools that an agent has. Babi has more than it offers in any one task."""
+def tools_offered(tools: Iterable[Any], *, is_babi: bool) -> list[str]:
+    """The names of an agent's tools, from its requests. Babi has more than it offers in a task."""
     names = set(BUILT_IN_TOOLS if is_babi else ())
-    for request in requests:
-        tools = request.get("tools")
-        for tool in tools if isinstance(tools, list) else ():
-            match tool:
-                case {"function": {"name": str(name)}} | {"custom": {"name": str(name)}}:
-                    names.add(name)
+    for tool in tools:
+        match tool:
+            case {"function": {"name": str(name)}} | {"custom": {"name": str(name)}}:
+                names.add(name)
     return sorted(names)
 
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from babi_common.messages import Message
-from babi_common.provider.client import CODECS
 from babi_common.provider.codec import Body, Request
 from babi_common.provider.endpoint import Endpoint
 from babi_common.provider.failures import ProviderError, TransientError
+from babi_common.provider.protocols import CODECS
 from babi_common.settings import Settings
 
 # As after a change of key, or of the model behind a gateway.

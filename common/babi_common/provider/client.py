@@ -17,18 +17,12 @@ from aiohttp.http import HttpProcessingError
 
 from babi_common.events import Event, Notice, Usage
 from babi_common.messages import Message
-from babi_common.provider import anthropic, chat, dashscope, failures, responses
+from babi_common.provider import failures
 from babi_common.provider.codec import Body, Codec, Delta, Reply, ReplyReader, Request
 from babi_common.provider.endpoint import Endpoint
 from babi_common.provider.failures import ProviderError, TransientError
-from babi_common.settings import Settings
-
-CODECS: dict[str, Codec] = {
-    "chat": chat,
-    "responses": responses,
-    "anthropic": anthropic,
-    "dashscope": dashscope,
-}
+from babi_common.provider.protocols import CODECS
+from babi_common.settings import ProtocolName, Settings
 
 CONNECT_SECONDS = 15
 MAX_ERROR_BYTES = 2**16
@@ -43,7 +37,7 @@ MAX_PAUSES = 20
 _MODEL_SETTINGS = ("temperature", "reasoning_effort", "thinking", "search")
 
 
-def codec_for(path: str) -> tuple[str, Codec] | None:
+def codec_for(path: str) -> tuple[ProtocolName, Codec] | None:
     """For a server: the protocol of a request to this path."""
     found = (pair for pair in CODECS.items() if path.rstrip("/").endswith(tuple(pair[1].PATHS)))
     return next(found, None)

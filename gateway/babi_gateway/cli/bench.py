@@ -104,42 +104,43 @@ def bench(
     gc.disable()  # Imports and suites make much that lasts, and little garbage.
     import asyncio
 
-    from babi_bench.command import run as running
     from babi_bench.command.prepare import Request, prepare
     from babi_bench.command.refusals import unbound_settings
-    from babi_bench.execution.budget import Limits
+    from babi_bench.command.run import execute
+    from babi_bench.execution.budget import Budget
+    from babi_bench.execution.schedule import Executor, this_machine
     from babi_bench.runs.folder import MANIFEST, RunFolder
     from babi_bench.runs.prices import Prices
 
     given = given_settings(without=("max_tokens",))  # That flag is the budget here.
     run = prepare(Request(settings, given, selection=Selection(only, tags, limit), **asked))
     manifest = run.manifest
-    limits = Limits(max_tokens, max_cost, Prices(prices).over(manifest.prices))
-    hosts: running.Executor = running.this_machine
+    budget = Budget(max_tokens, max_cost, Prices(prices).over(manifest.prices))
+    hosts: Executor = this_machine
     if executor == "ray":
         from babi_bench.execution.cluster import ray_cluster
 
         hosts = ray_cluster
 
     total = manifest.task_count * manifest.repeats * len(manifest.contestants)
-    models = {"live": f"models at {manifest.provider}", "replay": "a recording"}
+    models = {"live": f"models at {manifest.providers}", "replay": "a recording"}
     model = models.get(manifest.model_kind, "the scripted model")
     _say(f"Running {total:,} trial{'' if total == 1 else 's'} on {model}.")
-    for warning in unbound_settings(manifest.contestants, run.settings):
+    for warning in unbound_settings(manifest.contestants):
         _say(warning)
     counts = Counter[str]()
     gc.freeze()
     gc.enable()
     try:
         with _progress(total, counts) as on_trial:
-            asyncio.run(_until_stopped(running.execute(run, limits, on_trial, hosts)))
+            asyncio.run(_until_stopped(execute(run, budget, on_trial, hosts)))
     except asyncio.CancelledError:
         raise KeyboardInterrupt from None
     finally:
         folder = shlex.quote(str(run.path))
         if manifest.stopped and (run.path / MANIFEST).exists():
             _say(f"The run stopped early. {manifest.stopped}")
-            _say(f"To go on, repeat the command with: --resume --out {folder}")
+            _say(f"To continue, repeat the command with: --resume --out {folder}")
 
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Or numpy's idle threads spin on each core.
     from babi_bench.report.render import render_report
@@ -148,10 +149,10 @@ def bench(
     _say(f"Saved. To see it again: babi report {folder}")
     if counts["error"] and not manifest.stopped:
         _say(f"To run the errors again, repeat the command with: --resume --out {folder}")
-    if manifest.stopped and limits.broken:
+    if manifest.stopped and budget.broken:
         raise BabiError("Too many trials in a row ended in an error.")
     if not (counts["passed"] or counts["failed"]):
-        raise BabiError(f"No trial has a result. {limits.last_error}".strip())
+        raise BabiError(f"No trial has a result. {budget.last_error}".strip())
 
 
 async def _until_stopped(work: Awaitable[None]) -> None:

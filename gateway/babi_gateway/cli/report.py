@@ -40,7 +40,7 @@ def _threshold(name: str, unit: str, what: str, default: int) -> Callable[[Comma
 @click.option("--output", "-o", type=FILE, help="Write here, not to standard output.")
 @click.option("--prices", type=FILE, help="Your price table.")
 @click.option(
-    "--full", is_flag=True, help="Add every difference, wire diffs and layers to the table."
+    "--full", is_flag=True, help="Add every difference, wire diffs and code sizes to the table."
 )
 @click.option("--task", metavar="NAME", help="One task: its transcripts, and where they part.")
 @_threshold("pass-drop", "POINTS", "the fall in pass rate", 0)

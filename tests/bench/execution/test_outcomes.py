@@ -8,15 +8,15 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from babi_bench.contestants.messages import Attempt
+from babi_bench.contestants.messages import TurnResult
 from babi_bench.execution.outcome import decide, shorten_reason
-from babi_bench.model.server import MAX_FAILED_CALLS, Call, Meter
+from babi_bench.model.server import MAX_FAILED_CALLS, Meter
 from babi_bench.runs.records import Fault, Trial, TrialDetail
 from babi_bench.suites.task import Task
 from babi_common.events import Error
 from babi_common.provider.client import proxy_for
 from babi_common.settings import load_settings
-from tests.support.bench import by_task, run_bench, task
+from tests.support.bench import by_task, model_call, run_bench, task
 from tests.support.provider import Failure, Stream, call, chunk
 
 PROGRAM = f"program={sys.executable} {Path(__file__).parents[2]}/support/program.py {{prompt}}"
@@ -98,8 +98,7 @@ async def test_a_proxys_password_is_in_no_record(tmp_path, monkeypatch, scheme):
 
 def made(seconds=1, prompt="a", *, fault=None, **fields):
     fields = {"ending": "complete", "has_reply": not fault, "silence": seconds} | fields
-    request = {"messages": [{"role": "user", "content": prompt}]}
-    return Call(b"", request, "m", 0, seconds, fault=fault and Fault(fault, "No."), **fields)
+    return model_call(0, seconds, prompt, fault=fault and Fault(fault, "No."), **fields)
 
 
 def waiting(seconds):
@@ -120,20 +119,23 @@ def waiting(seconds):
 )
 async def test_who_used_up_the_time(calls, outcome):
     trial = Trial(task="t", contestant="c", repeat=0, outcome="passed")
-    attempt = Attempt(outcome=Error("interrupted", ""), timed_out=True)
-    detail, meter = TrialDetail(prompts=[], answer=""), Meter(None, "", (), calls=calls)
+    turn = TurnResult(outcome=Error("interrupted", ""))
+    detail, meter = (
+        TrialDetail(prompts=[], answer=""),
+        Meter(None, "", (), calls=calls, timed_out=True),
+    )
     await decide(
-        trial, detail, Task(name="t", prompts=()), attempt, meter, timeout=100, confined=False
+        trial, detail, Task(name="t", prompts=()), turn, meter, timeout=100, confined=False
     )
     assert trial.outcome == outcome
 
 
 def test_failed_calls_are_no_steps_but_have_a_limit_of_their_own():
     meter = Meter(None, "", (), max_steps=1, calls=[made(fault="provider")] * 9)
-    meter.check_limits()
+    meter.check_steps()
     assert meter.stopped is None
     meter.calls *= MAX_FAILED_CALLS
-    meter.check_limits()
+    meter.check_steps()
     assert meter.stopped.blame == "provider"
 
 

@@ -5,25 +5,28 @@ import asyncio
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from babi_bench.command.prepare import Request, prepare
 from babi_bench.command.refusals import unbound_settings
-from babi_bench.contestants.messages import Attempt
+from babi_bench.contestants.messages import TurnResult
 from babi_bench.contestants.naming import parse_contestants
 from babi_bench.execution import measure
-from babi_bench.execution.budget import MAX_ERRORS_IN_A_ROW, Limits
-from babi_bench.execution.contention import Crowd, take_core
+from babi_bench.execution.budget import MAX_ERRORS_IN_A_ROW, Budget
+from babi_bench.execution.contention import Contention, take_core
 from babi_bench.execution.plan import pairings, suite_digest
-from babi_bench.model.server import Call, Meter
+from babi_bench.model.server import Meter
 from babi_bench.runs.prices import Prices
 from babi_bench.runs.records import Trial
 from babi_bench.runs.writer import open_run
+from babi_bench.spans import covered
 from babi_bench.suites.task import Task
 from babi_common import sandbox
 from babi_common.errors import InputError
 from babi_common.events import Done, Usage
-from babi_common.settings import Keys, Rule, load_settings
-from tests.support.bench import save_manifest, workload, write_suite
+from babi_common.settings import AgentSpec, Keys, Rule, load_settings
+from tests.support.bench import model_call, save_manifest, workload, write_suite
+from tests.support.runs import contestant
 
 
 def trial(outcome="passed", **fields):
@@ -31,12 +34,16 @@ def trial(outcome="passed", **fields):
 
 
 def test_contestants_are_each_agent_on_each_model():
-    found = parse_contestants(["native", "native"], ["sh -c true"], ["a", "b"], stock=False)
+    found = parse_contestants(
+        ["native", "native"], ["sh -c true"], ["a", "b"], AgentSpec(), stock=False
+    )
     names = ["native/a", "native/a#2", "sh/a", "native/b", "native/b#2", "sh/b"]
     assert [contestant.name for contestant in found] == names
-    found = parse_contestants(["langgraph@langgraph>=1,<2@openai==3"], [], [], stock=True)
+    found = parse_contestants(
+        ["langgraph@langgraph>=1,<2@openai==3"], [], [], AgentSpec(), stock=True
+    )
     assert found[0].requirements == ["langgraph>=1,<2", "openai==3"]
-    assert [(c.kind, c.backend) for c in found[1:]] == [
+    assert [(c.kind, c.code) for c in found[1:]] == [
         ("stock", "langgraph"),
         ("stock", "pydanticai"),
     ]
@@ -91,7 +98,7 @@ def test_a_run_folder_cannot_choose_code_to_run(tmp_path, named):
         with pytest.raises(InputError, match="not an installed backend"):
             prepare(Request(settings, **asked))
     run = prepare(Request(settings, resume=True, out=tmp_path, **named))
-    assert "[key]" not in run.manifest.contestants[0].backend
+    assert "[key]" not in run.manifest.contestants[0].code
 
 
 @pytest.mark.parametrize(
@@ -126,9 +133,12 @@ def test_only_the_built_in_suites_run_commands_without_a_sandbox(tmp_path, monke
 
 
 def test_a_setting_that_a_contestant_cannot_follow_is_named():
-    contestants = parse_contestants(["native", "langgraph:stock"], ["sh"], [], stock=False)
-    found = unbound_settings(contestants, load_settings(fallback_model="m", temperature=1))
-    assert list(found) == ["The setting fallback_model does not apply to langgraph:stock, sh."]
+    agent = AgentSpec(fallback_model="m", temperature=1, allowed_hosts=("a",)).without_extensions()
+    contestants = parse_contestants(["native", "langgraph:stock"], ["sh"], [], agent, stock=False)
+    assert list(unbound_settings(contestants)) == [
+        "The setting fallback_model does not apply to langgraph:stock, sh.",
+        "The setting allowed_hosts does not apply to sh.",
+    ]
 
 
 def test_the_fault_suite_brings_the_stock_agents():
@@ -166,35 +176,36 @@ def test_the_digest_sees_inside_a_workspace_and_a_nested_workflow(tmp_path):
 @given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 30))))
 def test_overlapping_time_is_counted_once(spans):
     ticks = {tick for start, end in spans for tick in range(start, end) if 5 <= tick < 25}
-    assert measure.covered(spans, (5, 25)) == len(ticks)
+    assert covered(spans, (5, 25)) == len(ticks)
 
 
 def test_waits_for_a_rate_limit_or_a_retry_are_not_overhead():
-    calls = [Call(b"", {}, "m", 1, 5), Call(b"", {}, "m", 7, 8)]
+    calls = [model_call(1, 5), model_call(7, 8)]
     meter = Meter(None, "", (), calls=calls, throttled=[(1, 4)])
     spans = {"retry_spans": [(5, 7)], "tool_spans": [(8, 10), (9, 11)], "first_token": 7.5}
-    attempt = Attempt(outcome=Done("", 0, Usage()), span=(0, 12), cpu_ms=0, **spans)
-    measure.split_time(found := trial(), meter, attempt, sees_tools=True)
+    turn = TurnResult(outcome=Done("", 0, Usage()), span=(0, 12), cpu_ms=0, **spans)
+    measure.split_time(found := trial(), meter, [turn])
     assert (found.latency_ms, found.first_token_ms) == (9000, 4500)
     assert (found.model_ms, found.tool_ms, found.overhead_ms) == (4000, 3000, 2000)
 
 
 def test_one_reply_without_usage_makes_the_total_unknown():
-    silent = Call(b"", {}, "m", 0, status=200, response=[b'{"choices":[{"finish_reason":"stop"}]}'])
-    calls = [Call(b"", {}, "m", 0, status=200, usage=Usage(1, 1)), silent]
+    silent = model_call(status=200)
+    silent.note(silent.reader().read_all(200, b'{"choices":[{"finish_reason":"stop"}]}'))
+    calls = [model_call(status=200, usage=Usage(1, 1)), silent]
     measure.count_tokens(found := trial(), Meter(None, "", (), calls=calls))
     assert (found.model_calls, found.usage) == (2, None)
 
 
-def test_a_trial_that_waits_for_a_live_model_crowds_nobody():
-    crowd = Crowd(room=1)
-    with crowd.seat() as first:
-        with crowd.away(first), crowd.seat() as second:
+def test_a_trial_that_waits_for_a_live_model_competes_with_nobody():
+    contention = Contention(capacity=1)
+    with contention.slot() as first:
+        with contention.idle(first), contention.slot() as second:
             pass
-        assert not first.crowded
-        with crowd.seat() as third:
+        assert not first.contended
+        with contention.slot() as third:
             pass
-    assert (first.crowded, second.crowded, third.crowded) == (True, False, True)
+    assert (first.contended, second.contended, third.contended) == (True, False, True)
 
 
 async def test_a_trial_that_lasts_gives_up_its_core_once():
@@ -206,23 +217,27 @@ async def test_a_trial_that_lasts_gives_up_its_core_once():
         assert cores.locked()
 
 
+def live_on(model):
+    return [replace(contestant("c", model=model), provider="127.0.0.1:1")]
+
+
 def test_a_cost_limit_needs_a_price_and_usage(tmp_path):
     with pytest.raises(InputError, match="price of mine"):
-        Limits(max_cost=1).begin({"mine"}, "127.0.0.1:1")
+        Budget(max_cost=1).begin(live_on("mine"))
     (tmp_path / "prices.yaml").write_text("mine: {input: 1, output: 2}")
-    limits = Limits(max_cost=4, prices=Prices(tmp_path / "prices.yaml"))
-    limits.begin({"mine"}, "127.0.0.1:1")
-    limits.spend(costly := trial(usage={"mine": Usage(10**6, 10**6)}))
-    assert limits.reached() == ""
-    limits.spend(trial(usage=None))
-    assert "no usage" in limits.reached()
-    limits.spend(costly)
-    assert "It cost $6" in limits.reached()
+    budget = Budget(max_cost=4, prices=Prices(tmp_path / "prices.yaml"))
+    budget.begin(live_on("mine"))
+    budget.spend(costly := trial(usage={"mine": Usage(10**6, 10**6)}))
+    assert budget.reached() == ""
+    budget.spend(trial(usage=None))
+    assert "no usage" in budget.reached()
+    budget.spend(costly)
+    assert "It cost $6" in budget.reached()
 
 
 def test_a_provider_that_only_fails_stops_the_run():
-    (limits := Limits()).begin({"m"}, "127.0.0.1:1")
+    (budget := Budget()).begin(live_on("m"))
     for outcome in ["error", "failed", *["error"] * MAX_ERRORS_IN_A_ROW]:
-        assert limits.reached() == ""
-        limits.note_outcome(trial(outcome, reason="No credit."))
-    assert limits.reached().endswith("No credit.")
+        assert budget.reached() == ""
+        budget.note_outcome(trial(outcome, reason="No credit."))
+    assert budget.reached().endswith("No credit.")

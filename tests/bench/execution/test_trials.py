@@ -9,7 +9,7 @@ import pytest
 from babi_bench.command.prepare import Request, prepare
 from babi_bench.command.run import execute
 from babi_bench.contestants import pool
-from babi_bench.execution.budget import Limits
+from babi_bench.execution.budget import Budget
 from babi_bench.report.render import render_report
 from babi_bench.runs.prices import Prices
 from babi_bench.runs.records import Selection
@@ -52,6 +52,7 @@ async def test_a_scripted_run_measures_and_judges_each_trial(tmp_path, monkeypat
     }
     assert folder.manifest.model_kind == "scripted"
     assert folder.manifest.stopped == ""
+    assert len(list(folder.path.iterdir())) == 3  # No lock file, and no draft.
     assert folder.manifest.contestants[0].versions["aiohttp"]
     sleeps = trials["sleeps"]
     assert (sleeps.model_calls, sleeps.tool_calls) == (2, 1)
@@ -127,7 +128,8 @@ async def test_a_live_run_is_recorded_without_keys_and_replays(tmp_path, provide
     replay = await run_bench(tmp_path, tasks, settings=keyless, replay=live.path, out="again")
     again = by_task(replay)
     assert len(provider.requests) == asked
-    assert (replay.manifest.model_kind, replay.manifest.settings["temperature"]) == ("replay", 0.5)
+    assert replay.manifest.model_kind == "replay"
+    assert replay.manifest.contestants[0].agent.temperature == 0.5
     assert (again["same"].outcome, again["same"].strayed) == ("passed", "")
     assert again["same"].usage == trials["same"].usage
     assert again["refused"].outcome == "error"
@@ -146,9 +148,9 @@ async def test_a_provider_that_breaks_off_uses_up_no_step(tmp_path, provider):
 async def test_a_cost_limit_stops_a_live_run(tmp_path, provider):
     provider.play(lambda _: "Done.")
     (tmp_path / "prices.yaml").write_text("m: {input: 10000, output: 20000}")  # $0.20 a call.
-    limits = Limits(max_cost=0.5, prices=Prices(tmp_path / "prices.yaml"))
+    budget = Budget(max_cost=0.5, prices=Prices(tmp_path / "prices.yaml"))
     settings = load_settings(base_url=provider.url, sandbox="off")
-    folder = await run_bench(tmp_path, workload(5), settings=settings, limits=limits, models=("m",))
+    folder = await run_bench(tmp_path, workload(5), settings=settings, budget=budget, models=("m",))
     assert len(list(folder.trials())) == len(provider.requests) == 3
     assert folder.manifest.stopped == "It cost $0.6, and --max-cost is $0.5."
     assert "$0.6" in render_report(folder)  # The folder keeps the prices.
@@ -164,7 +166,7 @@ async def test_start_up_is_measured_again_once_bytecode_is_written(tmp_path, mon
 
 
 async def test_a_budget_stops_the_run_and_a_resume_finishes_it(tmp_path):
-    folder = await run_bench(tmp_path, workload(3), limits=Limits(max_tokens=1), repeats=2)
+    folder = await run_bench(tmp_path, workload(3), budget=Budget(max_tokens=1), repeats=2)
     assert len(list(folder.trials())) == 1
     assert "--max-tokens" in folder.manifest.stopped
     for name in ("trials.jsonl", "details.jsonl"):
@@ -245,7 +247,7 @@ async def test_two_runs_started_together_do_not_share_a_folder(tmp_path):
     late = prepare(Request(load_settings(), backends=("native",), out=tmp_path / "run"))
     folder = await run_bench(tmp_path, workload(1))
     with pytest.raises(InputError, match="Another `babi bench`"):
-        await execute(late, Limits())
+        await execute(late, Budget())
     assert len(list(folder.saved_trials())) == 1
 
 
@@ -256,19 +258,24 @@ async def test_a_contestant_that_cannot_start_leaves_no_run(tmp_path):
 
 
 async def test_other_package_versions_come_first_in_their_worker(tmp_path, monkeypatch):
+    """With another version of a package that is installed too."""
     uv = tmp_path / "bin" / "uv"
     uv.parent.mkdir()
     uv.write_text(
         f"""#!{sys.executable}
 import pathlib, sys
 if "compile" in sys.argv:
-    pathlib.Path(sys.argv[sys.argv.index("-o") + 1]).open("a").write("\\nExtra_Thing==1.0")
+    pathlib.Path(sys.argv[sys.argv.index("-o") + 1]).open("a").write("\\nTabulate==0.0.1")
 else:
-    assert [word for word in sys.argv if "==" in word] == ["extra-thing==1.0"]
-    pathlib.Path(sys.argv[sys.argv.index("--target") + 1], "extra_thing-1.0.dist-info").mkdir()
+    assert [word for word in sys.argv if "==" in word] == ["tabulate==0.0.1"]
+    target = pathlib.Path(sys.argv[sys.argv.index("--target") + 1])
+    (target / "tabulate-0.0.1.dist-info").mkdir()
+    (target / "tabulate.py").write_text("from babi_native import NativeBackend as OnlyHere")
 """
     )
     uv.chmod(0o755)
     monkeypatch.setenv("PATH", f"{uv.parent}{os.pathsep}{os.environ['PATH']}")
-    folder = await run_bench(tmp_path, workload(1), backends=("native@extra-thing==1.0",))
-    assert folder.manifest.contestants[0].versions["extra-thing"] == "1.0"
+    backend = "tabulate:OnlyHere@tabulate==0.0.1"
+    folder = await run_bench(tmp_path, workload(1), backends=(backend,))
+    assert by_task(folder)["task-0"].outcome == "passed"
+    assert folder.manifest.contestants[0].versions["tabulate"] == "0.0.1"

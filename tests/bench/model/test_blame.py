@@ -4,12 +4,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from babi_bench.model.blame import ReplyReader, fault_in
+from babi_bench.model.blame import ResponseReader
+from babi_bench.model.rewriting import plain_endpoint
 from tests.support.provider import chunk
 
 
 def error(message, **fields):
     return {"error": {"message": message, **fields}}
+
+
+def fault_in(status, body, parameters=()):
+    return ResponseReader(plain_endpoint("m", "chat"), parameters).read_all(status, body).fault
 
 
 BAD_CALL = error("Failed.", code="tool_use_failed", failed_generation="grep 'rate limit' api_key")
@@ -43,16 +48,15 @@ BAD_CALL = error("Failed.", code="tool_use_failed", failed_generation="grep 'rat
     ],
 )
 def test_who_caused_a_response(status, body, blame):
-    fault = fault_in(status, json.dumps(body).encode(), "m")
+    fault = fault_in(status, json.dumps(body).encode())
     assert (fault and fault.blame) == blame
 
 
 def test_a_refused_setting_of_the_run_is_not_the_contestants_fault():
-    reader = ReplyReader("m", parameters={"temperature"})
-    reader.refused(400, b"Unsupported value: 'temperature' must be 1.")
-    assert reader.fault.blame == "provider"
+    said = b"Unsupported value: 'temperature' must be 1."
+    assert fault_in(400, said, {"temperature"}).blame == "provider"
 
 
 @given(st.sampled_from([200, 400, 500]), st.binary())
 def test_noise_is_never_a_reply(status, body):
-    assert fault_in(status, body, "m")
+    assert fault_in(status, body)

@@ -8,7 +8,7 @@ from babi_bench.model import relay
 from babi_bench.model.relay import Relay
 from babi_bench.model.server import Meter, ModelServer
 from babi_common.events import Usage
-from babi_common.provider.endpoint import resolve_endpoint
+from babi_common.provider.client import ModelClient
 from babi_common.settings import Keys
 from tests.support.provider import Failure, Stream, chunk, reply
 
@@ -21,9 +21,10 @@ async def relayed(settings):
     server = ModelServer()
     async with (
         server.running(),
-        Relay(settings, resolve_endpoint(settings)) as source,
+        ModelClient() as client,
         aiohttp.ClientSession() as http,
     ):
+        source = Relay(client, settings, {})
         meter = Meter(source, "/nowhere", ("test-model",), redactor=settings.redactor)
         async with server.route(meter) as url:
 
@@ -41,7 +42,7 @@ async def test_text_is_passed_on_before_the_reply_ends(provider, settings):
         assert b"early" in await response.content.readline()
         go_on.set()
         await response.read()
-    assert meter.calls[0].read_usage() == (True, None)
+    assert (meter.calls[0].finished, meter.calls[0].usage) == (True, None)
 
 
 async def test_usage_is_metered_for_a_client_that_did_not_ask_for_it(provider, settings):
@@ -51,7 +52,7 @@ async def test_usage_is_metered_for_a_client_that_did_not_ask_for_it(provider, s
     assert provider.requests[0]["stream_options"] == {"include_usage": True}
     assert "Hello." in text
     assert "usage" not in text
-    assert meter.calls[0].read_usage() == (True, Usage(10, 5))
+    assert (meter.calls[0].finished, meter.calls[0].usage) == (True, Usage(10, 5))
 
 
 async def test_the_provider_gets_the_key_and_the_settings_in_its_own_words(provider, settings):

@@ -1,22 +1,24 @@
 import asyncio
 import json
+from dataclasses import replace
 
 import aiohttp
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from babi_bench.model.scripted import play, scripted_model
-from babi_bench.model.server import Call
+from babi_bench.model.scripted import ScriptedModel, scripted_model, write_reply
+from babi_bench.runs.records import Fault
 from babi_bench.script import ScriptedCall, ScriptedReply
-from babi_common.provider.framing import ChunkReader
+from babi_common.provider import chat
+from babi_common.provider.protocols import CODECS
+from tests.support.bench import model_call
 
 
 def answer(script, *messages, **options):
     history = [{"role": role, "content": text} for role, text in messages]
-    played = play(script, {"messages": history}, **options)
-    document = json.loads(played.pieces[0])
-    return document["choices"][0]["message"]["content"] if played.status == 200 else document
+    reply = ScriptedModel(script, **options).reply_to(chat.read_request({"messages": history}))
+    return reply.message if isinstance(reply, Fault) else reply.text
 
 
 def test_the_history_says_which_reply_is_next():
@@ -25,7 +27,7 @@ def test_the_history_says_which_reply_is_next():
     assert answer(script, ("user", "a")) == "one"
     assert answer(script, *second) == "two"
     assert answer(script, *second, loop=True) == "one"
-    assert "script has ended" in answer(script, *second, ("assistant", "two"))["error"]["message"]
+    assert "script has ended" in answer(script, *second, ("assistant", "two"))
 
 
 def test_each_lane_keeps_its_own_place():
@@ -41,18 +43,18 @@ def test_each_lane_keeps_its_own_place():
     assert answer(script, *history, ("user", [{"type": "text", "text": "flights"}])) == "fly 2"
 
 
+@pytest.mark.parametrize("protocol", CODECS)
+@settings(max_examples=30)
 @given(st.text(), st.text(), st.dictionaries(st.text(), st.text()))
-def test_a_stream_adds_up_to_its_reply_and_its_usage(text, reasoning, arguments):
-    reply = ScriptedReply(text, reasoning, (ScriptedCall("tool", arguments),))
-    body = {"messages": [], "stream": True, "stream_options": {"include_usage": True}}
-    played = play([reply], body)
-    chunks = ChunkReader().feed(b"".join(played.pieces))
-    deltas = [choice["delta"] for chunk in chunks for choice in chunk.get("choices", ())]
-    pieces = [call["function"]["arguments"] for d in deltas for call in d.get("tool_calls", ())]
-    assert "".join(delta.get("content", "") for delta in deltas) == text
-    assert "".join(delta.get("reasoning_content", "") for delta in deltas) == reasoning
-    assert json.loads("".join(pieces)) == arguments
-    assert Call(b"", body, "", 0, response=played.pieces).read_usage() == (True, played.usage)
+def test_a_stream_adds_up_to_its_reply_and_its_usage(protocol, text, reasoning, arguments):
+    body = {"stream_options": {"include_usage": True}, "parameters": {"incremental_output": True}}
+    call = replace(model_call(), protocol=protocol, body=body)
+    script = [ScriptedReply(text, reasoning, (ScriptedCall("tool", arguments),))]
+    reply = ScriptedModel(script).reply_to(call.request)
+    read = CODECS[protocol].Reader().read_all(b"".join(write_reply(call, reply)[1]))
+    assert (read.text, read.reasoning) == (text, reasoning)
+    assert [json.loads(made.arguments) for made in read.calls] == [arguments]
+    assert read.usage == reply.usage
 
 
 async def test_it_serves_many_sessions_at_once(native_agent):
@@ -69,4 +71,12 @@ async def test_what_is_not_a_request_is_refused(body):
     async with scripted_model([]) as url, aiohttp.ClientSession() as http:
         response = await http.post(f"{url}/chat/completions", data=body)
         assert response.status == 400
-        assert "not a chat completions request" in (await response.json())["error"]["message"]
+        assert "not a valid request" in (await response.json())["error"]["message"]
+
+
+async def test_an_unknown_route_is_told_which_are_served():
+    async with scripted_model([]) as url, aiohttp.ClientSession() as http:
+        response = await http.post(f"{url}/embeddings", json={})
+        message = (await response.json())["error"]["message"]
+    assert response.status == 404
+    assert "no POST /v1/embeddings. It takes POST to /chat/completions, /responses" in message

@@ -10,17 +10,16 @@ import pytest
 from markdown_it import MarkdownIt
 from rich.cells import cell_len
 
-from babi_bench.report.layers import describe_layers
+from babi_bench.contestants.sources import code_size
 from babi_bench.report.render import FORMATS, render_report
 from babi_bench.runs.records import (
     CheckResult,
-    Contestant,
     StepDetail,
     ToolUse,
     TrialDetail,
     WireCall,
 )
-from tests.support.runs import call, simulated_trials, trial
+from tests.support.runs import call, contestant, simulated_trials, trial
 
 ODD = "=1+1 <img src=x> [a](b) | `c` *d* \x1b[2J\x9b\u202e\uffff\n```\n# 中文"
 
@@ -46,7 +45,7 @@ def test_no_format_passes_a_control_character(odd, report, form):
 @pytest.mark.parametrize("form", FORMATS)
 @pytest.mark.parametrize("outcomes", [[], ["error"], ["failed"]])
 def test_a_run_with_nothing_to_show_still_reports(run, form, outcomes):
-    entries = [Contestant(name=name, kind="backend", backend=name, model="m") for name in "ab"]
+    entries = [contestant(name) for name in "ab"]
     trials = [trial(1, name, outcome) for name in "ab" for outcome in outcomes]
     text = render_report(run(trials, contestants=entries), form)
     assert text.endswith("\n")
@@ -76,7 +75,7 @@ def test_the_table_fits_eighty_columns(run, report, odd):
     trials = list(simulated_trials(random.Random(0), 6, 2, names=names))
     for made in trials:
         made.verdict, made.reason = "silently wrong", "很长的原因" * 30
-    for folder in (odd, run(trials, layers=describe_layers(names[:3]))):
+    for folder in (odd, run(trials, layers={name: code_size(name) for name in names[:3]})):
         assert max(map(cell_len, report(folder, "--full").stdout.splitlines())) <= 80
 
 

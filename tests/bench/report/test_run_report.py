@@ -9,7 +9,7 @@ import pytest
 from babi_bench.report.render import render_report
 from babi_bench.runs.records import FlowStep
 from babi_common.events import Usage
-from tests.support.runs import simulated_trials, trial
+from tests.support.runs import contestant, simulated_trials, trial
 
 
 def data(folder):
@@ -75,7 +75,8 @@ def test_a_stray_token_does_not_ask_for_more_tasks(run):
 
 def test_a_fallback_that_answered_is_named_before_the_advice(run):
     folder = run(
-        [trial(1, "a", usage={"spare": Usage(1, 1)})], settings={"fallback_model": "spare"}
+        [trial(1, "a", usage={"spare": Usage(1, 1)})],
+        contestants=[contestant("a", fallback_model="spare")],
     )
     assert "fallback model spare, not from m" in words(folder).partition("a passed")[0]
 
@@ -245,21 +246,22 @@ def test_a_report_is_a_function_of_the_trials_not_of_the_moment(run):
 def test_one_task_loads_no_heavy_library(run):
     code = (
         "import sys, pathlib; from babi_bench.report.render import *;"
-        "from babi_bench.report.layers import describe_layers;"
-        "describe_layers(['native', 'langgraph', 'pydanticai']);"
+        "from babi_bench.contestants.sources import code_size;"
+        "list(map(code_size, ['native', 'langgraph', 'pydanticai']));"
         "render_report(RunFolder(pathlib.Path(sys.argv[1]))); print(*sys.modules)"
     )
     command = [sys.executable, "-c", code, run([trial(1, "a")]).path]
     loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     heavy = {"numpy", "scipy", "jinja2", "genai_prices", "openai", "langgraph", "pydantic_ai"}
+    heavy.add("aiohttp")
     assert not heavy & set(loaded)
 
 
 @pytest.mark.parametrize(
     ("file", "old", "new", "cause"),
     [
-        ("manifest.json", '"format":1', '"format":99', "newer Babi"),
-        ("manifest.json", '"layers":{}', '"layers":{"a":1}', "damaged in `layers`"),
+        ("manifest.json", '"format":2', '"format":99', "newer Babi"),
+        ("manifest.json", '"layers":{}', '"layers":{"a":1}', "$.layers"),
         ("trials.jsonl", '"task"', "task", "trials.jsonl:1 is damaged"),
         ("trials.jsonl", '"contestant":"a"', '"contestant":"z"', "names 'z'"),
         ("trials.jsonl", '"tool_ms":20.0', '"tool_ms":1e308', "too large"),

@@ -4,14 +4,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from babi_bench.contestants.sources import code_size
 from babi_bench.report.analysis.edits import edits
 from babi_bench.report.analysis.losses import losses
 from babi_bench.report.analysis.run import Run
-from babi_bench.report.analysis.wire import compare_wires, read_reply
-from babi_bench.report.layers import LAYERS, describe_layers
+from babi_bench.report.analysis.wire import ModelCall, compare_wires
 from babi_bench.report.render import render_report
-from babi_bench.runs.records import Contestant, ToolUse, TrialDetail, WireCall
-from tests.support.runs import call, trial
+from babi_bench.runs.records import CodeSize, ToolUse, TrialDetail, WireCall
+from babi_bench.runs.wire import read_request
+from tests.support.runs import call, contestant, trial
 
 USER = {"role": "user", "content": "Go."}
 
@@ -26,8 +27,8 @@ def compared(run, a, b, outputs=("", "")):
         tools = [ToolUse("shell_command", {}, "success", output)]
         return TrialDetail(prompts=[], answer="", calls=calls, tools=tools)
 
-    (wire,), partings = compare_wires(Run(run([trial(1, "a"), trial(1, "b")], detail)))
-    return wire, partings
+    (wire,), divergences = compare_wires(Run(run([trial(1, "a"), trial(1, "b")], detail)))
+    return wire, divergences
 
 
 def test_what_is_added_dropped_and_rewritten_with_its_tokens(run):
@@ -36,7 +37,7 @@ def test_what_is_added_dropped_and_rewritten_with_its_tokens(run):
 
     a = request(tools=tools(), temperature=0, max_tokens=5)
     b = request({"role": "system", "content": "Hurry."}, tools=tools(strict=True), max_tokens=6)
-    wire, (parting,) = compared(run, [call(a, tokens=100)], [call(b, tokens=118)])
+    wire, (divergence,) = compared(run, [call(a, tokens=100)], [call(b, tokens=118)])
     assert {(change.kind, change.place) for change in wire.changes} == {
         ("adds", "messages[system]"),
         ("adds", "tools[].function.strict"),
@@ -44,8 +45,8 @@ def test_what_is_added_dropped_and_rewritten_with_its_tokens(run):
         ("rewrites", "max_tokens"),
     }
     assert wire.extra_input_tokens == 18
-    assert (parting.point, parting.cause) == ("request 1", "framework")
-    assert "@ tools[x].function.strict (and 1 like it)" in parting.diff
+    assert (divergence.point, divergence.cause) == ("request 1", "framework")
+    assert "@ tools[x].function.strict (and 1 like it)" in divergence.diff
 
 
 def test_what_follows_another_reply_is_not_the_frameworks_doing(run):
@@ -53,8 +54,8 @@ def test_what_follows_another_reply_is_not_the_frameworks_doing(run):
         [call(request(), text), call(request({"role": "assistant", "content": text}))]
         for text in ("Yes", "No")
     )
-    wire, (parting,) = compared(run, a, b)
-    assert (parting.cause, parting.diff, wire.changes) == ("model", ['- "Yes"', '+ "No"'], [])
+    wire, (divergence,) = compared(run, a, b)
+    assert (divergence.cause, divergence.diff, wire.changes) == ("model", ['- "Yes"', '+ "No"'], [])
 
 
 @pytest.mark.parametrize(
@@ -86,8 +87,8 @@ def test_a_tools_own_output_and_call_ids_are_not_the_frameworks_doing(run):
         [call(request({"role": "tool", "tool_call_id": text, "content": f"Error: {text}"}))]
         for text in outputs
     )
-    wire, (parting,) = compared(run, a, b, outputs)
-    assert (parting.cause, wire.changes) == ("tool", [])
+    wire, (divergence,) = compared(run, a, b, outputs)
+    assert (divergence.cause, wire.changes) == ("tool", [])
 
 
 def test_steps_that_overlap_may_arrive_in_any_order(run):
@@ -95,9 +96,9 @@ def test_steps_that_overlap_may_arrive_in_any_order(run):
     assert compared(run, calls, calls[::-1])[1] == []
 
 
-def test_a_missing_request_is_a_parting(run):
-    _, (parting,) = compared(run, [call(request())] * 2, [call(request())])
-    assert parting.point == "request 2, which only a sent"
+def test_a_missing_request_is_a_divergence(run):
+    _, (divergence,) = compared(run, [call(request())] * 2, [call(request())])
+    assert divergence.point == "request 2, which only a sent"
 
 
 KEYS = st.sampled_from(
@@ -115,32 +116,29 @@ def test_any_json_can_be_read_and_compared(old, new):
     assert not list(edits(old, old))
     assert all(edit.lines() for edit in edits({"messages": old}, {"messages": new}))
     for key in ("messages", "tools"):
-        assert not list(losses({key: old}, {key: old}, tools_varied=False))
-        assert all(losses({key: old}, {key: new}, tools_varied=False))
+        before, after = (read_request(call({"messages": [], key: v})) for v in (old, new))
+        assert not list(losses(before, before, tools_varied=False))
+        assert all(losses(before, after, tools_varied=False))
     response = json.dumps({"choices": [{"delta": old}], "usage": new})
-    assert read_reply(WireCall(request={}, status=200, response=response)).lines()
+    assert ModelCall(WireCall(request={}, status=200, response=response)).reply_lines()
 
 
-def test_every_layer_of_a_built_in_backend_is_found_in_its_source():
-    described = describe_layers(["native", "langgraph", "pydanticai"])
-    for backend in described.values():
-        assert tuple(backend["layers"]) == LAYERS
-        assert None not in [layer["lines"] for layer in backend["layers"].values()]
-    assert "langchain-core" in described["langgraph"]["dependencies"]
-    assert "pydantic-graph" in described["pydanticai"]["dependencies"]
-    assert "langchain-core" not in described["native"]["dependencies"]
+def test_a_backends_dependencies_are_found_from_its_source():
+    native, langgraph, pydanticai = map(code_size, ["native", "langgraph", "pydanticai"])
+    assert 0 < native.lines < min(langgraph.lines, pydanticai.lines)
+    assert "langchain-core" in langgraph.dependencies
+    assert "pydantic-graph" in pydanticai.dependencies
+    assert "langchain-core" not in native.dependencies
 
 
 def test_a_third_partys_backend_is_read_and_not_run(tmp_path):
     source = tmp_path / "mine.py"
     source.write_text(
-        'import yaml\nraise SystemExit\nLAYERS = {"Loop": ("a while loop", "Mine.run")}\n\n'
+        "import yaml\nraise SystemExit\n\n"
         'class Mine:\n    def run(self):\n        """Loops."""\n        # Why.\n        pass\n'
     )
-    mine, missing = describe_layers([f"{source}:Mine", "no.such:Backend"]).values()
-    assert mine["layers"]["loop"] == {"served_by": "a while loop", "lines": 2, "shared": False}
-    assert (mine["lines"], "pyyaml" in mine["dependencies"]) == (6, True)
-    assert missing["lines"] is None
+    assert code_size(f"{source}:Mine") == CodeSize(5, ["pyyaml"])
+    assert code_size("no.such:Backend").lines is None
 
 
 def test_the_first_screen_tells_changes_in_words_and_a_chosen_model_is_none(run):
@@ -150,7 +148,7 @@ def test_the_first_screen_tells_changes_in_words_and_a_chosen_model_is_none(run)
         return TrialDetail(prompts=[], answer="", calls=[call(request)])
 
     models = {"a": "m", "b": "other", "c": "m"}
-    entries = [Contestant(name=n, kind="backend", backend=n, model=m) for n, m in models.items()]
+    entries = [contestant(n, model=m) for n, m in models.items()]
     folder = run([trial(1, name) for name in models], detail, contestants=entries)
     assert json.loads(render_report(folder, "json"))["advice"]["causes"] == [
         "a and b sent the same requests on 1 task.",

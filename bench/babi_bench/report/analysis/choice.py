@@ -31,9 +31,9 @@ class Chooser:
         # With one, overhead and CPU time matter only as far as they show in the latency.
         all_timed = all(figures.overhead_ms is not None for figures in summary.backends.values())
         skipped = metrics.LATENCY if self.fixed and all_timed else None
-        self.shown = [metric for metric in summary.telling if metric is not skipped]
-        unfelt = () if self.fixed else (metrics.OVERHEAD, metrics.CPU)
-        self._weighed = [metric for metric in self.shown if metric not in unfelt]
+        self.shown = [metric for metric in summary.compared_metrics if metric is not skipped]
+        negligible = () if self.fixed else (metrics.OVERHEAD, metrics.CPU)
+        self._weighed = [metric for metric in self.shown if metric not in negligible]
 
     def is_fact(self, comparison: Comparison) -> bool:
         """With fixed replies, a failed task is the contestant's doing and not chance."""

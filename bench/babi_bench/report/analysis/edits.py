@@ -8,6 +8,8 @@ from itertools import zip_longest
 from os.path import commonprefix
 from typing import Any, Literal, NamedTuple
 
+from babi_bench.runs.wire import function_of
+from babi_common.diffs import hunks
 from babi_common.text import shortened
 
 ABSENT: Any = object()
@@ -55,8 +57,8 @@ class Edit(NamedTuple):
 
     def lines(self) -> list[str]:
         if isinstance(self.old, str) and isinstance(self.new, str) and "\n" in self.old + self.new:
-            before, after = self.old.split("\n")[:2000], self.new.split("\n")[:2000]
-            found = list(difflib.unified_diff(before, after, n=1, lineterm=""))[3:]
+            before, after = (f"{text}\n".encode() for text in (self.old, self.new))
+            found = [line.removesuffix("\n") for line in hunks(before, after, context=1)][1:]
             if found and max(map(len, found)) <= MAX_SHOWN_CHARACTERS:
                 return [f"{line[0]} {line[1:]}" for line in found[:MAX_SHOWN_LINES]]
         return [f"{sign} {text}" for sign, text in zip("-+", self.shown(), strict=True) if text]
@@ -67,7 +69,7 @@ def edits(old: Any, new: Any, path: str = "", place: str = "", depth: int = 0) -
     if old == new:
         return
     if isinstance(old, dict) and isinstance(new, dict) and depth < MAX_DEPTH:
-        dot = "." * bool(path)
+        dot = "." if path else ""
         for key in old | new:
             # Each tool has its own parameters, and an edit to them all is still one edit.
             general = "*" if place.endswith(".properties") else key
@@ -99,17 +101,12 @@ def _aligned(path: str, old: list[Any], new: list[Any]) -> Iterator[tuple[object
     for old_start, old_end, new_start, new_end in spans:
         pairs = zip_longest(old[old_start:old_end], new[new_start:new_end], fillvalue=ABSENT)
         for index, (was, now) in enumerate(pairs, new_start):
-            yield index, role_of(now if was is ABSENT else was) * (path == "messages"), was, now
+            role = role_of(now if was is ABSENT else was) if path == "messages" else ""
+            yield index, role, was, now
 
 
 def role_of(message: Any) -> str:
     return str(message.get("role", "")) if isinstance(message, dict) else ""
-
-
-def function_of(item: Any) -> dict[str, Any]:
-    """Of a tool's definition, or of a call."""
-    function = item.get("function", item) if isinstance(item, dict) else item
-    return function if isinstance(function, dict) else {"name": function}
 
 
 def tool_name(tool: Any) -> str:

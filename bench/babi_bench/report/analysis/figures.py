@@ -81,7 +81,7 @@ def figures_of(contestant: Contestant, tally: Tally) -> Figures:
         passed=tally.outcomes["passed"],
         failed=tally.outcomes["failed"],
         errors=tally.outcomes["error"],
-        strayed=tally.troubles["strayed"],
+        strayed=tally.problem_counts["strayed"],
         pass_rate=pass_rate.value if pass_rate else None,
         pass_rate_interval=pass_rate,
         pass_at_k=at_k,

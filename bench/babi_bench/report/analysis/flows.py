@@ -9,7 +9,7 @@ from babi_bench.report.analysis import stats
 from babi_bench.runs.records import FlowStep
 
 
-class Step(Struct):
+class StepFigures(Struct):
     """The latency is the median of the repeats, and the other figures are means."""
 
     task: str
@@ -33,7 +33,7 @@ class StepTally:
         self._calls += step.model_calls
         self._tokens += step.usage.input_tokens + step.usage.output_tokens
 
-    def summarised(self, task: str, step: str, contestant: str) -> Step:
+    def summarised(self, task: str, step: str, contestant: str) -> StepFigures:
         count, latency = self._states.total(), stats.typical(self._latencies)
         means = self._calls / count, self._tokens / count
-        return Step(task, step, contestant, dict(self._states), latency, *means)
+        return StepFigures(task, step, contestant, dict(self._states), latency, *means)

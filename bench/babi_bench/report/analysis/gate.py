@@ -14,12 +14,12 @@ from babi_bench.report.analysis.regressions import (
     LIMITED_BY,
     MAX_UNCOMPARED,
     Finding,
-    Rivals,
+    OldAndNew,
     Thresholds,
 )
-from babi_bench.report.analysis.run import BUSY, Run, crowding
+from babi_bench.report.analysis.run import BUSY, Run, machine_load
 from babi_bench.report.analysis.summary import FORMAT, all_figures, caveats
-from babi_bench.report.analysis.wire import MAX_TASKS, PairReader, Wire
+from babi_bench.report.analysis.wire import MAX_TASKS, PairReader, Wire, WireLog
 from babi_bench.runs.records import Contestant, Selection
 from babi_common.errors import InputError
 
@@ -67,9 +67,9 @@ def judge(old: Run, new: Run, limits: Thresholds, required: Collection[str] = ()
     matches = _matches(old, new)
     if not (old.unfinished or new.unfinished or old.own_tasks() & new.own_tasks()):
         raise InputError("The two runs have no task in common.")
-    rivals = [Rivals(old, new, was.name, now.name, limits, len(matches)) for was, now in matches]
+    pairs = [OldAndNew(old, new, was.name, now.name, limits, len(matches)) for was, now in matches]
     readers = _read_requests(old, new, matches)
-    regressions = [found for rival in rivals for found in rival.regressions()]
+    regressions = [found for pair in pairs for found in pair.regressions()]
     if not limits.allow_lost_content:
         regressions[:0] = (found for reader in readers for found in _lost_content(reader))
     if new.unfinished:
@@ -80,27 +80,27 @@ def judge(old: Run, new: Run, limits: Thresholds, required: Collection[str] = ()
         inconclusive = inconclusive or list(unscored(new))
 
     notes = []
-    for rival in rivals:
-        if fall := rival.unproven_fall():
+    for pair in pairs:
+        if fall := pair.unproven_fall():
             chance = "which chance could explain. More --trials would tell."
             notes.append(f"The pass rate of {fall.contestant} {fall.text}, {chance}")
-        for metric, reason in rival.unjudged():
+        for metric, reason in pair.unjudged():
             if LIMITED_BY[metric] in required and getattr(limits, LIMITED_BY[metric]) < math.inf:
                 inconclusive.append(reason)
-            elif metric is metrics.CPU or rival.before.tasks_with(metric):
+            elif metric is metrics.CPU or pair.before.tasks_with(metric):
                 notes.append(reason)
-        if rival.machine_slowed:
+        if pair.machine_slowed:
             notes.append("The tools or the model server ran slower too, so that is allowed for.")
 
     comparisons = compare(
-        ((r.name, r.after, r.was, r.before) for r in rivals), live=not new.deterministic
+        ((r.name, r.after, r.was, r.before) for r in pairs), live=not new.deterministic
     )
-    unproven = [fall for rival in rivals if (fall := rival.unproven_fall(large=True))]
+    unproven = [fall for pair in pairs if (fall := pair.unproven_fall(large=True))]
     # To fail early, or to drop a prompt, also saves tokens and time.
     worse = {found.contestant for found in regressions + unproven}
     improvements = [
         f
-        for f in _improvements(old, new, rivals, comparisons)
+        for f in _improvements(old, new, pairs, comparisons)
         if f.contestant not in worse or f.subject == metrics.PASS_RATE.label
     ]
     return Gate(
@@ -113,7 +113,7 @@ def judge(old: Run, new: Run, limits: Thresholds, required: Collection[str] = ()
         unproven=unproven,
         improvements=improvements,
         requests=[reader.finish() for reader in readers],
-        changed_tasks=[found for rival in rivals for found in rival.changed_tasks()],
+        changed_tasks=[found for pair in pairs for found in pair.changed_tasks()],
         notes=[*dict.fromkeys(notes), *_notes(old, new, matches)],
         versions=_versions(old, new, matches),
         comparisons=comparisons,
@@ -191,14 +191,14 @@ def _without_results(run: Run, called: str) -> Iterator[str]:
 def _read_requests(old: Run, new: Run, matches: Matches) -> list[PairReader]:
     readers = [PairReader(was, now) for was, now in matches]
     shared = old.own_tasks() & new.own_tasks()
-    tasks = [task for task in new.telling_tasks(len(new.tasks)) if task in shared][:MAX_TASKS]
+    tasks = [task for task in new.tasks_by_interest(len(new.tasks)) if task in shared][:MAX_TASKS]
     before, after = old.samples(tasks), new.samples(tasks)
     for task in tasks:
         for reader in readers:
             if (was := before[task].get(reader.wire.a)) and (now := after[task].get(reader.wire.b)):
                 a, b = old.folder.detail(was[0]), new.folder.detail(now[0])
                 if a.prompts == b.prompts:  # Otherwise the suite changed it, not the contestant.
-                    reader.read(task, a, b)
+                    reader.read(task, WireLog(a), WireLog(b))
     return readers
 
 
@@ -209,19 +209,19 @@ def _lost_content(reader: PairReader) -> Iterator[Finding]:
 
 
 def _improvements(
-    old: Run, new: Run, rivals: list[Rivals], comparisons: list[Comparison]
+    old: Run, new: Run, pairs: list[OldAndNew], comparisons: list[Comparison]
 ) -> Iterator[Finding]:
     """What would be a regression from the new run to the old."""
     better = {(c.a, c.figure) for c in comparisons if c.figure.loss(c.difference) < 0}
-    for rival in rivals:
-        back = Rivals(new, old, rival.name, rival.was, Thresholds(), len(rivals))
+    for pair in pairs:
+        back = OldAndNew(new, old, pair.name, pair.was, Thresholds(), len(pairs))
         for metric in metrics.COMPARED:
-            if (rival.name, metric) not in better or metric is metrics.LATENCY:
+            if (pair.name, metric) not in better or metric is metrics.LATENCY:
                 continue
             if back.is_worse(metric):
-                yield rival.moved(metric)
+                yield pair.moved(metric)
             elif metric is metrics.PASS_RATE and back.unproven_fall(large=True):
-                yield rival.moved(metric, ", which chance could explain")
+                yield pair.moved(metric, ", which chance could explain")
 
 
 def _matches(old: Run, new: Run) -> Matches:
@@ -245,7 +245,7 @@ def _notes(old: Run, new: Run, matches: Matches) -> Iterator[str]:
         yield "The suite changed between the runs. Tasks are paired by name."
     yield from (f"In the old run: {caveat}" for caveat in caveats(old))
     yield from (f"In the new run: {caveat}" for caveat in caveats(new))
-    if crowding(new.manifest) >= BUSY:
+    if machine_load(new.manifest) >= BUSY:
         yield "The machine was busy during the new run, so a small slowdown may not show."
 
 
@@ -253,8 +253,8 @@ def _versions(old: Run, new: Run, matches: Matches) -> list[Version]:
     def facts(run: Run, contestant: Contestant) -> dict[str, str]:
         manifest = run.manifest
         machine = {k: v for k, v in manifest.machine.items() if k not in ("load", "host")}
-        own = {"model": contestant.model, "provider": manifest.provider, "jobs": manifest.jobs}
-        known = machine | manifest.settings | own | contestant.versions
+        own = {"provider": contestant.provider, "jobs": manifest.jobs, "sandbox": manifest.sandbox}
+        known = machine | contestant.settings | own | contestant.versions
         return {name: str(value) for name, value in known.items() if value is not None}
 
     found: dict[tuple[str, str | None, str | None], list[str]] = {}

@@ -1,12 +1,13 @@
 """What one request tells the model and another does not, whatever form each gives it."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any
 
-from babi_bench.report.analysis.edits import compact, function_of, role_of, tool_name
+from babi_bench.report.analysis.edits import tool_name
+from babi_bench.runs.wire import canonical, function_of
+from babi_common.provider.codec import Request
 
 _NAMES = {
     "system": "the system prompt",
@@ -14,12 +15,13 @@ _NAMES = {
     "assistant": "one of the model's replies",
     "tool": "a tool's result",
     "call": "one of the model's tool calls",
+    "attachment": "an attachment",
 }
 
 
-def losses(old: dict[str, Any], new: dict[str, Any], *, tools_varied: bool) -> Iterator[str]:
+def losses(old: Request, new: Request, *, tools_varied: bool) -> Iterator[str]:
     """Text is lost if under half of it is left, unless a tool itself gave a shorter result."""
-    before, after = texts(old.get("messages")), texts(new.get("messages"))
+    before, after = _texts(old), _texts(new)
     added = {
         role: list((Counter(after[role]) - Counter(before[role])).elements()) for role in after
     }
@@ -30,8 +32,8 @@ def losses(old: dict[str, Any], new: dict[str, Any], *, tools_varied: bool) -> I
             if _is_cut(was, now) and not (role == "tool" and now and tools_varied):
                 yield _NAMES.get(role, f"a message from {role}")
 
-    kept = {tool_name(tool): function_of(tool) for tool in _items(new.get("tools"))}
-    for tool in _items(old.get("tools")):
+    kept = {tool_name(tool): function_of(tool) for tool in new.tools}
+    for tool in old.tools:
         if (name := tool_name(tool)) not in kept:
             yield f"the tool {name}"
             continue
@@ -42,29 +44,18 @@ def losses(old: dict[str, Any], new: dict[str, Any], *, tools_varied: bool) -> I
             yield f"a parameter of the tool {name}"
 
 
-def texts(messages: Any) -> dict[str, list[str]]:
-    """Each role's messages and the model's calls, without ids or white space."""
-    found = defaultdict(list)
-    for message in _items(messages):
-        if not isinstance(message, dict):
-            continue
-        content = message.get("content") or ""
-        if isinstance(content, list):
-            parts = (p.get("text", p) if isinstance(p, dict) else p for p in content)
-            content = "".join(map(str, parts))
-        if text := _packed(str(content)):
-            found[role_of(message).replace("developer", "system")].append(text)
-        for call in _items(message.get("tool_calls")):
-            arguments = function_of(call).get("arguments", "")
-            found["call"].append(_packed(tool_name(call) + _canonical(arguments)))
+def _texts(request: Request) -> dict[str, list[str]]:
+    """Each role's messages, the model's calls and the attachments, without ids or white space."""
+    found: dict[str, list[str]] = defaultdict(list)
+    for message in request.messages:
+        if text := packed(message.content):
+            found[str(message.role)].append(text)
+        found["call"] += [packed(f"{c.name}{canonical(c.arguments)}") for c in message.calls]
+        found["attachment"] += [image.data for image in message.images]
+    for written in request.wording or ():  # It may have parts that the codec does not know.
+        if isinstance(parts := written.get("content"), list):
+            found["attachment"] += [str(part) for part in parts if "text" not in part]
     return found
-
-
-def _canonical(arguments: Any) -> str:
-    try:
-        return compact(json.loads(arguments))
-    except (TypeError, ValueError, RecursionError):
-        return str(arguments)
 
 
 def _is_cut(old: str, new: str) -> bool:
@@ -78,9 +69,5 @@ def _parameters(function: dict[str, Any]) -> set[str]:
     return set()
 
 
-def _items(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []
-
-
-def _packed(text: str) -> str:
+def packed(text: str) -> str:
     return "".join(text.split())

@@ -30,7 +30,7 @@ class Metric(NamedTuple):
                 return f"{min(max(value, 0.001), 0.999):.1%}"
             return f"{value:.0%}"
         if self.unit == "usd":
-            return f"{'-' * (value < 0)}${number(abs(value), most_decimals=8)}"
+            return f"{'-' if value < 0 else ''}${number(abs(value), most_decimals=8)}"
         if self.unit == "ms" and abs(value) >= 10_000:
             return f"{number(value / 1000)} s"
         return number(value) + {"ms": " ms", "count": ""}[self.unit]
@@ -68,7 +68,7 @@ def number(value: float, most_decimals: int = 2) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def tasks_of(count: int, total: int) -> str:

@@ -10,16 +10,16 @@ from babi_bench.report.analysis import metrics, stats
 from babi_bench.report.analysis.choice import DOUBTFUL_POINTS
 from babi_bench.report.analysis.comparisons import gaps
 from babi_bench.report.analysis.metrics import Metric, counted
-from babi_bench.report.analysis.run import Run, crowding, excerpt
+from babi_bench.report.analysis.run import Run, excerpt, machine_load
 from babi_bench.report.analysis.stats import Split
 from babi_bench.report.analysis.tally import paired
 
 FEWEST_TIMED_TASKS = 3
 LEAST_MS_A_CALL = 1.0
-NOTABLE_PACE = 1.25
+NOTABLE_SLOWDOWN = 1.25
 MAX_UNCOMPARED = 0.1
 """The share of results that may be missing before the gate has no verdict."""
-CHANCES_TAKEN = 6
+TESTS_PER_CONTESTANT = 6
 """The ways for a live contestant to regress, which share the 5% of false alarms."""
 
 
@@ -49,7 +49,7 @@ class Finding(Struct):
     text: str
 
 
-class Rivals:
+class OldAndNew:
     """One contestant in the old run and in the new."""
 
     def __init__(
@@ -61,8 +61,8 @@ class Rivals:
         self._fixed = new.deterministic
         # A live model's stream is read while it is waited for, and a recorded one is not.
         self._same_timing = old.deterministic == new.deterministic
-        self._level = stats.ALPHA / (CHANCES_TAKEN * contestants)
-        self._crowding = crowding(new.manifest)
+        self._level = stats.ALPHA / (TESTS_PER_CONTESTANT * contestants)
+        self._machine_load = machine_load(new.manifest)
 
         self._splits: dict[str, Split] = {}
         for task in new.tasks:
@@ -73,14 +73,17 @@ class Rivals:
             if old_tries and tries:
                 self._splits[task] = Split(old_passed, old_tries, passed, tries)
 
-        # The runs did not share a moment. What no framework has a part in shows the machine's pace.
+        # The machine's speed differs between runs, which shows in time that no framework causes.
         # Tools wait for a core, as overhead does, and a local model only computes. CPU time lies
         # between the two: it counts no wait, but grows as programs empty each other's caches.
         tools = self._slowing(metrics.TOOL_TIME)
         local_model = old.deterministic and new.deterministic
         computing = self._slowing(metrics.MODEL_TIME) if local_model else tools
         waiting = max(tools, computing)
-        self._pace = {metrics.CPU: math.sqrt(waiting * computing), metrics.OVERHEAD: waiting}
+        self._drift = {
+            metrics.CPU: math.sqrt(waiting * computing),
+            metrics.OVERHEAD: waiting,
+        }
 
     def regressions(self) -> Iterator[Finding]:
         yield from self._fixed_results() if self._fixed else self._live_results()
@@ -93,7 +96,7 @@ class Rivals:
         if metric is metrics.PASS_RATE:
             splits = list(self._splits.values())
             return self._fall() > 0 and (self._fixed or stats.chance_of_drop(splits) <= self._level)
-        if metric in self._pace:
+        if metric in self._drift:
             return self._same_timing and self._is_slower(metric)
         allowed = 1 + getattr(self._limits, LIMITED_BY[metric]) / 100
         before, after = paired(self.before, self.after, metric)
@@ -127,10 +130,10 @@ class Rivals:
 
     @property
     def machine_slowed(self) -> bool:
-        return self._same_timing and max(self._pace.values()) >= NOTABLE_PACE
+        return self._same_timing and max(self._drift.values()) >= NOTABLE_SLOWDOWN
 
     def _broken_tasks(self) -> list[str]:
-        """If more broke than is allowed. A task that is mended makes up for none of them."""
+        """If more broke than is allowed. A task that is fixed makes up for none of them."""
         drops = {task: split.drop for task, split in self._splits.items() if split.drop > 0}
         allowed = self._limits.pass_drop / 100 * len(self._splits)
         return list(drops) if sum(drops.values()) > allowed + 1e-9 else []
@@ -164,7 +167,7 @@ class Rivals:
         return p is not None and p / 2 <= self._level
 
     def _is_slower(self, metric: Metric) -> bool:
-        stretch = self._crowding if metric is metrics.OVERHEAD else 0
+        stretch = self._machine_load if metric is metrics.OVERHEAD else 0
         rises, excess = [], []
         for before, after, cpu, calls in zip(
             self.before.task_values(metric),
@@ -175,7 +178,7 @@ class Rivals:
         ):
             if not math.isnan(before + after):
                 # `max` ignores a NaN in second place.
-                expected = max(before * self._pace[metric], cpu * stretch)
+                expected = max(before * self._drift[metric], cpu * stretch)
                 margin = max(expected * self._limits.slowdown / 100, LEAST_MS_A_CALL * calls)
                 rises.append(after - expected)
                 excess.append(after - expected - margin)

@@ -14,7 +14,7 @@ from babi_bench.runs.records import Manifest, Trial
 from babi_common.errors import InputError
 
 BUSY = 1.5
-"""The `crowding` from which a report says so."""
+"""The `machine_load` from which a report says so."""
 LONG_REASON = 400
 """A run folder may have shortened a reason of this length or more."""
 _BANNER = re.compile(r"^[=_!-]{5,} ?| [=_!-]{5,}$", re.MULTILINE)
@@ -30,6 +30,7 @@ class Run:
         self.folder, self.manifest = folder, folder.manifest
         self.tasks = {} if tasks is None else tasks
         self.tallies = {entry.name: Tally(self.tasks) for entry in self.manifest.contestants}
+        self._providers = {entry.name: entry.provider for entry in self.manifest.contestants}
         when = None
         with suppress(ValueError):
             when = datetime.fromisoformat(self.manifest.created).astimezone()
@@ -60,9 +61,10 @@ class Run:
     def cost_of(self, trial: Trial) -> float | None:
         if not trial.usage:
             return None
+        provider = self._providers[trial.contestant]
         total, calls = 0.0, trial.model_calls // max(len(trial.usage), 1)
         for model, usage in trial.usage.items():
-            if (cost := self._price(model, usage, self.manifest.provider, calls=calls)) is None:
+            if (cost := self._price(model, usage, provider, calls=calls)) is None:
                 return None
             total += cost
         return total
@@ -80,7 +82,7 @@ class Run:
         places = set().union(*(t.tasks_with(metrics.ERROR_RATE) for t in self.tallies.values()))
         return {task for task, place in self.tasks.items() if place in places}
 
-    def telling_tasks(self, most: int) -> list[str]:
+    def tasks_by_interest(self, most: int) -> list[str]:
         """Tasks on which results differ, then those that went wrong for all, then the rest."""
 
         def rank(task: str) -> tuple[int, str]:
@@ -130,7 +132,7 @@ def comparable(reason: str) -> str:
     return _UNSTABLE.sub("", reason)
 
 
-def crowding(manifest: Manifest) -> float:
+def machine_load(manifest: Manifest) -> float:
     """How many programs wanted each core as the run began, the run included. 0 if at most one."""
     match manifest.machine:
         case {"load": int(load) | float(load), "cores": int(cores)} if load + 1 > cores > 0:

@@ -1,6 +1,6 @@
 """Everything that a run's report says, as data. The JSON report is this, encoded."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import combinations
 
@@ -10,15 +10,12 @@ from msgspec import Struct
 from babi_bench.report.analysis import metrics
 from babi_bench.report.analysis.comparisons import Comparison, compare
 from babi_bench.report.analysis.figures import Figures, Spread, figures_of, side_by_side
-from babi_bench.report.analysis.flows import Step
+from babi_bench.report.analysis.flows import StepFigures
 from babi_bench.report.analysis.metrics import listed
 from babi_bench.report.analysis.run import Run, excerpt
 from babi_bench.report.analysis.tally import Tally
-from babi_bench.report.analysis.wire import Parting, Wire, compare_wires
-from babi_bench.report.layers import BackendLayers
-from babi_bench.runs.folder import MANIFEST
-from babi_bench.runs.records import Manifest, Trial
-from babi_common.errors import InputError
+from babi_bench.report.analysis.wire import Divergence, Wire, compare_wires
+from babi_bench.runs.records import CodeSize, Manifest, Trial
 
 FORMAT = 1
 MAX_STEPS = 300
@@ -53,12 +50,12 @@ class Summary(Struct, kw_only=True):
     """By figure and contestant, over the tasks on which they all have that figure."""
     comparisons: list[Comparison]
     wire: list[Wire]
-    partings: list[Parting]
+    divergences: list[Divergence] = msgspec.field(name="partings")
     problems: list[Problem]
     quirks: dict[str, dict[str, dict[str, int]]]
     """Quirk, contestant, verdict, and how many trials had it."""
-    steps: list[Step]
-    layers: dict[str, BackendLayers]
+    steps: list[StepFigures]
+    layers: dict[str, CodeSize]
     tasks: int
     finished_trials: int
     planned_trials: int
@@ -73,19 +70,15 @@ class Summary(Struct, kw_only=True):
         return len(self.quirks) == self.tasks
 
     @property
-    def telling(self) -> list[metrics.Metric]:
+    def compared_metrics(self) -> list[metrics.Metric]:
         """The figures worth comparing. A quirk's usage is canned, and its waits are planted."""
         return [metrics.PASS_RATE] if self.only_quirks else list(metrics.COMPARED)
 
 
 def summarise(run: Run) -> Summary:
     manifest, tallies = run.manifest, run.tallies
-    wires, partings = compare_wires(run)
+    wires, divergences = compare_wires(run)
     quirks = sorted({quirk for tally in tallies.values() for quirk in tally.verdicts})
-    try:
-        layers = msgspec.convert(manifest.layers, dict[str, BackendLayers])
-    except msgspec.ValidationError as error:
-        raise InputError(f"{run.folder.path / MANIFEST} is damaged in `layers`: {error}") from None
     figures = all_figures(run)
     return Summary(
         model_kind=manifest.model_kind,
@@ -94,7 +87,7 @@ def summarise(run: Run) -> Summary:
         same_tasks={m.key: side_by_side(tallies, figures, m) for m in metrics.ALL},
         comparisons=all_pairs(tallies, live=not run.deterministic),
         wire=wires,
-        partings=partings,
+        divergences=divergences,
         problems=[
             Problem(task, name, kind, _reason(run, kind, trial))
             for name, tally in tallies.items()
@@ -108,7 +101,7 @@ def summarise(run: Run) -> Summary:
             for quirk in quirks
         },
         steps=_steps(run),
-        layers=layers,
+        layers=manifest.layers,
         tasks=len(run.tasks),
         finished_trials=run.finished,
         planned_trials=run.planned,
@@ -128,9 +121,11 @@ def caveats(run: Run) -> Iterator[str]:
     """What a reader must know before trusting the figures."""
     if run.unfinished:
         yield f"The run is {run.unfinished}. {run.manifest.stopped}".strip()
-    fallback = str(run.manifest.settings.get("fallback_model"))
-    for model in dict.fromkeys(c.model for c in run.manifest.contestants if c.model != fallback):
-        own = {c.name: run.tallies[c.name] for c in run.manifest.contestants if c.model == model}
+    groups: dict[tuple[str, str], dict[str, Tally]] = defaultdict(dict)
+    for c in run.manifest.contestants:
+        if c.agent.fallback_model and c.agent.fallback_model != c.model:
+            groups[c.model, c.agent.fallback_model][c.name] = run.tallies[c.name]
+    for (model, fallback), own in groups.items():
         if names := [name for name, tally in own.items() if fallback in tally.usage]:
             share = "Some" if any(model in own[name].usage for name in names) else "All"
             source = f"the fallback model {fallback}, not from {model}"
@@ -139,8 +134,12 @@ def caveats(run: Run) -> Iterator[str]:
         ("error", "ended in an error and count as neither passed nor failed"),
         ("strayed", "strayed from the recording"),
     ):
-        if found := {name: tally for name, tally in run.tallies.items() if tally.troubles[kind]}:
-            who = ", ".join(f"{name} {tally.troubles[kind]:,}" for name, tally in found.items())
+        if found := {
+            name: tally for name, tally in run.tallies.items() if tally.problem_counts[kind]
+        }:
+            who = ", ".join(
+                f"{name} {tally.problem_counts[kind]:,}" for name, tally in found.items()
+            )
             trials = [t for tally in found.values() for t in tally.examples[kind].values()]
             reasons = Counter(_reason(run, kind, trial) for trial in trials)
             such_as = excerpt(reasons.most_common(1)[0][0], 300)
@@ -151,7 +150,7 @@ def _reason(run: Run, kind: str, trial: Trial) -> str:
     return excerpt(trial.strayed if kind == "strayed" else run.cause(trial))
 
 
-def _steps(run: Run) -> list[Step]:
+def _steps(run: Run) -> list[StepFigures]:
     keys = dict.fromkeys(key for tally in run.tallies.values() for key in tally.steps)
     return [
         found.summarised(task, step, contestant)

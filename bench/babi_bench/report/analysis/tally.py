@@ -44,7 +44,7 @@ class Tally:
         self.model_calls = self.unmetered = 0
         self.cost: float | None = 0.0
         self.peak_memory_mb: float | None = None
-        self.troubles: Counter[str] = Counter()
+        self.problem_counts: Counter[str] = Counter()
         self.examples: dict[str, dict[str, Trial]] = {"failed": {}, "error": {}, "strayed": {}}
 
     def add(self, trial: Trial, cost: float | None) -> None:
@@ -91,7 +91,7 @@ class Tally:
             column.append(math.nan if value is None else value)
 
     def _keep(self, kind: str, trial: Trial) -> None:
-        self.troubles[kind] += 1
+        self.problem_counts[kind] += 1
         if len(self.examples[kind]) < MAX_EXAMPLES:
             self.examples[kind].setdefault(trial.task, trial)
 

@@ -1,26 +1,25 @@
-"""Why contestants differ: where each task's conversations part, and what each changes in all."""
+"""Why contestants differ: where each task's conversations diverge, and what each changes in all."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import zip_longest
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
 from babi_bench.report.analysis.edits import Edit, Kind, clip, compact, edits
-from babi_bench.report.analysis.losses import losses, texts
+from babi_bench.report.analysis.losses import losses, packed
 from babi_bench.report.analysis.run import Run
 from babi_bench.runs.records import Contestant, TrialDetail, WireCall
-from babi_common.events import Usage
-from babi_common.provider import chat
+from babi_bench.runs.wire import common_form, read_reply, read_request
 
 MAX_TASKS = 500
 MAX_PLACES_SHOWN = 8
 MAX_CHANGES = 50
 
 
-class Parting(Struct):
+class Divergence(Struct):
     task: str
     a: str
     b: str
@@ -50,27 +49,41 @@ class Wire(Struct):
     other_replies: int = 0
     """Tasks on which the model then answered the two differently."""
     refused: dict[str, int] = {}
-    """For each of the two, the tasks on which it parted from the other at a failed request."""
+    """For each of the two, the tasks on which it diverged from the other at a failed request."""
     extra_input_tokens: float | None = None
     """Metered, for one request."""
     changes: list[Change] = []
 
 
-class Reply(NamedTuple):
-    failure: str
-    """Why there is no complete reply: a refusal, or a stream that broke."""
-    text: str
-    calls: list[tuple[str, Any]]
-    usage: Usage | None
+class ModelCall:
+    """A recorded call, read once through its codec."""
 
-    def lines(self) -> list[str]:
+    def __init__(self, call: WireCall) -> None:
+        self.response = call.response
+        self.request, reply = read_request(call), read_reply(call)
+        self.body = common_form(self.request)
+        self.text, self.usage = reply.text, reply.usage
+        self.tool_calls = [(made.name, msgspec.json.decode(made.arguments)) for made in reply.calls]
+        self.failure = "" if reply.finish_reason else "no complete reply"
+        """Why there is no complete reply: a refusal, or a stream that broke."""
+        if call.status not in (0, 200):
+            self.failure = f"HTTP {call.status}"
+
+    def reply_lines(self) -> list[str]:
         if self.failure:
             return [self.failure]
-        return [_call_line(*call) for call in self.calls] or [clip(compact(self.text))]
+        return [_call_line(*call) for call in self.tool_calls] or [clip(compact(self.text))]
 
 
-def compare_wires(run: Run, tasks: list[str] | None = None) -> tuple[list[Wire], list[Parting]]:
-    """Each contestant is held against the first with its model, or else the first of all."""
+class WireLog:
+    """One trial's model calls and tool calls."""
+
+    def __init__(self, detail: TrialDetail) -> None:
+        self.calls, self.tools = list(map(ModelCall, detail.calls)), detail.tools
+
+
+def compare_wires(run: Run, tasks: list[str] | None = None) -> tuple[list[Wire], list[Divergence]]:
+    """Each contestant is compared with the first with its model, or else the first of all."""
     entries = run.manifest.contestants
     readers = []
     for entry in entries[1:]:
@@ -78,78 +91,85 @@ def compare_wires(run: Run, tasks: list[str] | None = None) -> tuple[list[Wire],
         readers.append(PairReader(entries[0] if peer is entry else peer, entry))
     if not readers:
         return [], []
-    partings: list[Parting] = []
-    for task, trials in run.samples(tasks or run.telling_tasks(MAX_TASKS)).items():
-        details = {name: run.folder.detail(found[0]) for name, found in trials.items()}
+    divergences: list[Divergence] = []
+    for task, trials in run.samples(tasks or run.tasks_by_interest(MAX_TASKS)).items():
+        logs = {name: WireLog(run.folder.detail(found[0])) for name, found in trials.items()}
         for reader in readers:
-            if (a := details.get(reader.wire.a)) and (b := details.get(reader.wire.b)):
-                partings += reader.read(task, a, b)
+            if (a := logs.get(reader.wire.a)) and (b := logs.get(reader.wire.b)):
+                divergences += reader.read(task, a, b)
     # A quirk's usage is canned: it says nothing of the request that it answers.
     metered = not any(tally.verdicts for tally in run.tallies.values())
-    return [reader.finish(metered) for reader in readers], partings
+    return [reader.finish(metered) for reader in readers], divergences
 
 
 class PairReader:
     def __init__(self, a: Contestant, b: Contestant) -> None:
         self.wire = Wire(a.name, b.name)
-        self._meant = ["model"] if a.model != b.model else []
+        self._chosen = ["model"] if a.model != b.model else []
         """The user chose this difference, and no framework made it."""
         self._changes: dict[tuple[Kind, str], Change] = {}
         self._extra_tokens: list[int] = []
         self.losses: dict[str, set[str]] = defaultdict(set)
         """What a sent and b did not, with the tasks on which that happened."""
 
-    def read(self, task: str, a: TrialDetail, b: TrialDetail) -> list[Parting]:
+    def read(self, task: str, a: WireLog, b: WireLog) -> list[Divergence]:
         """The first request that differs, then the first point where what they do differs."""
-        return list(self._partings(task, a, b))
+        return list(self._divergences(task, a, b))
 
-    def _partings(self, task: str, a: TrialDetail, b: TrialDetail) -> Iterator[Parting]:
+    def _divergences(self, task: str, a: WireLog, b: WireLog) -> Iterator[Divergence]:
         if not (a.calls or b.calls):
             return
         self.wire.tasks += 1
-        names, parted = (task, self.wire.a, self.wire.b), False
+        names, diverged = (task, self.wire.a, self.wire.b), False
         # A tool that prints a time or a random name gives each contestant another result.
         varied = {use.output for use in a.tools} != {use.output for use in b.tools}
-        for number, (first, second) in enumerate(zip_longest(*_in_step(a.calls, b.calls)), 1):
+        pairs = zip_longest(*_by_conversation(a.calls, b.calls))
+        for number, (first, second) in enumerate(pairs, 1):
             if first is None or second is None:
                 sender, sign = (self.wire.b, "+") if first is None else (self.wire.a, "-")
-                lines = [f"{sign} {line}" for line in read_reply(first or second).lines()]
+                lines = [f"{sign} {line}" for line in (first or second).reply_lines()]
                 point = f"request {number}, which only {sender} sent"
-                yield Parting(*names, "framework", point, ["  which was answered:", *lines])
+                yield Divergence(*names, "framework", point, ["  which was answered:", *lines])
                 return
-            found = [e for e in edits(first.request, second.request) if e.path not in self._meant]
+            found = [e for e in edits(first.body, second.body) if e.path not in self._chosen]
             own = [edit for edit in found if not (varied and _is_tool_output(edit))]
             if any(edit.is_content for edit in found):
                 for loss in losses(first.request, second.request, tools_varied=varied):
                     self.losses[loss].add(task)
-            if found and not parted:
-                parted = True
+            if found and not diverged:
+                diverged = True
                 point = f"request {number}" if own else f"a tool's result in request {number}"
-                yield Parting(*names, "framework" if own else "tool", point, _diff(own or found))
-            replies = read_reply(first), read_reply(second)
-            self._count(own, *(replies if len(own) == len(found) else ()))
-            if replies[0].failure != replies[1].failure:
-                for name, reply in zip(names[1:], replies, strict=True):
-                    if reply.failure:
-                        self.wire.refused[name] = self.wire.refused.get(name, 0) + 1
-                point = f"request {number}, which the provider refused or broke off"
-                yield Parting(*names, "provider", point, _reply_diff(*replies))
-                return
-            if not replies[0].failure and replies[0][:3] != replies[1][:3]:
-                self.wire.other_replies += 1
-                lines = _reply_diff(*replies)
-                yield Parting(*names, "model", f"the model's reply to request {number}", lines)
+                yield Divergence(*names, "framework" if own else "tool", point, _diff(own or found))
+            self._count(own)
+            if len(own) == len(found) and first.usage and second.usage:
+                self._extra_tokens.append(second.usage.input_tokens - first.usage.input_tokens)
+            if divergence := self._compare_replies(task, number, first, second):
+                yield divergence
                 return
         # Calls that overlap end in any order, and a command's own tools are not seen at all.
         ran = [sorted(_call_line(use.name, use.arguments) for use in d.tools) for d in (a, b)]
         if ran[0] != ran[1] and all(ran):
-            yield Parting(*names, "framework", "the tool calls that ran", _two_sides(*ran))
+            yield Divergence(*names, "framework", "the tool calls that ran", _two_sides(*ran))
 
-    def _count(self, found: list[Edit], a: Reply | None = None, b: Reply | None = None) -> None:
+    def _compare_replies(
+        self, task: str, number: int, a: ModelCall, b: ModelCall
+    ) -> Divergence | None:
+        names = task, self.wire.a, self.wire.b
+        if a.failure != b.failure:
+            for name, call in ((self.wire.a, a), (self.wire.b, b)):
+                if call.failure:
+                    self.wire.refused[name] = self.wire.refused.get(name, 0) + 1
+            point = f"request {number}, which the provider refused or broke off"
+            return Divergence(*names, "provider", point, _reply_diff(a, b))
+        if not a.failure and (a.text, a.tool_calls) != (b.text, b.tool_calls):
+            self.wire.other_replies += 1
+            point = f"the model's reply to request {number}"
+            return Divergence(*names, "model", point, _reply_diff(a, b))
+        return None
+
+    def _count(self, found: list[Edit]) -> None:
         self.wire.requests += 1
         self.wire.identical_requests += not found
-        if a and b and a.usage and b.usage:
-            self._extra_tokens.append(b.usage.input_tokens - a.usage.input_tokens)
         for key, alike in _by_place(found).items():
             if key not in self._changes:
                 self._changes[key] = Change(*key, " → ".join(filter(None, alike[0].shown())))
@@ -166,30 +186,19 @@ class PairReader:
         return self.wire
 
 
-def read_reply(call: WireCall) -> Reply:
-    """What the model said, as far as its response can be read."""
-    reply = chat.Reader().read_all(call.response.encode())
-    failure = "" if reply.finish_reason else "no complete reply"
-    if call.status not in (0, 200):
-        failure = f"HTTP {call.status}"
-    calls = [(made.name, msgspec.json.decode(made.arguments)) for made in reply.calls]
-    return Reply(failure, reply.text, calls, reply.usage)
+def _by_conversation(a: list[ModelCall], b: list[ModelCall]) -> Sequence[list[ModelCall]]:
+    """Agents that work at once reach the server in any order, so group each one's calls."""
 
-
-def _in_step(a: list[WireCall], b: list[WireCall]) -> tuple[list[WireCall], list[WireCall]]:
-    """Agents that work at once reach the server in any order, so keep each conversation whole."""
-
-    def openings(call: WireCall) -> list[object]:
+    def openings(call: ModelCall) -> list[object]:
         """The first prompt with its system prompt, and alone in case that has changed."""
-        messages = call.request.get("messages")
-        found = texts(messages[:2] if isinstance(messages, list) else [])
-        system, user = (next(iter(found[role]), "") for role in ("system", "user"))
+        first = {str(m.role): packed(m.content) for m in reversed(call.request.messages[:2])}
+        system, user = first.get("system", ""), first.get("user", "")
         return [(system, user), user]
 
     keys = dict.fromkeys(key for call in a for key in openings(call))
     order = {key: place for place, key in enumerate(keys)}
 
-    def place(call: WireCall) -> int:
+    def place(call: ModelCall) -> int:
         return next((order[key] for key in openings(call) if key in order), len(order))
 
     return (a, b) if len(order) <= 2 else (sorted(a, key=place), sorted(b, key=place))
@@ -209,18 +218,18 @@ def _by_place(found: list[Edit]) -> dict[tuple[Kind, str], list[Edit]]:
 def _diff(found: list[Edit]) -> list[str]:
     groups, lines = list(_by_place(found).values()), []
     for first, *others in groups[:MAX_PLACES_SHOWN]:
-        lines += [f"@ {clip(first.path)}" + f" (and {len(others)} like it)" * bool(others)]
-        lines += first.lines()
+        more = f" (and {len(others)} like it)" if others else ""
+        lines += [f"@ {clip(first.path)}{more}", *first.lines()]
     if len(groups) > MAX_PLACES_SHOWN:
         lines.append(f"@ and {len(groups) - MAX_PLACES_SHOWN} more places")
     return lines
 
 
-def _reply_diff(a: Reply, b: Reply) -> list[str]:
-    if a.lines() != b.lines():
-        return _two_sides(a.lines(), b.lines())
+def _reply_diff(a: ModelCall, b: ModelCall) -> list[str]:
+    if a.reply_lines() != b.reply_lines():
+        return _two_sides(a.reply_lines(), b.reply_lines())
     # They differ past what a line shows, so cut to the place.
-    old, new = ({"text": reply.text, "calls": reply.calls} for reply in (a, b))
+    old, new = ({"text": call.text, "calls": call.tool_calls} for call in (a, b))
     return _diff(list(edits(old, new)))
 
 

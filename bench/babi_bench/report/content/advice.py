@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from babi_bench.contestants.kinds import abilities
 from babi_bench.report.analysis import metrics
 from babi_bench.report.analysis.choice import DOUBTFUL_POINTS, Choice, Chooser
 from babi_bench.report.analysis.comparisons import Comparison
@@ -10,12 +11,12 @@ from babi_bench.report.analysis.metrics import Metric, counted, listed, tasks_of
 from babi_bench.report.analysis.run import Run
 from babi_bench.report.analysis.stats import Estimate
 from babi_bench.report.analysis.summary import Advice, Summary
-from babi_bench.report.content.why import MAX_RIVALS, overhead_a_call, why
+from babi_bench.report.content.why import MAX_OTHERS, overhead_a_call, why
 from babi_bench.runs.records import Manifest
 
-FEWEST_TELLING_TASKS = 10
+FEWEST_CONCLUSIVE_TASKS = 10
 MAX_TASKS_WORTH_NAMING = 100_000
-UNFELT_MS_A_CALL = 10
+NEGLIGIBLE_MS_A_CALL = 10
 """1% of a model call that takes a second."""
 
 
@@ -25,7 +26,8 @@ def model_words(manifest: Manifest) -> str:
     models = listed(list(dict.fromkeys(entry.model for entry in manifest.contestants)))
     if manifest.model_kind == "replay":
         return f"Replay of {models}: the replies are recorded ones, and model time is not real."
-    return f"Live model: {models}{f' at {manifest.provider}' * bool(manifest.provider)}."
+    where = f" at {manifest.providers}" if manifest.providers else ""
+    return f"Live model: {models}{where}."
 
 
 def advise(summary: Summary, run: Run) -> Advice:
@@ -84,7 +86,7 @@ def _headline(summary: Summary, choice: Choice) -> str:
         c for c in summary.comparisons if c.figure is metrics.PASS_RATE and {c.a, c.b} <= {*use}
     ]
     count = min((c.tasks for c in among), default=0)
-    few, tasks = count < FEWEST_TELLING_TASKS, tasks_of(count, summary.tasks)
+    few, tasks = count < FEWEST_CONCLUSIVE_TASKS, tasks_of(count, summary.tasks)
     if not lost_on:
         if few and not any(c.significant for c in summary.comparisons):
             return f"No difference is shown on {tasks}, too few to rule one out."
@@ -94,14 +96,16 @@ def _headline(summary: Summary, choice: Choice) -> str:
         return f"Use {listed(use, 'or')}: {why_not}{', which is few' if few else ''}."
     # A live run weighs a gap against the model's real wait. Here that wait has to be supposed.
     own = overhead_a_call(summary)
+    # Without Babi's repair it can lose data, which only the fault suite would show.
+    protected = {c.name for c in summary.manifest.contestants if abilities(c).has_babi_recovery}
     close = [
         name
         for name, metric in lost_on.items()
         if metric.unit == "ms"
-        and ":stock" not in name  # It can lose data, which only the fault suite would show.
+        and name in protected
         and summary.backends[name].errors <= summary.backends[use[0]].errors
         and {name, use[0]} <= own.keys()
-        and own[name] - own[use[0]] < UNFELT_MS_A_CALL
+        and own[name] - own[use[0]] < NEGLIGIBLE_MS_A_CALL
     ]
     if close and summary.model_kind != "live":
         return (
@@ -125,7 +129,7 @@ def _unproven_lead(summary: Summary, use: list[str]) -> Comparison | None:
 
 
 def _reasons(summary: Summary, choice: Choice) -> Iterator[str]:
-    """Why each dropped out. Rivals share a sentence if the pick's figure is the same for them."""
+    """Why each dropped out. Others share a sentence if the pick's figure is the same for them."""
     rivals: dict[tuple[Metric, int, float], list[str]] = defaultdict(list)
     pick = choice.use[0]
     for name, metric in choice.lost_on.items():
@@ -138,7 +142,7 @@ def _reasons(summary: Summary, choice: Choice) -> Iterator[str]:
         unit = "" if metric.unit == "share" else " a trial"
         yield (
             f"{title}, on {tasks_of(count, summary.tasks)}: {metric.show(own)}{unit}"
-            f" for {pick}, against {listed(others[:MAX_RIVALS])}."
+            f" for {pick}, against {listed(others[:MAX_OTHERS])}."
         )
 
 
@@ -218,7 +222,7 @@ def _sentence(comparison: Comparison, all_tasks: int, *, is_fact: bool) -> str:
 def verdict_words(comparison: Comparison) -> str:
     """For a table's cell."""
     if comparison.significant:
-        trivial = ", but trivially" * (comparison.verdict == "trivial")
+        trivial = ", but trivially" if comparison.verdict == "trivial" else ""
         return f"{comparison.better} is better{trivial}"
     if comparison.verdict == "identical":
         return "equal on these tasks"

@@ -1,27 +1,27 @@
-"""The report's sections on why contestants differ: the wire, and the layers."""
+"""The report's sections on why contestants differ: the wire, and their code."""
 
 import re
 from collections import defaultdict
 
 from babi_bench.report.analysis.metrics import UNKNOWN, counted, number
 from babi_bench.report.analysis.summary import Summary
-from babi_bench.report.analysis.wire import MAX_TASKS, Parting, Wire
-from babi_bench.report.formats.document import Block, Diff, Section, Table, Text, limited
-from babi_bench.report.layers import Layer
+from babi_bench.report.analysis.wire import MAX_TASKS, Divergence, Wire
+from babi_bench.report.document import Block, Diff, Section, Table, Text, limited
+from babi_bench.runs.records import CodeSize
 from babi_common.text import shortened
 
 
 def causes_section(summary: Summary, most: int) -> Section:
     blocks = [block for wire in summary.wire if wire.requests for block in _wire(wire, most)]
-    # A framework parts from another in the same way on most tasks, and once is enough to read.
+    # A framework differs from another in the same way on most tasks, and once is enough to read.
     alike = defaultdict(list)
-    for parting in summary.partings:
-        places = tuple(re.sub(r"\d+| \(and.*", "", line) for line in parting.diff if line[0] == "@")
-        alike[parting.b, parting.point, places or parting.task].append(parting)
+    for each in summary.divergences:
+        places = tuple(re.sub(r"\d+| \(and.*", "", line) for line in each.diff if line[0] == "@")
+        alike[each.b, each.point, places or each.task].append(each)
     groups = sorted(alike.values(), key=lambda group: group[0].cause == "tool")
     for first, *others in groups[: most // 2]:
-        blocks.append(parting_diff(first, len(others)))
-    if summary.partings:
+        blocks.append(divergence_diff(first, len(others)))
+    if summary.divergences:
         blocks.append(Text("For one task in full: babi report RUN --task NAME", "note"))
     if blocks and summary.tasks > MAX_TASKS:
         text = f"From {MAX_TASKS} of {summary.tasks:,} tasks, first those whose results differ."
@@ -29,11 +29,10 @@ def causes_section(summary: Summary, most: int) -> Section:
     return Section("On the wire", blocks)
 
 
-def parting_diff(parting: Parting, others: int = 0) -> Diff:
-    tasks = parting.task + f" and {counted(others, 'more task')}" * bool(others)
-    return Diff(
-        f"{tasks}: {parting.a} (-) and {parting.b} (+) part at {parting.point}", parting.diff
-    )
+def divergence_diff(divergence: Divergence, others: int = 0) -> Diff:
+    tasks = divergence.task + (f" and {counted(others, 'more task')}" if others else "")
+    title = f"{tasks}: {divergence.a} (-) and {divergence.b} (+) part at {divergence.point}"
+    return Diff(title, divergence.diff)
 
 
 def _wire(wire: Wire, most: int) -> list[Block]:
@@ -50,29 +49,17 @@ def _wire(wire: Wire, most: int) -> list[Block]:
 
 
 def _signed(value: float) -> str:
-    return "+" * (value >= 0.5) + number(value, 0)
+    return ("+" if value >= 0.5 else "") + number(value, 0)
 
 
-def layers_section(summary: Summary) -> Section:
-    backends = summary.layers
-    if len(summary.backends) < 2 or not backends:
+def code_section(summary: Summary) -> Section:
+    def row(name: str, size: CodeSize) -> list[str]:
+        counts = size.lines, None if size.dependencies is None else len(size.dependencies)
+        return [name, *(UNKNOWN if count is None else f"{count:,}" for count in counts)]
+
+    rows = [row(*item) for item in summary.layers.items()]
+    if len(summary.backends) < 2 or not rows:
         return Section("")
-
-    def cell(layer: Layer | None) -> str:
-        if layer is None:
-            return UNKNOWN
-        lines = "" if layer.lines is None else f" ({layer.lines:,})"
-        return f"{'shared: ' * layer.shared}{layer.served_by}{lines}"
-
-    def total(count: int | None) -> str:
-        return UNKNOWN if count is None else f"{count:,}"
-
-    rows = []
-    for name in dict.fromkeys(name for found in backends.values() for name in found.layers):
-        first, *others = (cell(found.layers.get(name)) for found in backends.values())
-        rows.append([name, first, *("the same" if other == first else other for other in others)])
-    rows.append(["own lines", *(total(found.lines) for found in backends.values())])
-    needs = [found.dependencies for found in backends.values()]
-    rows.append(["dependencies", *(total(None if n is None else len(n)) for n in needs)])
-    note = "In brackets: the lines of code that tie the layer in, not the framework's own."
-    return Section("The ten layers", [Table(["layer", *backends], rows), Text(note, "note")])
+    note = "The lines that connect the framework to Babi, and the packages that those lines need."
+    table = Table(["", "own lines", "dependencies"], rows, range(1, 3))
+    return Section("Code and dependencies", [table, Text(note, "note")])

@@ -1,8 +1,6 @@
-"""The gate's verdict as a document, as CSV and as JUnit."""
+"""The gate's verdict as a document."""
 
 from collections import defaultdict
-
-import msgspec
 
 from babi_bench.report.analysis.comparisons import Comparison
 from babi_bench.report.analysis.gate import Gate
@@ -11,9 +9,7 @@ from babi_bench.report.analysis.regressions import Finding
 from babi_bench.report.analysis.run import Run
 from babi_bench.report.content.advice import model_words
 from babi_bench.report.content.why import in_words
-from babi_bench.report.formats import exports
-from babi_bench.report.formats.document import Block, Document, Section, Table, Text, limited
-from babi_bench.report.formats.exports import Case
+from babi_bench.report.document import Block, Document, Section, Table, Text, limited
 
 MAX_ROWS = 40
 MAX_REQUEST_CHANGES = 10
@@ -97,36 +93,6 @@ def _change(comparison: Comparison, regressed: set[tuple[str, str]]) -> str:
     if comparison.verdict == "identical":
         return "none"
     metric = comparison.figure
-    text = "+" * (comparison.difference > 0) + metric.with_interval(comparison.estimate, gap=True)
+    sign = "+" if comparison.difference > 0 else ""
+    text = sign + metric.with_interval(comparison.estimate, gap=True)
     return f"{text}: regression" if (comparison.a, metric.label) in regressed else text
-
-
-def gate_csv(gate: Gate) -> str:
-    findings = {
-        "inconclusive": [Finding("all", "the runs", reason) for reason in gate.inconclusive],
-        "regression": gate.regressions,
-        "unproven": gate.unproven,
-        "improvement": gate.improvements,
-        "request": [Finding(w.b, c.place, c.kind) for w in gate.requests for c in w.changes],
-        "task": gate.changed_tasks,
-    }
-    rows = [
-        (kind, *msgspec.structs.astuple(f), None, None)
-        for kind, found in findings.items()
-        for f in found
-    ]
-    rows += [("figure", c.a, c.metric, "", c.mean_b, c.mean_a) for c in gate.comparisons]
-    rows += [("version", " ".join(v.contestants), v.name, "", v.old, v.new) for v in gate.versions]
-    return exports.to_csv(["kind", "contestant", "subject", "change", "old", "new"], rows)
-
-
-def gate_junit(gate: Gate) -> str:
-    suites: dict[str, list[Case]] = {comparison.a: [] for comparison in gate.comparisons}
-    for found in gate.regressions:
-        suites.setdefault(found.contestant, []).append(Case(found.subject, "failure", found.text))
-    if gate.inconclusive:
-        suites.setdefault("all", []).append(
-            Case("no verdict", "error", " ".join(gate.inconclusive))
-        )
-    passed = [] if gate.inconclusive else [Case("no regression")]
-    return exports.to_junit(((n, cases or passed) for n, cases in suites.items()), gate.model_kind)

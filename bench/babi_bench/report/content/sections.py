@@ -6,13 +6,13 @@ from collections import defaultdict
 from babi_bench.report.analysis import metrics
 from babi_bench.report.analysis.figures import Figures
 from babi_bench.report.analysis.metrics import UNKNOWN, counted
-from babi_bench.report.analysis.run import BUSY, comparable, crowding
+from babi_bench.report.analysis.run import BUSY, comparable, machine_load
 from babi_bench.report.analysis.summary import Advice, Summary
 from babi_bench.report.analysis.tally import MAX_EXAMPLES
 from babi_bench.report.content.advice import model_words, verdict_words
-from babi_bench.report.content.causes import causes_section, layers_section
+from babi_bench.report.content.causes import causes_section, code_section
 from babi_bench.report.content.steps import steps_section
-from babi_bench.report.formats.document import (
+from babi_bench.report.document import (
     Block,
     Document,
     Points,
@@ -26,26 +26,29 @@ from babi_common.text import shortened
 VERDICTS = ("right", "crash", "silently wrong", "hang")
 
 
-def run_document(summary: Summary, advice: Advice, *, roomy: bool, full: bool) -> Document:
+def run_document(summary: Summary, advice: Advice, *, is_page: bool, full: bool) -> Document:
     """A page has room for more examples and intervals than a terminal."""
-    manifest, rows = summary.manifest, 30 if roomy else 8
+    manifest, rows = summary.manifest, 30 if is_page else 8
     opening: list[Block] = [Text(model_words(manifest), "note")]
     opening += [Text(warning, "warning") for warning in summary.warnings]
     opening.append(Text(advice.headline, "headline"))
-    opening += [Text(" ".join(advice.reasons))] * bool(advice.reasons)
-    opening += [Points("Is the difference real?", advice.evidence)] * bool(advice.evidence)
-    opening += [Points("Why?", advice.causes)] * bool(advice.causes)
-    sections = [_quirks(summary, roomy)]
+    if advice.reasons:
+        opening.append(Text(" ".join(advice.reasons)))
+    if advice.evidence:
+        opening.append(Points("Is the difference real?", advice.evidence))
+    if advice.causes:
+        opening.append(Points("Why?", advice.causes))
+    sections = [_quirks(summary, is_page)]
     scored = any(figures.pass_rate is not None for figures in summary.backends.values())
     if scored and (full or not summary.quirks):
         sections += [_results(summary), _times(summary), steps_section(summary, rows)]
     if scored or len({problem.reason for problem in summary.problems}) > 1 or full:
-        sections.append(_problems(summary, MAX_EXAMPLES if summary.quirks else rows, roomy))
+        sections.append(_problems(summary, MAX_EXAMPLES if summary.quirks else rows, is_page))
     if full:
         sections += [_differences(summary, advice), _spreads(summary)]
-        sections += [causes_section(summary, rows), layers_section(summary)]
+        sections += [causes_section(summary, rows), code_section(summary)]
     elif scored and len(summary.backends) > 1:
-        text = "`babi report RUN --full` adds every difference, p50 and p95, wire diffs and layers."
+        text = "`babi report RUN --full` adds every difference, p50 and p95, and wire diffs."
         sections.append(Section("More", [Text(text)]))
     sizes = {"task": manifest.task_count, "contestant": len(summary.backends)}
     size = " × ".join(counted(n, noun) for noun, n in (sizes | {"trial": manifest.repeats}).items())
@@ -53,7 +56,7 @@ def run_document(summary: Summary, advice: Advice, *, roomy: bool, full: bool) -
     return Document("Babi report", subtitle, opening, [s for s in sections if s.blocks])
 
 
-def _quirks(summary: Summary, roomy: bool) -> Section:
+def _quirks(summary: Summary, is_page: bool) -> Section:
     if not summary.quirks:
         return Section("")
     names = list(summary.backends)
@@ -62,7 +65,7 @@ def _quirks(summary: Summary, roomy: bool) -> Section:
         if len(counts) > 1:
             return ", ".join(f"{verdict} ×{count}" for verdict, count in counts.items())
         verdict = next(iter(counts), "–")
-        return verdict if roomy else verdict.removeprefix("silently ")
+        return verdict if is_page else verdict.removeprefix("silently ")
 
     totals = [
         [name, *(f"{figures.verdicts.get(verdict, 0):,}" for verdict in VERDICTS)]
@@ -72,7 +75,7 @@ def _quirks(summary: Summary, roomy: bool) -> Section:
         [quirk, *(cell(found.get(name, {})) for name in names)]
         for quirk, found in summary.quirks.items()
     ]
-    headers = ["quirk", *(name if roomy else name.replace(":", " ") for name in names)]
+    headers = ["quirk", *(name if is_page else name.replace(":", " ") for name in names)]
     blocks = [
         Table(["", *VERDICTS], totals, range(1, 5)),
         *limited(Table(headers, matrix, tasks=[[q] for q in summary.quirks]), 1000),
@@ -135,7 +138,7 @@ def _times(summary: Summary) -> Section:
     note += " Start-up is CPU time, once for each worker."
     if summary.manifest.repeats > 2:
         note += " Overhead and CPU take the median of a task's repeats."
-    if crowding(summary.manifest) >= BUSY:
+    if machine_load(summary.manifest) >= BUSY:
         note += " The machine was busy, which inflates every contestant's times."
     scored = sum(f.passed + f.failed for f in summary.backends.values())
     timed = sum(
@@ -150,7 +153,7 @@ def _times(summary: Summary) -> Section:
     return Section("Mean time for one trial, in ms", blocks)
 
 
-def _problems(summary: Summary, most: int, roomy: bool) -> Section:
+def _problems(summary: Summary, most: int, is_page: bool) -> Section:
     grouped, reasons = defaultdict(list), dict[str, str]()
     for problem in summary.problems:
         verdicts = summary.quirks.get(problem.task, {}).get(problem.contestant, {})
@@ -167,7 +170,7 @@ def _problems(summary: Summary, most: int, roomy: bool) -> Section:
         ["task", "contestant", "what happened"], rows, tasks=[tasks[:most] for _, tasks in ordered]
     )
     blocks = limited(table, most, "At least {:,} more are in the CSV report.")
-    if blocks and not roomy:  # Long reasons read better across the whole width.
+    if blocks and not is_page:  # Long reasons read better across the whole width.
         blocks[0] = Points("", [f"{task} ({who}) {what}" for task, who, what in table.rows])
     if blocks:
         command = f"babi report RUN --task {shlex.quote(table.tasks[0][0])}"
@@ -182,7 +185,7 @@ def _some(tasks: list[str], most: int) -> str:
 
 
 def _differences(summary: Summary, advice: Advice) -> Section:
-    shown = [c for c in summary.comparisons if c.figure in summary.telling]
+    shown = [c for c in summary.comparisons if c.figure in summary.compared_metrics]
     note = (
         "Paired by task, with 95% intervals. A gap in time is the median, and any other the mean."
     )

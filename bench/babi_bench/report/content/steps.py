@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 
-from babi_bench.report.analysis.flows import Step
+from babi_bench.report.analysis.flows import StepFigures
 from babi_bench.report.analysis.metrics import LATENCY, number
 from babi_bench.report.analysis.summary import Summary
-from babi_bench.report.formats.document import Block, Section, Table, Text
+from babi_bench.report.document import Block, Section, Table, Text
 
 
 def steps_section(summary: Summary, most: int) -> Section:
-    flows: dict[str, dict[str, dict[str, Step]]] = defaultdict(lambda: defaultdict(dict))
+    flows: dict[str, dict[str, dict[str, StepFigures]]] = defaultdict(lambda: defaultdict(dict))
     for step in summary.steps:
         flows[step.task][step.step][step.contestant] = step
     names = list(summary.backends)
@@ -21,17 +21,18 @@ def steps_section(summary: Summary, most: int) -> Section:
     if blocks:
         note = "Under each contestant, the step's median latency."
         note += " Where they differ elsewhere: a / b / c."
-        note += f" The JSON report has {len(flows) - most:,} more workflows." * (len(flows) > most)
+        if len(flows) > most:
+            note += f" The JSON report has {len(flows) - most:,} more workflows."
         blocks.append(Text(note, "note"))
     return Section("Workflows, step by step", blocks)
 
 
-def _row(steps: list[Step | None]) -> list[str]:
-    def cells(step: Step | None) -> list[str]:
+def _row(steps: list[StepFigures | None]) -> list[str]:
+    def cells(step: StepFigures | None) -> list[str]:
         if step is None:
             return ["–"] * 4
-        mixed = len(step.states) > 1
-        state = ", ".join(f"{count} " * mixed + name for name, count in step.states.items())
+        states = [f"{count} {name}" for name, count in step.states.items()]
+        state = ", ".join(states if len(states) > 1 else step.states)
         shown = LATENCY.with_interval(step.latency_ms)
         return [state, number(step.model_calls), number(step.tokens), shown]
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from babi_bench.report.analysis.edits import compact
-from babi_bench.report.analysis.losses import texts
+from babi_bench.report.analysis.losses import packed
 from babi_bench.report.analysis.run import Run
-from babi_bench.report.analysis.wire import compare_wires, read_reply
-from babi_bench.report.content.causes import parting_diff
-from babi_bench.report.formats.document import Block, Document, Output, Section, Text
-from babi_bench.runs.records import ToolUse, Trial, TrialDetail, WireCall
+from babi_bench.report.analysis.wire import ModelCall, compare_wires
+from babi_bench.report.content.causes import divergence_diff
+from babi_bench.report.document import Block, Document, Output, Section, Text
+from babi_bench.runs.records import ToolUse, Trial, TrialDetail
 from babi_common.errors import InputError, did_you_mean
 
 
@@ -38,13 +38,12 @@ def _conversation(detail: TrialDetail) -> Iterator[Output]:
             yield Output(title, detail.prompts[turn])
         answer = answers.get(turn, "")
         for call in calls:
-            reply = read_reply(call)
-            if reply.failure:
-                yield Output(f"model call: {reply.failure}", call.response, True)
+            if call.failure:
+                yield Output(f"model call: {call.failure}", call.response, True)
                 continue
-            if reply.text.strip() and (reply.calls or reply.text.strip() != answer.strip()):
-                yield Output("the model said", reply.text)
-            for name, arguments in reply.calls:
+            if call.text.strip() and (call.tool_calls or call.text.strip() != answer.strip()):
+                yield Output("the model said", call.text)
+            for name, arguments in call.tool_calls:
                 named = [use for use in tools if use.name == name]
                 if use := max(named, key=lambda use: use.arguments == arguments, default=None):
                     tools.remove(use)
@@ -55,17 +54,16 @@ def _conversation(detail: TrialDetail) -> Iterator[Output]:
             yield Output(f"answer {turn + 1}" if len(turns) > 1 else "answer", answer or "(none)")
 
 
-def _turns(detail: TrialDetail) -> list[list[WireCall]]:
+def _turns(detail: TrialDetail) -> list[list[ModelCall]]:
     """Each prompt's model calls. A turn begins with a new request that ends in its prompt."""
-    turns: list[list[WireCall]] = [[] for _ in detail.prompts or [""]]
+    turns: list[list[ModelCall]] = [[] for _ in detail.prompts or [""]]
     turn, before = 0, None
-    for call in detail.calls:
-        messages = call.request.get("messages")
-        if turn + 1 < len(turns) and before not in (None, messages) and isinstance(messages, list):
-            prompt = "".join(detail.prompts[turn + 1].split())
-            turn += any(prompt in text for text in texts(messages[-1:])["user"])
+    for call in map(ModelCall, detail.calls):
+        if turn + 1 < len(turns) and before not in (None, call.body["messages"]):
+            prompt, last = packed(detail.prompts[turn + 1]), call.request.messages[-1:]
+            turn += any(m.role == "user" and prompt in packed(m.content) for m in last)
         turns[turn].append(call)
-        before = messages
+        before = call.body["messages"]
     return turns
 
 
@@ -95,8 +93,8 @@ def task_document(run: Run, task: str) -> Document:
         opening.append(Text(text))
     sections = []
     if len(found) > 1:
-        partings: list[Block] = [parting_diff(p) for p in compare_wires(run, [task])[1]]
-        sections.append(Section("Where they part", partings or [Text("Nowhere.")]))
+        divergences: list[Block] = [divergence_diff(p) for p in compare_wires(run, [task])[1]]
+        sections.append(Section("Where they part", divergences or [Text("Nowhere.")]))
     for trial in (trial for trials in found.values() for trial in trials):
         sections.append(Section(trial_title(run, trial), [*transcript(run, trial)]))
     return Document("Babi task", task, opening, sections)

@@ -8,7 +8,7 @@ from babi_bench.report.analysis.metrics import counted, listed, number, tasks_of
 from babi_bench.report.analysis.summary import Summary
 from babi_bench.report.analysis.wire import Wire
 
-MAX_RIVALS = 4
+MAX_OTHERS = 4
 _PLACES = {
     r"messages\[(\w+)\](\.content.*)?": r"\1 messages",
     r"messages\[\w+\]\.tool_calls.*": "the tool calls that it sends back",
@@ -32,12 +32,14 @@ def why(summary: Summary) -> Iterator[str]:
             until = ", for as long as they got the same replies"
         names = listed([a, *(wire.b for wire in wires)])
         yield f"{names} sent the same requests on {tasks}{until}."
-    yield from [_changes(wire, summary) for wire in summary.wire if wire.changes][:MAX_RIVALS]
+    yield from [_changes(wire, summary) for wire in summary.wire if wire.changes][:MAX_OTHERS]
     for name in summary.backends:
         if count := max((wire.refused.get(name, 0) for wire in summary.wire), default=0):
             tasks = tasks_of(count, summary.tasks)
             yield f"The provider refused or broke off a request from {name} on {tasks}."
-    by_model = {parting.task for parting in summary.partings if parting.cause == "model"}
+    by_model = {
+        divergence.task for divergence in summary.divergences if divergence.cause == "model"
+    }
     if by_model and summary.model_kind == "live":
         yield f"The model's own replies differed on {tasks_of(len(by_model), summary.tasks)}."
     own = list(overhead_a_call(summary).values())

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from babi_bench.report.analysis.gate import Gate
+from babi_bench.report.analysis.regressions import Finding
 from babi_bench.report.analysis.run import Run, excerpt
 from babi_bench.runs.records import Trial
 from babi_common.events import Usage
@@ -93,9 +95,40 @@ def trials_junit(run: Run) -> str:
     def cases(contestant: str) -> Iterator[Case]:
         for trial in run.trials():
             if trial.contestant == contestant:
-                name = trial.task + f" [{trial.repeat}]" * (run.manifest.repeats > 1)
+                name = f"{trial.task} [{trial.repeat}]" if run.manifest.repeats > 1 else trial.task
                 problem = {"passed": "", "failed": "failure", "error": "error"}[trial.outcome]
                 cause, seconds = run.cause(trial), (trial.latency_ms or 0) / 1000
                 yield Case(name, problem, excerpt(cause), seconds, cause[-MAX_JUNIT_OUTPUT:])
 
     return to_junit(((name, cases(name)) for name in run.tallies), run.manifest.model_kind)
+
+
+def gate_csv(gate: Gate) -> str:
+    findings = {
+        "inconclusive": [Finding("all", "the runs", reason) for reason in gate.inconclusive],
+        "regression": gate.regressions,
+        "unproven": gate.unproven,
+        "improvement": gate.improvements,
+        "request": [Finding(w.b, c.place, c.kind) for w in gate.requests for c in w.changes],
+        "task": gate.changed_tasks,
+    }
+    rows = [
+        (kind, *msgspec.structs.astuple(f), None, None)
+        for kind, found in findings.items()
+        for f in found
+    ]
+    rows += [("figure", c.a, c.metric, "", c.mean_b, c.mean_a) for c in gate.comparisons]
+    rows += [("version", " ".join(v.contestants), v.name, "", v.old, v.new) for v in gate.versions]
+    return to_csv(["kind", "contestant", "subject", "change", "old", "new"], rows)
+
+
+def gate_junit(gate: Gate) -> str:
+    suites: dict[str, list[Case]] = {comparison.a: [] for comparison in gate.comparisons}
+    for found in gate.regressions:
+        suites.setdefault(found.contestant, []).append(Case(found.subject, "failure", found.text))
+    if gate.inconclusive:
+        suites.setdefault("all", []).append(
+            Case("no verdict", "error", " ".join(gate.inconclusive))
+        )
+    passed = [] if gate.inconclusive else [Case("no regression")]
+    return to_junit(((n, cases or passed) for n, cases in suites.items()), gate.model_kind)

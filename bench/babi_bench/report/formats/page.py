@@ -9,9 +9,9 @@ from babi_bench.report.analysis import metrics
 from babi_bench.report.analysis.metrics import Metric, tasks_of
 from babi_bench.report.analysis.run import Run
 from babi_bench.report.analysis.summary import Summary
-from babi_bench.report.content.causes import parting_diff
+from babi_bench.report.content.causes import divergence_diff
 from babi_bench.report.content.transcripts import transcript, trial_title
-from babi_bench.report.formats.document import Document, Output
+from babi_bench.report.document import Document, Output
 from babi_common.text import printable
 
 MAX_GRID_TASKS = 300
@@ -58,7 +58,7 @@ def page(document: Document, **extras: Any) -> str:
 
 
 def run_page(document: Document, summary: Summary, run: Run) -> str:
-    tasks = run.telling_tasks(MAX_GRID_TASKS)
+    tasks = run.tasks_by_interest(MAX_GRID_TASKS)
     troubled = {problem.task for problem in summary.problems}
     tasks.sort(key=lambda task: task not in troubled)
     shown = [
@@ -66,9 +66,9 @@ def run_page(document: Document, summary: Summary, run: Run) -> str:
     ]
     transcripts = _transcripts(run, shown)
     charts = [_chart(summary, metric) for metric in _charted(summary)]
-    partings = defaultdict(list)
-    for parting in summary.partings:
-        partings[parting.task].append(parting_diff(parting))
+    divergences = defaultdict(list)
+    for divergence in summary.divergences:
+        divergences[divergence.task].append(divergence_diff(divergence))
     return page(
         document,
         manifest=run.manifest,
@@ -78,7 +78,7 @@ def run_page(document: Document, summary: Summary, run: Run) -> str:
         grid={task: [tally.score(task) for tally in run.tallies.values()] for task in tasks},
         transcripts=transcripts,
         anchors={task: f"task-{place}" for place, task in enumerate(transcripts, 1)},
-        partings=partings,
+        divergences=divergences,
     )
 
 
@@ -96,7 +96,7 @@ def _transcripts(run: Run, tasks: list[str]) -> dict[str, Transcripts]:
 
 
 def _charted(summary: Summary) -> list[Metric]:
-    wanted = [*summary.telling]
+    wanted = [*summary.compared_metrics]
     if any(figures.errors for figures in summary.backends.values()):
         wanted.append(metrics.STRICT_PASS_RATE)
     fewest = max(min(FEWEST_CHARTED_TASKS, summary.tasks), 1)

@@ -3,12 +3,10 @@
 import re
 import textwrap
 
-from rich.cells import cell_len, chop_cells
-
-from babi_bench.report.formats.document import Block, Diff, Document, Output, Points, Table, Text
+from babi_bench.report.document import Block, Diff, Document, Output, Points, Table, Text
+from babi_common.tables import draw_table, wrap
 from babi_common.text import printable
 
-NARROWEST_TEXT = 14
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|:(?=//)|(?<=www)\.")
 
 
@@ -29,7 +27,7 @@ def terminal(document: Document, width: int) -> str:
 def _terminal_block(block: Block, width: int) -> str:
     match block:
         case Text(text, tone):
-            return _wrap(text, width, "! " * (tone == "warning"))
+            return _wrap(text, width, "! " if tone == "warning" else "")
         case Points(title, items):
             rows = [_wrap(title, width), *(_wrap(item, width, "- ") for item in items)]
             return "\n".join(filter(None, rows))
@@ -40,8 +38,9 @@ def _terminal_block(block: Block, width: int) -> str:
             return "\n".join(rows)
         case Output(title, text):
             return f"{_wrap(title, width)}\n{textwrap.indent(printable(text), '    ')}".rstrip()
-        case Table():
-            return _terminal_table(block, width)
+        case Table(headers, rows, numeric, keys):
+            cells = [[one_line(cell) for cell in row] for row in [headers, *rows]]
+            return draw_table(cells[0], cells[1:], width=width, numeric=numeric, keys=keys)
 
 
 def _diff_line(line: str) -> str:
@@ -53,58 +52,8 @@ def _wrap(text: str, width: int, lead: str = "") -> str:
 
 
 def _fold(text: str, width: int, first: str = "", later: str = "") -> list[str]:
-    # Chinese text has no spaces to break at, and takes two columns a character.
-    room = width - max(len(first), len(later))
-    wrapped = textwrap.wrap(text, room, break_on_hyphens=False)
-    lines = [part for line in wrapped for part in chop_cells(line, room)]
+    lines = wrap(text, width - max(len(first), len(later))) if text.strip() else []
     return [(later if number else first) + line for number, line in enumerate(lines)]
-
-
-def _terminal_table(table: Table, width: int) -> str:
-    """Wraps the widest text until it fits. If that is not enough, the table goes in two parts."""
-    from tabulate import tabulate
-
-    headers = [one_line(header) for header in table.headers]
-    rows = [[one_line(cell) for cell in row] for row in table.rows]
-    columns = range(len(headers))
-    widths = [
-        max(1, *map(cell_len, [*headers[column].split(), *(row[column] for row in rows)]))
-        for column in columns
-    ]
-    least = [w if c in table.numeric else min(w, NARROWEST_TEXT) for c, w in enumerate(widths)]
-    for column in range(table.keys):  # A name is easier to find whole.
-        least[column] = min(widths[column], width // (2 + table.keys))
-    room = width - 2 * (len(headers) - 1)
-    if sum(least) > room and len(headers) > table.keys + 1:
-        middle = (table.keys + len(headers) + 1) // 2
-        halves = columns[:middle], [*columns[: table.keys], *columns[middle:]]
-        return "\n\n".join(_terminal_table(_part(table, list(half)), width) for half in halves)
-    while sum(widths) > room and (loose := [c for c in columns if widths[c] > least[c]]):
-        widths[max(loose, key=widths.__getitem__)] -= 1
-    for column in columns:  # Headings stay on one line where there is room.
-        if sum(widths) - widths[column] + (wanted := cell_len(headers[column])) <= room:
-            widths[column] = max(widths[column], wanted)
-
-    # The headings go in as a row, since tabulate would pad them wider than their column.
-    folded = [["\n".join(_fold(row[c], widths[c])) for c in columns] for row in [headers, *rows]]
-    folded.insert(1, ["-" * widths[column] for column in columns])
-    text = tabulate(
-        folded,
-        tablefmt="plain",
-        colalign=["right" if column in table.numeric else "left" for column in columns],
-        disable_numparse=True,
-    )
-    return "\n".join(line.rstrip() for line in text.split("\n"))
-
-
-def _part(table: Table, columns: list[int]) -> Table:
-    numeric = [place for place, column in enumerate(columns) if column in table.numeric]
-    return Table(
-        [table.headers[column] for column in columns],
-        [[row[column] for column in columns] for row in table.rows],
-        range(numeric[0], numeric[-1] + 1) if numeric else range(0),
-        table.keys,
-    )
 
 
 def markdown(document: Document) -> str:

@@ -1,0 +1,35 @@
+"""What each kind of contestant can do. Other code asks this, and never looks at the kind."""
+
+from dataclasses import dataclass
+
+from babi_bench.runs.records import Contestant
+
+
+@dataclass(frozen=True, kw_only=True)
+class Abilities:
+    driver: str
+    """Its `interface.Driver`, which only its workers import."""
+    has_babi_tools: bool = False
+    """So its tools' names are known, they obey the sandbox and the permission rules, and a
+    scripted turn can safely warm it up."""
+    has_babi_recovery: bool = False
+    """Babi stores its transcript, repairs its replies and retries for it."""
+    runs_workflows: bool = False
+    stays_warm: bool = True
+    """It lives in its worker, whose start-up time and packages are therefore its own."""
+
+
+_ABILITIES = {
+    "backend": Abilities(
+        driver="babi_bench.contestants.backend:Backend",
+        has_babi_tools=True,
+        has_babi_recovery=True,
+        runs_workflows=True,
+    ),
+    "stock": Abilities(driver="babi_bench.contestants.stock:Stock", has_babi_tools=True),
+    "command": Abilities(driver="babi_bench.contestants.program:Program", stays_warm=False),
+}
+
+
+def abilities(contestant: Contestant) -> Abilities:
+    return _ABILITIES[contestant.kind]

@@ -1,0 +1,70 @@
+"""What the model server changes in a request, and hides again in the response.
+
+All that the server knows of a protocol beyond its codec is here.
+"""
+
+from babi_common.provider import chat
+from babi_common.provider.codec import Body, Request
+from babi_common.provider.endpoint import Endpoint
+from babi_common.provider.framing import ChunkReader
+from babi_common.provider.protocols import CODECS
+from babi_common.settings import ProtocolName, Settings
+
+_TOKEN_LIMITS = {"max_tokens", "max_completion_tokens"}
+"""Two names for one limit. A provider refuses a request that has both."""
+
+
+def plain_endpoint(model: str, protocol: ProtocolName) -> Endpoint:
+    """The model server as a contestant sees it: a provider with no parameters of its own."""
+    return Endpoint("compatible", "http://the model server", model, "", protocol)
+
+
+def parameters(request: Request, settings: Settings, endpoint: Endpoint) -> Body:
+    """The model, and the fields that the model settings put in this request."""
+    write, with_tools = CODECS[endpoint.protocol].parameters, bool(request.tools)
+    if endpoint.protocol == "chat":
+        return write(settings, endpoint, with_tools=with_tools)
+    # These codecs write Babi's own defaults too, which must not replace a contestant's choices.
+    given, defaults = (
+        write(each, endpoint, with_tools=with_tools, options=request.options)
+        for each in (settings, Settings())
+    )
+    chosen = {name: value for name, value in given.items() if defaults.get(name) != value}
+    return chosen | {"model": endpoint.model}
+
+
+def with_settings(body: Body, request: Request, settings: Settings, endpoint: Endpoint) -> Body:
+    """The body with the model settings in the endpoint's words, in place of its own."""
+    replaced = {*parameters(request, settings, plain_endpoint(endpoint.model, endpoint.protocol))}
+    given = parameters(request, settings, endpoint)
+    if given.keys() & _TOKEN_LIMITS:
+        replaced |= _TOKEN_LIMITS
+
+    def applied(fields: Body) -> Body:
+        return {name: value for name, value in fields.items() if name not in replaced} | given
+
+    if endpoint.protocol != "dashscope":
+        return applied(body)
+    return body | {"model": given.pop("model"), "parameters": applied(body.get("parameters") or {})}
+
+
+# Of the protocols, only a stream of chat completions leaves out its usage unless asked.
+
+
+def usage_request(protocol: ProtocolName, body: Body) -> Body:
+    """The fields to add so that the response reports its usage."""
+    is_needed = protocol == "chat" and chat.is_streamed(body, {})
+    return {"stream_options": {"include_usage": True}} if is_needed else {}
+
+
+def must_hide_usage(protocol: ProtocolName, body: Body) -> bool:
+    """A client that did not ask for the usage chunk may fail on its empty choices."""
+    return protocol == "chat" and not chat.wants_usage(body)
+
+
+def without_usage(lines: bytes) -> bytes:
+    def is_usage(line: bytes) -> bool:
+        chunks = ChunkReader().feed(line.rstrip() + b"\n") if b'"usage"' in line else []
+        return any(chunk.get("usage") and not chunk.get("choices") for chunk in chunks)
+
+    return b"".join(line for line in lines.splitlines(keepends=True) if not is_usage(line))

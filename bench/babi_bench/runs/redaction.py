@@ -1,0 +1,103 @@
+"""Keeps secrets out of requests and run folders. Workers hold no keys, so the harness does it."""
+
+import base64
+import re
+import shlex
+import urllib.request
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import unquote
+
+import msgspec
+
+from babi_bench.runs.records import Contestant, Manifest
+from babi_common.envfiles import secrets_in
+from babi_common.redaction import MARK, Redactor
+from babi_common.settings import AgentSpec, Keys
+from babi_common.text import without_passwords
+
+T = TypeVar("T")
+
+_LOGIN = re.compile(r"([^\s/:@='\"]*:[^\s/]+)@")
+_AFTER_HOST = re.compile(r"(\w+://)(?:[^/]*@)?([^/?#]*)[/?#].+", re.DOTALL)
+
+
+class Secrets:
+    """Babi's keys, the passwords of proxies, and what is secret in the contestants' settings."""
+
+    def __init__(self, keys: Keys, contestants: Iterable[Contestant]) -> None:
+        self._keys = keys
+        texts = [("", url) for url in urllib.request.getproxies().values()]
+        for contestant in contestants:
+            agent = contestant.agent
+            free_form = [shlex.split(contestant.command), agent.extra_body, agent.mcp_servers]
+            texts += [*_named_texts(msgspec.to_builtins(free_form)), ("", agent.base_url or "")]
+        texts += [login for _, text in texts for login in _logins(text)]
+        self._texts = {pair for pair in texts if any(secrets_in(*pair))}
+
+    def redactor(self, workspace: Path | None = None) -> Redactor:
+        redactor = Redactor(workspace, self._keys)
+        for name, text in self._texts:
+            redactor.add(name, text)
+        return redactor
+
+
+def _named_texts(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
+    """Each text in JSON-like data, with the key or the command-line option that names it."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _named_texts(item, key)
+    elif isinstance(value, list | tuple):
+        for before, item in pairwise(["", *value]):
+            is_option = isinstance(before, str) and before.startswith("-")
+            yield from _named_texts(item, before if is_option else "")
+    elif isinstance(value, str) and not value.startswith("/"):  # A path can look like a key.
+        yield name, value
+
+
+def _logins(text: str) -> Iterator[tuple[str, str]]:
+    for login in _LOGIN.findall(text):
+        yield "URL", f"http://{login}@host"
+        yield "PASSWORD", base64.b64encode(unquote(login).encode()).decode()  # As a header has it.
+
+
+def blanked(redactor: Redactor, value: T) -> T:
+    """A request or a record without secrets. Few hold any, so it is first searched as one text."""
+    if not redactor.has_secrets:
+        return value
+    texts = [msgspec.json.encode(value).decode()]
+    if "\\\\" in texts[0]:  # JSON inside a string escapes a secret twice.
+        texts.append(texts[0].replace("\\\\", "\\").replace('\\"', '"'))
+    if redactor.blank(texts) == texts:
+        return value
+    return msgspec.convert(redactor.blank(msgspec.to_builtins(value)), type(value))
+
+
+def as_stored(manifest: Manifest, keys: Keys) -> Manifest:
+    """Without the secrets that a command line or a setting may hold."""
+    stored = msgspec.to_builtins(manifest)
+    redactor = Secrets(keys, manifest.contestants).redactor()
+    for contestant in stored["contestants"]:
+        # `provider` has its host, and the rest of its URL can hold a key.
+        agent = _without_credentials(contestant["agent"] | {"base_url": None})
+        for name in AgentSpec.__struct_fields__:
+            if isinstance(agent[name], dict):
+                agent[name] = redactor.blank(agent[name])
+        contestant |= {"agent": agent, "command": redactor.blank(contestant["command"])}
+    text = without_passwords(keys.redact(msgspec.json.encode(stored).decode()))
+    return msgspec.json.decode(text, type=Manifest)
+
+
+def _without_credentials(value: Any, name: str = "") -> Any:
+    """Blanks by place what may not look like a secret: variables, headers and a URL's path."""
+    if isinstance(value, dict):
+        if name == "env" or name.endswith("headers"):
+            return dict.fromkeys(value, MARK)
+        return {key: _without_credentials(item, key) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_credentials(item) for item in value]
+    if isinstance(value, str) and (url := _AFTER_HOST.fullmatch(value)):
+        return f"{url[1]}{url[2]}/{MARK}"
+    return value

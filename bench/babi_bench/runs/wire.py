@@ -1,0 +1,41 @@
+"""Reads a recorded model call through the codec of its protocol."""
+
+import json
+from typing import Any
+
+from babi_bench.runs.records import WireCall
+from babi_common.provider.codec import Body, Reply, Request
+from babi_common.provider.protocols import CODECS
+
+
+def read_request(call: WireCall) -> Request:
+    """One that the codec cannot read has only options."""
+    try:
+        return CODECS[call.protocol].read_request(call.request)
+    except ValueError:
+        return Request([], options=call.request)
+
+
+def read_reply(call: WireCall) -> Reply:
+    return CODECS[call.protocol].Reader().read_all(call.response.encode())
+
+
+def common_form(request: Request) -> Body:
+    """The request in one JSON form for all protocols, which is that of chat completions."""
+    messages = request.wording or [message.to_openai() for message in request.messages]
+    tools = {"tools": request.tools} if request.tools else {}
+    return {"messages": messages, **tools, **request.options}
+
+
+def function_of(tool: Any) -> Body:
+    """The name, description and parameters in one of a request's tools, however it is written."""
+    function = tool.get("function", tool) if isinstance(tool, dict) else tool
+    return function if isinstance(function, dict) else {"name": function}
+
+
+def canonical(arguments: Any) -> str:
+    """A call's arguments, with the same text whatever their spaces, escapes and order."""
+    try:
+        return json.dumps(json.loads(arguments), sort_keys=True, ensure_ascii=False)
+    except (TypeError, ValueError, RecursionError):
+        return str(arguments)
