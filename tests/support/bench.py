@@ -7,14 +7,14 @@ import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from babi_bench.command.prepare import Request, prepare
+from babi_bench.command.prepare import Options, prepare
 from babi_bench.command.run import execute
 from babi_bench.execution.budget import Budget
 from babi_bench.model.server import Call
 from babi_bench.runs.folder import RunFolder
 from babi_bench.runs.writer import open_run
 from babi_common.messages import Message
-from babi_common.provider.codec import Request as ModelRequest
+from babi_common.provider.codec import Request
 from babi_common.settings import Keys, load_settings
 
 
@@ -44,20 +44,20 @@ async def run_bench(folder, tasks=None, *, settings=None, budget=None, out="run"
     if tasks is not None:
         asked = {"suites": (write_suite(folder, tasks),), "backends": ("native",)} | asked
     settings = settings or load_settings(sandbox="off")
-    run = prepare(Request(settings, out=folder / out, **asked))
+    run = prepare(Options(settings, out=folder / out, **asked))
     await execute(run, budget or Budget())
     return RunFolder(run.path)
 
 
 def save_manifest(folder, settings=None, **asked):
     """A run that has no trials yet."""
-    manifest = prepare(Request(settings or load_settings(), **asked)).manifest
+    manifest = prepare(Options(settings or load_settings(), **asked)).manifest
     with open_run(folder, Keys()) as writer:
         writer.save_manifest(manifest)
 
 
 def model_call(started=0, ended=0, prompt="a", **fields):
-    request = ModelRequest([Message("user", prompt)])
+    request = Request([Message("user", prompt)])
     fixed = {"protocol": "chat", "route": "", "streamed": True, "raw": b"", "body": {}}
     return Call(**fixed, request=request, model="m", started=started, ended=ended, **fields)
 

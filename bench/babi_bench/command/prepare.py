@@ -1,4 +1,4 @@
-"""Turns a request for a run into its manifest and tasks, or refuses it before anything runs."""
+"""Turns the options of a run into its manifest and tasks, or refuses it before anything runs."""
 
 import os
 import platform
@@ -35,7 +35,7 @@ FAULT_JOBS = 4
 
 
 @dataclass
-class Request:
+class Options:
     """What the user asked for. What is empty comes from the run resumed or replayed, if any."""
 
     settings: Settings
@@ -57,7 +57,7 @@ class Request:
 
 
 @dataclass
-class Run:
+class PreparedRun:
     path: Path
     manifest: Manifest
     tasks: list[Task]
@@ -67,28 +67,28 @@ class Run:
     replayed: RunFolder | None
 
 
-def prepare(request: Request) -> Run:
-    path = _folder(request)
-    earlier = RunFolder(path).manifest if request.resume else None
-    replay = request.replay or (Path(earlier.replay_of) if earlier and earlier.replay_of else None)
+def prepare(options: Options) -> PreparedRun:
+    path = _folder(options)
+    earlier = RunFolder(path).manifest if options.resume else None
+    replay = options.replay or (Path(earlier.replay_of) if earlier and earlier.replay_of else None)
     replayed = RunFolder(replay) if replay else None
     base = earlier or (replayed.manifest if replayed else None)
 
-    suites, selection = list(request.suites), request.selection
+    suites, selection = list(options.suites), options.selection
     if base and selection == Selection() and (earlier or not suites):
         selection = base.selection
     suites = suites or (base.suites if base else [DEFAULT_SUITE])
     tasks = load_suites(suites, only=selection.only, tags=selection.tags, limit=selection.limit)
     all_faults = all(task.quirk for task in tasks)
-    is_live = request.models or (earlier and earlier.model_kind == "live")
+    is_live = options.models or (earlier and earlier.model_kind == "live")
     kind: ModelKind = "replay" if replayed else "live" if is_live else "scripted"
     is_built_in = all(suite in BUILT_IN for suite in suites)
-    settings = _settings(request, kind, is_built_in)
+    settings = _settings(options, kind, is_built_in)
     # A run folder holds the output of checks, and the solutions of earlier trials.
     runs = [folder.resolve() for folder in (path, replay, settings.home) if folder]
     settings = settings.replace(sandbox_hide=(*settings.sandbox_hide, *runs))
     folder = path if earlier else replay
-    contestants = _contestants(request, settings.agent, base, folder, all_faults)
+    contestants = _contestants(options, settings.agent, base, folder, all_faults)
     refuse_unfit(tasks, contestants, kind, settings)
     for each in contestants:
         if kind == "scripted":
@@ -103,10 +103,10 @@ def prepare(request: Request) -> Run:
         selection=selection,
         suite_digest=suite_digest(tasks),
         task_count=len(tasks),
-        repeats=request.repeats or (base.repeats if base else 1),
-        seed=request.seed if request.seed is not None else base.seed if base else 0,
-        jobs=request.jobs or (earlier.jobs if earlier else FAULT_JOBS if all_faults else 1),
-        timeout=request.timeout or (base and base.timeout) or TIMEOUT_SECONDS,
+        repeats=options.repeats or (base.repeats if base else 1),
+        seed=options.seed if options.seed is not None else base.seed if base else 0,
+        jobs=options.jobs or (earlier.jobs if earlier else FAULT_JOBS if all_faults else 1),
+        timeout=options.timeout or (base and base.timeout) or TIMEOUT_SECONDS,
         contestants=contestants,
         sandbox=settings.sandbox,
         machine=_machine(),
@@ -115,12 +115,12 @@ def prepare(request: Request) -> Run:
     if earlier:
         refuse_changes(path, earlier, manifest, settings.keys)
     if settings.sandbox == "off" and (replayed or not is_built_in):
-        is_named = (request.suites or is_built_in) and (request.replay or not replayed)
+        is_named = (options.suites or is_built_in) and (options.replay or not replayed)
         if earlier and not is_named:
             refuse_unconfined(path, manifest, settings.home)
         allow_unconfined(manifest, settings.home)
     manifest = _continued(earlier, manifest) if earlier else manifest
-    return Run(path, manifest, tasks, settings, earlier is not None, replayed)
+    return PreparedRun(path, manifest, tasks, settings, earlier is not None, replayed)
 
 
 def _continued(earlier: Manifest, now: Manifest) -> Manifest:
@@ -136,21 +136,21 @@ def _continued(earlier: Manifest, now: Manifest) -> Manifest:
     )
 
 
-def _folder(request: Request) -> Path:
-    runs = request.settings.home / "runs"
-    if request.resume:
+def _folder(options: Options) -> Path:
+    runs = options.settings.home / "runs"
+    if options.resume:
         found = sorted(runs.glob(f"*/{MANIFEST}"), key=lambda path: path.stat().st_mtime)
-        if not (request.out or found):
+        if not (options.out or found):
             raise InputError(f"There is no run to resume in {runs}. Name one with --out.")
-        return request.out or found[-1].parent
-    if request.out is None:
-        request.settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return options.out or found[-1].parent
+    if options.out is None:
+        options.settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         return runs / f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-    if (request.out / MANIFEST).exists():
-        raise InputError(f"{request.out} already holds a run. Add --resume, or choose another.")
-    if request.out.exists() and (not request.out.is_dir() or any(request.out.iterdir())):
-        raise InputError(f"{request.out} is not an empty folder. Choose another --out.")
-    return request.out
+    if (options.out / MANIFEST).exists():
+        raise InputError(f"{options.out} already holds a run. Add --resume, or choose another.")
+    if options.out.exists() and (not options.out.is_dir() or any(options.out.iterdir())):
+        raise InputError(f"{options.out} is not an empty folder. Choose another --out.")
+    return options.out
 
 
 def _place(suite: str) -> str:
@@ -158,33 +158,33 @@ def _place(suite: str) -> str:
 
 
 def _contestants(
-    request: Request,
+    options: Options,
     agent: AgentSpec,
     base: Manifest | None,
     folder: Path | None,
     all_faults: bool,
 ) -> list[Contestant]:
     """`base` is the manifest of `folder`, the run that is resumed or replayed."""
-    defaults, named = agent.without_extensions(), request.backends or request.commands
-    if base and folder and not (named or request.stock or request.models):
+    defaults, named = agent.without_extensions(), options.backends or options.commands
+    if base and folder and not (named or options.stock or options.models):
         contestants = stored_contestants(folder, base, defaults)
     else:
-        models = request.models
+        models = options.models
         if base and not models:
             models = tuple(dict.fromkeys(contestant.model for contestant in base.contestants))
-        stock = request.stock or (all_faults and not named)
+        stock = options.stock or (all_faults and not named)
         contestants = parse_contestants(
-            request.backends, request.commands, models, defaults, stock=stock
+            options.backends, options.commands, models, defaults, stock=stock
         )
     if base:
         for each in contestants:
-            each.agent = with_stored_settings(each, base, request.given)
+            each.agent = with_stored_settings(each, base, options.given)
     return contestants
 
 
-def _settings(request: Request, kind: ModelKind, is_built_in: bool) -> Settings:
-    settings = request.settings
-    wants_sandbox = settings.sandbox == "auto" and "sandbox" in request.given
+def _settings(options: Options, kind: ModelKind, is_built_in: bool) -> Settings:
+    settings = options.settings
+    wants_sandbox = settings.sandbox == "auto" and "sandbox" in options.given
     if kind != "scripted" or not is_built_in or wants_sandbox:
         return settings
     # These calls are Babi's own, and run the same for every user.

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import chain
 
 from babi_bench.command.earlier import refuse_changes
-from babi_bench.command.prepare import Run
+from babi_bench.command.prepare import PreparedRun
 from babi_bench.contestants.kinds import abilities
 from babi_bench.contestants.messages import Ready
 from babi_bench.contestants.sources import code_size
@@ -26,7 +26,7 @@ UNFINISHED = "It is still running, or was killed."
 
 
 async def execute(
-    run: Run,
+    run: PreparedRun,
     budget: Budget,
     on_trial: Callable[[Trial], None] = lambda _: None,
     executor: Executor = this_machine,
@@ -67,7 +67,7 @@ async def execute(
 
 
 def _missing(
-    run: Run, writer: RunWriter, budget: Budget, on_trial: Callable[[Trial], None]
+    run: PreparedRun, writer: RunWriter, budget: Budget, on_trial: Callable[[Trial], None]
 ) -> Iterator[Pairing]:
     """Trials that never ran, then those that ended in an error, which may well do so again."""
     saved, errors = TrialSet(), set[TrialKey]()
@@ -88,7 +88,7 @@ def _missing(
     return chain(order(lambda key: key not in saved), again)
 
 
-def _plan(run: Run) -> Plan:
+def _plan(run: PreparedRun) -> Plan:
     manifest = run.manifest
     # Running alone costs little with a model that answers at once, and much with a live one.
     share = 10 if manifest.model_kind == "live" else 2
@@ -99,7 +99,7 @@ def _plan(run: Run) -> Plan:
     return Plan(kind, contestants, run.settings, manifest.jobs, manifest.timeout, run_alone)
 
 
-def _recording(run: Run) -> Recording | None:
+def _recording(run: PreparedRun) -> Recording | None:
     if run.replayed is None:
         return None
     recording = Recording(run.replayed, run.manifest.contestants)
@@ -108,7 +108,7 @@ def _recording(run: Run) -> Recording | None:
     return recording
 
 
-def _note_versions(run: Run, ready: dict[str, Ready]) -> None:
+def _note_versions(run: PreparedRun, ready: dict[str, Ready]) -> None:
     manifest = run.manifest
     if run.resumed:
         for contestant in manifest.contestants:

@@ -1,11 +1,13 @@
 """Reads a recorded model call through the codec of its protocol."""
 
 import json
+from functools import lru_cache
 from typing import Any
 
 from babi_bench.runs.records import WireCall
 from babi_common.provider.codec import Body, Reply, Request
 from babi_common.provider.protocols import CODECS
+from babi_common.settings import ProtocolName
 
 
 def read_request(call: WireCall) -> Request:
@@ -17,7 +19,12 @@ def read_request(call: WireCall) -> Request:
 
 
 def read_reply(call: WireCall) -> Reply:
-    return CODECS[call.protocol].Reader().read_all(call.response.encode())
+    return _read_response(call.protocol, call.response)
+
+
+@lru_cache(maxsize=64)  # A task's contestants often got the same responses.
+def _read_response(protocol: ProtocolName, response: str) -> Reply:
+    return CODECS[protocol].Reader().read_all(response.encode())
 
 
 def common_form(request: Request) -> Body:

@@ -104,7 +104,7 @@ def bench(
     gc.disable()  # Imports and suites make much that lasts, and little garbage.
     import asyncio
 
-    from babi_bench.command.prepare import Request, prepare
+    from babi_bench.command.prepare import Options, prepare
     from babi_bench.command.refusals import unbound_settings
     from babi_bench.command.run import execute
     from babi_bench.execution.budget import Budget
@@ -113,7 +113,7 @@ def bench(
     from babi_bench.runs.prices import Prices
 
     given = given_settings(without=("max_tokens",))  # That flag is the budget here.
-    run = prepare(Request(settings, given, selection=Selection(only, tags, limit), **asked))
+    run = prepare(Options(settings, given, selection=Selection(only, tags, limit), **asked))
     manifest = run.manifest
     budget = Budget(max_tokens, max_cost, Prices(prices).over(manifest.prices))
     hosts: Executor = this_machine

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 import babi_bench
-from babi_bench.command.prepare import Request, prepare
+from babi_bench.command.prepare import Options, prepare
 from babi_bench.command.run import execute
 from babi_bench.execution.budget import Budget
 from babi_bench.runs.folder import RunFolder
@@ -27,7 +27,7 @@ async def test_contestants_can_differ_in_prompt_tools_settings_and_provider(tmp_
     settings = load_settings(base_url=provider.url, sandbox="off")
     suites = (write_suite(tmp_path, [task("t", files={"a.txt": "alpha"})]),)
     asked = {"backends": ("native", "native"), "models": ("m",), "out": tmp_path / "run"}
-    run = prepare(Request(settings, suites=suites, **asked))
+    run = prepare(Options(settings, suites=suites, **asked))
     async with Provider() as other:
         provider.play(read_then_answer)
         other.play(read_then_answer)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from babi_bench.command.prepare import Request, prepare
+from babi_bench.command.prepare import Options, prepare
 from babi_bench.command.refusals import unbound_settings
 from babi_bench.contestants.messages import TurnResult
 from babi_bench.contestants.naming import parse_contestants
@@ -66,19 +66,19 @@ def test_contestants_are_each_agent_on_each_model():
 def test_a_wrong_call_is_refused(asked, complaint, monkeypatch):
     monkeypatch.setattr(sandbox, "sandbox_problem", lambda: "None here.")
     with pytest.raises(InputError, match=complaint):
-        prepare(Request(load_settings(), **asked))
+        prepare(Options(load_settings(), **asked))
 
 
 def test_a_task_without_a_script_needs_a_real_model(tmp_path):
     suite = write_suite(tmp_path, [{"name": "bare", "prompt": "Go."}])
     with pytest.raises(InputError, match="no script for the task `bare`"):
-        prepare(Request(load_settings(), suites=(suite,)))
+        prepare(Options(load_settings(), suites=(suite,)))
 
 
 def test_a_folder_in_use_is_never_written_over(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(InputError, match="not an empty folder"):
-        prepare(Request(load_settings(), out=tmp_path))
+        prepare(Options(load_settings(), out=tmp_path))
     with open_run(tmp_path / "run", Keys()), pytest.raises(InputError, match="Another"):
         open_run(tmp_path / "run", Keys()).__enter__()
 
@@ -96,8 +96,8 @@ def test_a_run_folder_cannot_choose_code_to_run(tmp_path, named):
     save_manifest(tmp_path, **named)
     for asked in ({"replay": tmp_path}, {"resume": True, "out": tmp_path}):
         with pytest.raises(InputError, match="not an installed backend"):
-            prepare(Request(settings, **asked))
-    run = prepare(Request(settings, resume=True, out=tmp_path, **named))
+            prepare(Options(settings, **asked))
+    run = prepare(Options(settings, resume=True, out=tmp_path, **named))
     assert "[key]" not in run.manifest.contestants[0].code
 
 
@@ -107,29 +107,29 @@ def test_a_run_folder_cannot_choose_code_to_run(tmp_path, named):
 def test_a_run_folder_cannot_grant_permissions(tmp_path, granted):
     save_manifest(tmp_path, load_settings().replace(**granted))
     with pytest.raises(InputError, match=f"the setting {next(iter(granted))} was"):
-        prepare(Request(load_settings(), resume=True, out=tmp_path))
+        prepare(Options(load_settings(), resume=True, out=tmp_path))
 
 
 def test_a_strangers_run_folder_cannot_choose_a_suite_to_run_unconfined(tmp_path):
     mine, suites = load_settings(sandbox="off"), (write_suite(tmp_path, workload(1)),)
     save_manifest(tmp_path, mine.replace(home=tmp_path / "theirs"), suites=suites)
     with pytest.raises(InputError, match=r"If you trust it, add: .*suite\.yaml"):
-        prepare(Request(mine, resume=True, out=tmp_path))
-    assert prepare(Request(mine, suites=suites, resume=True, out=tmp_path)).resumed
-    assert prepare(Request(mine, resume=True, out=tmp_path)).resumed
+        prepare(Options(mine, resume=True, out=tmp_path))
+    assert prepare(Options(mine, suites=suites, resume=True, out=tmp_path)).resumed
+    assert prepare(Options(mine, resume=True, out=tmp_path)).resumed
 
 
 def test_only_the_built_in_suites_run_commands_without_a_sandbox(tmp_path, monkeypatch):
     monkeypatch.setattr(sandbox, "sandbox_problem", lambda: "None here.")
     (tmp_path / "prompts.txt").write_text("Hello")
-    assert prepare(Request(load_settings())).settings.sandbox == "off"
-    assert prepare(Request(load_settings(), suites=(f"{tmp_path}/prompts.txt",))).tasks
+    assert prepare(Options(load_settings())).settings.sandbox == "off"
+    assert prepare(Options(load_settings(), suites=(f"{tmp_path}/prompts.txt",))).tasks
     for asked in (
         {"suites": ("coding", write_suite(tmp_path, workload(1)))},
         {"given": ["sandbox"]},
     ):
         with pytest.raises(InputError, match="needs a sandbox"):
-            prepare(Request(load_settings(), **asked))
+            prepare(Options(load_settings(), **asked))
 
 
 def test_a_setting_that_a_contestant_cannot_follow_is_named():
@@ -142,7 +142,7 @@ def test_a_setting_that_a_contestant_cannot_follow_is_named():
 
 
 def test_the_fault_suite_brings_the_stock_agents():
-    run = prepare(Request(load_settings(), suites=("faults",)))
+    run = prepare(Options(load_settings(), suites=("faults",)))
     assert [c.kind for c in run.manifest.contestants].count("stock") == 2
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from babi_bench.command.prepare import Request, prepare
+from babi_bench.command.prepare import Options, prepare
 from babi_bench.command.run import execute
 from babi_bench.contestants import pool
 from babi_bench.execution.budget import Budget
@@ -244,7 +244,7 @@ async def test_installed_hooks_and_tools_stay_out_of_workers(tmp_path, monkeypat
 
 
 async def test_two_runs_started_together_do_not_share_a_folder(tmp_path):
-    late = prepare(Request(load_settings(), backends=("native",), out=tmp_path / "run"))
+    late = prepare(Options(load_settings(), backends=("native",), out=tmp_path / "run"))
     folder = await run_bench(tmp_path, workload(1))
     with pytest.raises(InputError, match="Another `babi bench`"):
         await execute(late, Budget())

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from babi_bench.command.earlier import refuse_changes
-from babi_bench.command.prepare import Request, prepare
+from babi_bench.command.prepare import Options, prepare
 from babi_bench.runs.folder import RunFolder
 from babi_bench.runs.records import TrialDetail, WireCall
 from babi_bench.runs.writer import open_run
@@ -23,7 +23,7 @@ BODIES = st.dictionaries(KEYS, LISTS | st.dictionaries(KEYS, LISTS) | st.none())
 
 
 def manifest_with(**changes):
-    manifest = prepare(Request(load_settings(), backends=("native",))).manifest
+    manifest = prepare(Options(load_settings(), backends=("native",))).manifest
     manifest.contestants[0].agent = replace(manifest.contestants[0].agent, **changes)
     return manifest
 
@@ -82,6 +82,6 @@ def test_no_secret_of_an_agent_is_stored(tmp_path):
 def test_a_stored_agent_cannot_bring_code(tmp_path, chosen):
     saved(tmp_path, manifest_with(**chosen))
     with pytest.raises(InputError, match="cannot choose what is run"):
-        prepare(Request(load_settings(), replay=tmp_path))
-    run = prepare(Request(load_settings(), replay=tmp_path, backends=("native",)))
+        prepare(Options(load_settings(), replay=tmp_path))
+    run = prepare(Options(load_settings(), replay=tmp_path, backends=("native",)))
     assert run.manifest.contestants[0].agent == manifest_with().contestants[0].agent
