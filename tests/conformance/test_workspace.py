@@ -35,7 +35,7 @@ async def test_an_agent_finds_fixes_and_checks_a_bug(agent, provider, workspace)
     assert {result.name: (result.state, result.output) for result in events.results} == {
         "glob_files": ("success", "src/add.sh"),
         "code_search": ("success", "src/add.sh:1:echo $((2 - 3))"),
-        "edit_file": ("success", "Edited src/add.sh: 1 replacement."),
+        "edit_file": ("success", "Edited src/add.sh: 1 replacement.\n1\techo $((2 + 3))"),
         "read_file": ("success", "1\techo $((2 + 3))"),
         "write_file": ("success", "Wrote 21 bytes to new/check.sh."),
         "shell_command": ("error", "Error: The command failed with exit code 1.\n5"),

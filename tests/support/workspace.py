@@ -11,6 +11,7 @@ import pytest
 from babi_common.features.files import TOOLS
 from babi_common.features.shell import shell_command
 from babi_common.sandbox import sandbox_problem
+from babi_common.session.store import Session
 
 needs_sandbox = pytest.mark.skipif(bool(sandbox_problem()), reason=sandbox_problem() or "")
 needs_ripgrep = pytest.mark.skipif(not shutil.which("rg"), reason="ripgrep is not installed")
@@ -24,6 +25,7 @@ class Tools:
         self.context = SimpleNamespace(
             settings=settings, workspace=settings.workspace, readable=readable, read_only=read_only
         )
+        self.context.session, self.context.state = Session("s", settings.workspace), {}
 
     def __getattr__(self, name):
         (tool,) = [tool for tool in (*TOOLS, shell_command) if tool.name == name]

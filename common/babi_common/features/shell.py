@@ -9,6 +9,7 @@ import msgspec
 
 from babi_common.agent.context import Arguments, Context
 from babi_common.errors import DeniedError, ToolError
+from babi_common.features.files.versions import watching_files
 from babi_common.sandbox import run_command, sandbox_problem
 from babi_common.sandbox.paths import work_tree
 from babi_common.settings import Settings
@@ -75,6 +76,9 @@ async def shell_command(
     return output
 
 
+WATCHED_COMMAND = watching_files(shell_command)
+
+
 def _hidden_repository_note(workspace: Path) -> str:
     """Told only that there is no repository, a model would start a second one."""
     if work_tree(workspace) in (None, workspace, Path.home()):
@@ -92,5 +96,5 @@ def _own_files(settings: Settings) -> list[Path]:
 
 
 async def setup(context: Context) -> str:
-    context.add_tools(shell_command)
+    context.add_tools(WATCHED_COMMAND)
     return ""

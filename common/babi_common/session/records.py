@@ -14,6 +14,16 @@ class Window(Struct, omit_defaults=True):
     summary: str = ""
 
 
+class SeenFile(Struct, frozen=True, array_like=True):
+    """What the model knows of a file."""
+
+    version: str
+    lines: int = 0
+    """How many it has been shown, from the first on, or -1 for all."""
+    outdated: bool = False
+    """It knows an earlier version, and has not read all of this one."""
+
+
 class SessionState(Struct, omit_defaults=True):
     todos: list[Todo] = []
     skills: list[str] = []
@@ -23,6 +33,7 @@ class SessionState(Struct, omit_defaults=True):
     """What the user approved for the rest of the session."""
     window: Window = field(default_factory=Window)
     started: float = 0.0
+    files: dict[str, SeenFile] = {}
 
 
 class Ending(Struct, frozen=True):

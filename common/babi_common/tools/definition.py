@@ -19,6 +19,7 @@ def tool(**traits: Any) -> Callable[[Callable[..., Any]], Tool]:
 
     The docstring describes the tool, and `Annotated[type, "text"]` a parameter. A parameter of
     type `Context` is filled in, not shown to the model. A plain function runs in a thread.
+    `preview` has the function's own parameters.
     """
 
     def define(function: Callable[..., Any]) -> Tool:
@@ -32,9 +33,11 @@ def tool(**traits: Any) -> Callable[[Callable[..., Any]], Tool]:
         is_async = inspect.iscoroutinefunction(function)
         name, read_only = function.__name__, traits.get("read_only", False)
 
+        def values(context: Context, arguments: Arguments) -> Arguments:
+            return parameters.validated(arguments) | dict.fromkeys(context_names, context)
+
         async def run(context: Context, arguments: Arguments) -> str | ToolOutput:
-            values = parameters.validated(arguments) | dict.fromkeys(context_names, context)
-            call = partial(function, **values)
+            call = partial(function, **values(context, arguments))
             result = await (
                 call() if is_async else run_in_thread(context, name, call, read_only=read_only)
             )
@@ -43,6 +46,9 @@ def tool(**traits: Any) -> Callable[[Callable[..., Any]], Tool]:
             return msgspec.json.encode(result, enc_hook=str).decode()
 
         about = inspect.getdoc(function) or ""
-        return Tool(name, about, parameters.schema, run, **traits)
+        fields = dict(traits)
+        if preview := traits.get("preview"):
+            fields["preview"] = lambda context, arguments: preview(**values(context, arguments))
+        return Tool(name, about, parameters.schema, run, **fields)
 
     return define

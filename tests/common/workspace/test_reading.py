@@ -72,3 +72,29 @@ async def test_what_cannot_be_read_is_named(tools, workspace, name, cause):
     with pytest.raises(ToolError, match=cause) as raised:
         await tools.read_file(file_path=name)
     assert str(workspace) not in raised.value.message
+
+
+@pytest.mark.parametrize(
+    ("asked", "meant"),
+    [
+        ("src/order.py", "`src/orders.py`"),
+        ("orders.py", "`src/orders.py`"),
+        ("workspace/src/Orders.py ", "`src/orders.py`"),
+        ("/made-up/src/orders.py", "`src/orders.py`"),
+        ("web/app.js", "`web/app.tsx`"),
+        ("index.md", "`a/index.md` or `b/index.md`"),
+        ("build.lg", "`build.log`"),
+        ("nothing.c", None),
+    ],
+)
+async def test_a_missing_files_error_names_the_nearest(tools, workspace, asked, meant):
+    names = ["src/orders.py", "web/app.tsx", "a/index.md", "b/index.md", "build.log"]
+    lay_out(workspace, dict.fromkeys(names, "") | {".gitignore": "*.log"})
+    for attempt in (
+        lambda: tools.read_file(file_path=asked),
+        lambda: tools.edit_file(file_path=asked, old_text="a", new_text="b"),
+        lambda: tools.code_search(pattern="a", path=asked),
+    ):
+        with pytest.raises(ToolError) as raised:
+            await attempt()
+        assert raised.value.message.endswith(f"Did you mean {meant}?" if meant else "directory.")

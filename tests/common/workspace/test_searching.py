@@ -159,3 +159,31 @@ async def test_brackets_in_a_folder_that_exists_are_its_name(tools, workspace):
     lay_out(workspace, {"app/[id]/edit/page.tsx": "", "app/i/a.tsx": ""})
     assert await tools.glob_files(pattern="app/[id]/**/*.tsx") == "app/[id]/edit/page.tsx"
     assert await tools.glob_files(pattern="app/[di]/*.tsx") == "app/i/a.tsx"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ({"glob": "*.py"}, "a.py src/b.py src/deep/c.py"),
+        ({"glob": "*.{ts,md}, a.py"}, "a.py src/b.ts"),
+        ({"glob": "*.py,!deep"}, "a.py src/b.py"),
+        ({"glob": "!*.py"}, "src/b.ts"),
+        ({"glob": "src/*.py"}, "src/b.py"),
+        ({"glob": "src/**/*.py", "path": "src"}, "src/b.py src/deep/c.py"),
+        ({"glob": "deep/*", "path": "src"}, "src/deep/c.py"),
+    ],
+)
+async def test_a_search_keeps_to_the_files_of_a_glob(tools, workspace, arguments, expected):
+    names = ["a.py", "src/b.py", "src/b.ts", "src/deep/c.py", "ignored.py"]
+    lay_out(workspace, dict.fromkeys(names, "word") | {".gitignore": "ignored.py"})
+    found = await tools.code_search(pattern="word", **arguments)
+    assert found.replace(":1:word", "").split() == expected.split()
+
+
+async def test_a_search_shows_the_lines_around_its_matches(tools, workspace):
+    lay_out(workspace, {"d/a": "\ufeffa\r\nX\r\nb\r\nx\r\nc\r\nd\r\ne\r\nx\r\n", "d/b": "x"})
+    found = await tools.code_search(pattern="x", path="d", context_lines=1, ignore_case=True)
+    first = "d/a-1-a d/a:2:X d/a-3-b d/a:4:x d/a-5-c"
+    assert found.split("\n") == f"{first} -- d/a-7-e d/a:8:x -- d/b:1:x".split()
+    for pattern in ("*", "d/*"):
+        assert await tools.glob_files(pattern=pattern, path="d") == "d/a\nd/b"

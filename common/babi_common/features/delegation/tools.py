@@ -1,8 +1,8 @@
 """The `delegate` tool: workers run in parallel, each in a session of its own."""
 
 import asyncio
-import os
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -11,6 +11,7 @@ from babi_common.agent.context import Arguments, Context, Tool, ToolOutput
 from babi_common.errors import BabiError, NotFoundError, ToolError, did_you_mean
 from babi_common.events import Done, Error, Event, Notice, Outcome, WorkerEvent
 from babi_common.features.delegation.agents import load_agents
+from babi_common.features.files.versions import TEAM_WRITES
 from babi_common.features.plans import submit_plan
 from babi_common.features.skills import load_skills
 from babi_common.features.skills.folders import Catalog
@@ -18,7 +19,7 @@ from babi_common.features.skills.tools import prompt_listing
 from babi_common.settings import Role
 from babi_common.tools.definition import tool
 
-COORDINATED = ("read_file", "write_file", "edit_file", "shell_command")
+EXCLUSIVE = ("write_file", "edit_file", "shell_command")
 MAX_TASKS = 32
 MAX_AT_ONCE = 8
 MAX_WORKERS = 128
@@ -35,49 +36,25 @@ WORKER = (
 class Team:
     """The workers, at any depth, that one call of the top agent starts.
 
-    It keeps them from overwriting each other's work.
+    Their changes run one at a time, and the file tools keep each from overwriting another's.
     """
 
     size: int = 0
     writing: asyncio.Lock = field(default_factory=asyncio.Lock)
-    up_to_date: dict[str, set[str]] = field(default_factory=dict)
-    """For each file that a worker changed, the workers that know what it holds now."""
+    written: set[Path] = field(default_factory=set)
 
     def coordinate(self, context: Context) -> None:
+        context.state[TEAM_WRITES] = self.written
         if not context.read_only:
-            tools = [context.tools[name] for name in COORDINATED if name in context.tools]
-            context.add_tools(*map(self._coordinated, tools))
+            tools = [context.tools[name] for name in EXCLUSIVE if name in context.tools]
+            context.add_tools(*map(self._exclusive, tools))
 
-    def _coordinated(self, tool: Tool) -> Tool:
+    def _exclusive(self, tool: Tool) -> Tool:
         async def run(context: Context, arguments: Arguments) -> str | ToolOutput:
-            if tool.read_only:
-                # Taken first, so that a write during the read leaves this worker out of date.
-                knowing = self.up_to_date.get(_file(context, arguments), set())
-                output = await tool.run(context, arguments)
-                knowing.add(context.session.id)
-                return output
             async with self.writing:
-                if tool.name == "shell_command":
-                    return await tool.run(context, arguments)
-                return await self._change(tool, context, arguments)
+                return await tool.run(context, arguments)
 
         return replace(tool, run=run)
-
-    async def _change(self, tool: Tool, context: Context, arguments: Arguments) -> str | ToolOutput:
-        path, worker = _file(context, arguments), context.session.id
-        knows = worker in self.up_to_date.get(path, {worker})
-        if tool.name == "write_file" and not knows and os.path.exists(path):
-            raise ToolError(
-                "Not written: another worker changed this file. Read it, and keep their work."
-            )
-        output = await tool.run(context, arguments)
-        self.up_to_date[path] = {worker} if knows or tool.name == "write_file" else set()
-        return output
-
-
-def _file(context: Context, arguments: Arguments) -> str:
-    name = str(arguments.get("file_path")).replace("\0", "")
-    return os.path.realpath(context.workspace / name)
 
 
 class Task(Struct, forbid_unknown_fields=True):

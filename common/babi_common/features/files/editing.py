@@ -1,57 +1,141 @@
-"""write_file and edit_file. An edit leaves every other byte of the file as it is."""
+"""write_file and edit_file. Each plans its change, which an approval can show, and saves it."""
 
-import difflib
-import itertools
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, TypeVar
 
 from babi_common.agent.context import Context, ToolOutput
+from babi_common.agent.permissions import rule_actions
+from babi_common.attachments import is_media
 from babi_common.diffs import unified_diff
 from babi_common.errors import ToolError
+from babi_common.features.files import conventions, syntax, versions
+from babi_common.features.files.conventions import BOM
+from babi_common.features.files.matching import PLACEHOLDERS, replace_text
+from babi_common.features.files.missing import with_nearest
 from babi_common.features.files.paths import (
+    MissingFileError,
     as_tool_error,
     open_file,
     resolve,
     shown,
     write_atomically,
 )
-from babi_common.features.files.reading import require_text
-from babi_common.redaction import MARK
+from babi_common.features.files.reading import is_binary, read_file, require_text
+from babi_common.text import count, shortened
 from babi_common.tools.definition import tool
+from babi_common.tools.threads import run_in_thread
 
 MAX_EDIT_BYTES = 64 * 2**20
+MAX_SHOWN_LINES = 40
+MAX_SHOWN_LINE = 200
 
 # Turns that share a workspace must not lose each other's edits.
 _LOCKS = [threading.Lock() for _ in range(32)]
-MAX_RESULT_BYTES = 128 * 2**20
-PLACEHOLDERS = {"\ufffd": "bytes that are not UTF-8", MARK: "a secret"}
-"""What the model is shown in place of some of a file's contents."""
+_TO_CONVERT = "To change that, use a command."
 
-_LINE_END = re.compile(rb"\r\n|\r|\n")
-_ONE_LINE_END = rb"(?:\r\n|\r(?!\n)|(?<!\r)\n)"
-_LINE_NUMBER = re.compile(rb"^ *\d+\t", re.MULTILINE)
-_MAX_HINT_BYTES = 2**20
+T = TypeVar("T")
 
 
-@tool(subject="file_path", source="model")
-def write_file(context: Context, file_path: str, content: str) -> ToolOutput:
+@dataclass
+class Change:
+    path: Path
+    name: str
+    old: bytes
+    version: str
+    """That of the file as it was found."""
+    new: bytes
+    diff: str
+    said: list[str]
+    """The lines of the result."""
+    is_edit: bool
+
+
+Plan = Callable[..., Change]
+"""Takes the context, the file's real path, and the tool's other arguments."""
+
+
+def _plan_write(context: Context, path: Path, content: str) -> Change:
+    name, new = shown(context.settings, path), content.encode()
+    old, version = _contents(path) if path.exists() else (b"", versions.ABSENT)
+    if version and (reason := versions.change_unseen(context, path, version)):
+        raise ToolError(
+            f"Not written: {name} {reason}. Read it again with read_file and keep those "
+            "changes, or use edit_file."
+        )
+    if conventions.is_utf_16(old):
+        raise ToolError(f"Not written: {name} is UTF-16 text, and this is UTF-8. {_TO_CONVERT}")
+    if is_media(name, old[:8192]):
+        raise ToolError(f"Not written: {name} is an image or a document, which text would destroy.")
+    notes: list[str] = []
+    if old and not is_binary(old):
+        _refuse_placeholders(context, old, content)
+        conventions.require_encoding(name, old, new)
+        new, notes = _conformed(old, new, is_edit=False)
+    known = versions.seen(context, path)
+    if old and old != new and not (known and known.lines == versions.ALL):
+        notes.append(_replaced(context, path, old, new, bool(known and known.lines)))
+    elif known and known.version and not version:
+        notes.append("The file had been deleted or moved since you last saw it.")
+    said = [f"Wrote {len(new):,} bytes to {name}.", *notes]
+    diff = _diff(name, old, new) if len(old) <= MAX_EDIT_BYTES else ""
+    return Change(path, name, old, version, new, diff, said, is_edit=False)
+
+
+def _plan_edit(
+    context: Context, path: Path, old_text: str, new_text: str, replace_all: bool
+) -> Change:
+    name, (old, version) = shown(context.settings, path), _contents(path)
+    if len(old) > MAX_EDIT_BYTES:
+        raise ToolError(f"{name} is over {MAX_EDIT_BYTES >> 20} MiB. Use shell_command.")
+    require_text(name, old)
+    mark, may_read = BOM if old.startswith(BOM) else b"", _may_read(context, path)
+    text = old.removeprefix(mark).decode(errors="surrogateescape")
+    old_text, new_text = (each.removeprefix("\ufeff") for each in (old_text, new_text))
+    if replace_all and not text.isascii():
+        _refuse_half_characters(text, old_text)
+    try:
+        edited = replace_text(text, old_text, new_text, replace_all)
+    except ToolError as error:
+        raise error if may_read else ToolError(error.message.partition("\n")[0]) from None
+    new = mark + edited.text.encode(errors="surrogateescape")
+    if not new_text.isascii():
+        conventions.require_encoding(name, old, new)
+    new, notes = _conformed(old, new, is_edit=True)
+    if new == old:
+        raise ToolError(f"Nothing would change. {' '.join(notes) or 'The file already has it.'}")
+    said = [f"Edited {name}: {count(edited.times, 'replacement')}.", edited.note, *notes]
+    if reason := versions.change_unseen(context, path, version):
+        said.append(f"The file {reason}. Those changes are kept.")
+    diff = _diff(name, old, new)
+    said += [_edited_lines(diff)] if may_read else []
+    return Change(path, name, old, version, new, diff, said, is_edit=True)
+
+
+async def _preview(plan: Plan, context: Context, file_path: str, **arguments: Any) -> str:
+    def diff(path: Path) -> str:
+        change = plan(context, path, **arguments)
+        if not (change.is_edit or versions.seen(context, path)):
+            # What the user saves while they decide is not in the diff that they approve.
+            versions.note_read(context, path, change.version)
+        return change.diff
+
+    return await _on_file(context, file_path, diff)
+
+
+@tool(subject="file_path", source="model", preview=partial(_preview, _plan_write))
+async def write_file(context: Context, file_path: str, content: str) -> ToolOutput:
     """Create or overwrite a file. Missing folders are made."""
-    if file_path.endswith("/"):
-        raise ToolError(f"{file_path} names a folder. Give the file's name too.")
-    path, data = _target(context, file_path), content.encode()
-    with as_tool_error(file_path), _lock(path):
-        old = _contents(path) if path.exists() else b""
-        _refuse_placeholders(context, old or b"", content)
-        _save(path, file_path, data)
-    name = shown(context.settings, path)
-    return _with_diff(f"Wrote {len(data):,} bytes to {name}.", name, old, data)
+    write = partial(_plan_write, content=content)
+    return await _on_file(context, file_path, partial(_save, write, context))
 
 
-@tool(subject="file_path", source="model")
-def edit_file(
+@tool(subject="file_path", source="model", preview=partial(_preview, _plan_edit))
+async def edit_file(
     context: Context,
     file_path: str,
     old_text: Annotated[str, "Exact text, without line numbers"],
@@ -59,17 +143,31 @@ def edit_file(
     replace_all: bool = False,
 ) -> ToolOutput:
     """Replace text in a file. old_text must occur exactly once, unless replace_all."""
-    path = _target(context, file_path)
-    with as_tool_error(file_path), _lock(path):
-        old = _contents(path)
-        if old is None:
-            raise ToolError(f"{file_path} is over {MAX_EDIT_BYTES >> 20} MiB. Use shell_command.")
-        require_text(file_path, old)
-        new, replaced = replace_text(old, old_text.encode(), new_text.encode(), replace_all)
-        _save(path, file_path, new)
-    name = shown(context.settings, path)
-    text = f"Edited {name}: {replaced} replacement{'s' if replaced > 1 else ''}."
-    return _with_diff(text, name, old, new)
+    edit = partial(_plan_edit, old_text=old_text, new_text=new_text, replace_all=replace_all)
+    return await _on_file(context, file_path, partial(_save, edit, context))
+
+
+async def _on_file(context: Context, file_path: str, work: Callable[[Path], T]) -> T:
+    def locked() -> T:
+        if file_path.endswith("/"):
+            raise ToolError(f"{file_path} names a folder. Give the file's name too.")
+        path = resolve(context.settings, file_path, write=True, readable=context.readable)
+        context.settings.redactor.watch(path)
+        with as_tool_error(file_path), _LOCKS[hash(path) % len(_LOCKS)]:
+            return work(path)
+
+    try:
+        return await run_in_thread(context, f"the change to {file_path}", locked)
+    except MissingFileError as error:
+        raise await with_nearest(context.settings, error) from None
+
+
+def _contents(path: Path) -> tuple[bytes, str]:
+    """With their version. Of a file that is too large, the start, to the end of a line."""
+    with open_file(path) as file:
+        is_large = path.stat().st_size > MAX_EDIT_BYTES
+        data = file.read(MAX_EDIT_BYTES) + file.readline(2**20) if is_large else file.read()
+        return data, versions.version_of(file, data, is_all=not is_large)
 
 
 def _refuse_placeholders(context: Context, old: bytes, content: str) -> None:
@@ -84,109 +182,84 @@ def _refuse_placeholders(context: Context, old: bytes, content: str) -> None:
                 )
 
 
-def _with_diff(text: str, name: str, old: bytes | None, new: bytes) -> ToolOutput:
-    diff = "" if old is None else unified_diff(name, old, new)
-    return ToolOutput(text, {"path": name, "diff": diff})
+def _refuse_half_characters(text: str, old_text: str) -> None:
+    """In GBK and Shift JIS, a character's second byte can be an ASCII letter or `\\`."""
+    if old_text[:1] >= "@" and re.search(f"[\udc80-\udcff]{re.escape(old_text)}", text):
+        raise ToolError(
+            "Not edited: the file is not UTF-8, and one match may be half of a character. "
+            "Start old_text earlier, or replace the matches one by one."
+        )
 
 
-def _target(context: Context, file_path: str) -> Path:
-    path = resolve(context.settings, file_path, write=True, readable=context.readable)
-    context.settings.redactor.watch(path)
-    return path
+def _conformed(old: bytes, new: bytes, *, is_edit: bool) -> tuple[bytes, list[str]]:
+    new, kept = conventions.conformed(old, new, is_edit=is_edit)
+    return new, [f"The file still has {' and '.join(kept)}. {_TO_CONVERT}"] if kept else []
 
 
-def _lock(path: Path) -> threading.Lock:
-    return _LOCKS[hash(path) % len(_LOCKS)]
+def _may_read(context: Context, path: Path) -> bool:
+    """A result shows nothing of a file that the user's rules keep from read_file."""
+    return not rule_actions(context, read_file, {"file_path": str(path)}) & {"deny", "ask"}
 
 
-def _contents(path: Path) -> bytes | None:
-    """None if the file is too large."""
-    with open_file(path) as file:
-        return file.read() if path.stat().st_size <= MAX_EDIT_BYTES else None
+def _diff(name: str, old: bytes, new: bytes) -> str:
+    if conventions.line_ends(old) == [b"\r"]:
+        old, new = old.replace(b"\r", b"\n"), new.replace(b"\r", b"\n")
+    return unified_diff(name, old, new)
 
 
-def _save(path: Path, name: str, data: bytes) -> None:
+def _replaced(context: Context, path: Path, old: bytes, new: bytes, read_in_part: bool) -> str:
+    unread = (
+        f"It replaced a file that you had {'read only in part' if read_in_part else 'not read'}"
+    )
+    if is_binary(old) or len(old) > MAX_EDIT_BYTES:
+        return f"{unread}, of {path.stat().st_size:,} bytes."
+    lines, kept = old.removeprefix(BOM).splitlines(), set(new.removeprefix(BOM).splitlines())
+    unread += f", of {count(len(lines), 'line')} and {count(len(old), 'byte')}."
+    gone = [(n, line) for n, line in enumerate(lines, 1) if line not in kept and line.strip()]
+    if not gone or not _may_read(context, path):
+        return unread
+    shown_lines = [(n, line.decode(errors="replace")) for n, line in gone[: MAX_SHOWN_LINES + 1]]
+    return f"{unread} {count(len(gone), 'line')} of it went:\n{_numbered(shown_lines)}"
+
+
+def _edited_lines(diff: str) -> str:
+    """The new side of a diff."""
+    lines, number = [], 0
+    for line in diff.split("\n")[2:]:
+        if hunk := re.match(r"@@ \S+ \+(\d+)", line):
+            number = int(hunk[1])
+        elif line.startswith((" ", "+")):
+            lines.append((number, line[1:].removesuffix("\r").removeprefix("\ufeff")))
+            number += 1
+    return _numbered(lines)
+
+
+def _numbered(lines: list[tuple[int, str]]) -> str:
+    """As read_file shows them."""
+    rows = [f"{n}\t{shortened(line, MAX_SHOWN_LINE)}" for n, line in lines[:MAX_SHOWN_LINES]]
+    return "\n".join(rows) + ("\n[More lines are not shown.]" if len(rows) < len(lines) else "")
+
+
+def _save(plan: Plan, context: Context, path: Path) -> ToolOutput:
+    change = plan(context, path)
     try:
-        write_atomically(path, data)
+        write_atomically(path, change.new)
     except OSError as error:
         raise ToolError(
-            f"{name} could not be written: {error.strerror}. It is unchanged."
+            f"{change.name} could not be written: {error.strerror}. It is unchanged."
         ) from None
+    versions.note_write(context, path, change.new, over=change.version if change.is_edit else None)
+    said = [change.said[0], _warning(context, change), *change.said[1:]]
+    return ToolOutput("\n".join(filter(None, said)), {"path": change.name, "diff": change.diff})
 
 
-def replace_text(data: bytes, old: bytes, new: bytes, every: bool) -> tuple[bytes, int]:
-    """The new contents and the number of replacements.
-
-    A model sees and writes every line end as `\\n`, so that matches any, and new lines end as the
-    old ones do. Text that spells out `\\r` and is found as it stands is taken literally.
-    """
-    if not old:
-        raise ToolError("old_text is empty. Give the text to replace, or use write_file.")
-    if old == new:
-        raise ToolError("old_text and new_text are the same, so nothing would change.")
-    literal = b"\r" in old and old in data
-    lines = [old] if literal else _LINE_END.split(old)
-    pattern = re.compile((_ONE_LINE_END if b"\r" in data else b"\n").join(map(re.escape, lines)))
-    starts = list(itertools.islice(_starts(pattern, data), 11))
-    if not starts:
-        raise ToolError(f"old_text was not found in the file. {_hint(data, old)}")
-    if len(starts) > 1 and not every:
-        numbers = dict.fromkeys(str(data.count(b"\n", 0, start) + 1) for start in starts[:10])
-        raise ToolError(
-            f"old_text matches {len(starts) if len(starts) <= 10 else 'more than 10'} times, at "
-            f"lines {', '.join(numbers)}. Add nearby text to make it unique, or set replace_all."
-        )
-    growth = data.count(max(lines, key=len)) * (len(new) - len(old)) if every else 0
-    if len(data) + growth > MAX_RESULT_BYTES:
-        raise ToolError(f"The file would grow past {MAX_RESULT_BYTES >> 20} MiB.")
-    new_lines = _LINE_END.split(new)
-    if literal or len(new_lines) == 1:
-        return pattern.subn(lambda _: new, data)
-    return pattern.subn(lambda found: _with_line_ends(new_lines, found), data)
-
-
-def _starts(pattern: re.Pattern[bytes], data: bytes) -> Iterator[int]:
-    """Overlapping matches count too: `aa` in `aaa` is ambiguous."""
-    found = pattern.search(data)
-    while found:
-        yield found.start()
-        found = pattern.search(data, found.start() + 1)
-
-
-def _with_line_ends(new: list[bytes], found: re.Match[bytes]) -> bytes:
-    """Lines keep their ends by position, counted from the end for those that close both texts."""
-    old, ends = _LINE_END.split(found[0]), _LINE_END.findall(found[0])
-    alike = map(bytes.__eq__, old[-2::-1], new[-2::-1])
-    closing = sum(itertools.takewhile(bool, alike))
-    opening, needed = ends[: len(ends) - closing], len(new) - 1 - closing
-    usual = (opening[-1:] or ends or [_nearby_line_end(found)])[0]
-    chosen = [*(opening + [usual] * needed)[:needed], *ends[len(opening) :], b""]
-    return b"".join(line + end for line, end in zip(new, chosen, strict=True))
-
-
-def _nearby_line_end(found: re.Match[bytes]) -> bytes:
-    data, reach = found.string, 4096
-    if after := _LINE_END.search(data, found.end(), found.end() + reach):
-        return b"\r\n" if data.startswith(b"\r\n", after.start()) else after[0]
-    before: list[bytes] = _LINE_END.findall(data, max(found.start() - reach, 0), found.start())
-    return before[-1] if before else b"\n"
-
-
-def _hint(data: bytes, old: bytes) -> str:
-    if _LINE_NUMBER.match(old):
-        return "Leave out the line numbers that read_file shows."
-    for mark, meaning in PLACEHOLDERS.items():
-        if mark.encode() in old and mark.encode() not in data:
-            return f"{mark} may stand for {meaning}: edit the text on either side of it."
-    lines = data[:_MAX_HINT_BYTES].decode("utf-8-sig", "replace").replace("\r\n", "\n").split("\n")
-    wanted = old.decode().strip().splitlines() or [""]
-    bare = [line.strip()[:200] for line in lines]
-    key = max(wanted, key=len)
-    close = [key.strip()[:200]]
-    if close[0] not in bare:
-        close = difflib.get_close_matches(close[0], bare[:3000], n=1)
-    if not close or not close[0]:
-        return "Read the file again and copy the text exactly."
-    first = max(bare.index(close[0]) - wanted.index(key), 0)
-    nearest = "\n".join(lines[first : first + min(len(wanted), 20)])[:2000]
-    return f"Spaces and tabs must match too. The closest text is at line {first + 1}:\n{nearest}"
+def _warning(context: Context, change: Change) -> str:
+    """A file that did not parse before the agent changed it, such as a template, gets none."""
+    broken = context.state.setdefault("broken files", set())
+    if problem := syntax.problem(change.path, change.new):
+        if change.path in broken or not (change.old and syntax.problem(change.path, change.old)):
+            broken.add(change.path)
+            return f"Warning: {change.name} {problem}"
+    elif conventions.mixes_indents(change.old, change.new):
+        return f"Warning: {change.name} was indented one way, and now has both tabs and spaces."
+    return ""

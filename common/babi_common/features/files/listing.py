@@ -49,6 +49,13 @@ def as_text(names: str) -> str:
     return os.fsencode(names).decode(errors="replace")
 
 
+def name_options(glob: str) -> list[str]:
+    """Options that keep ripgrep to the file names that a glob can match, if it can read them."""
+    folders, _, name = glob.rpartition("/")
+    by_name = name.strip("*") and _PLAIN_NAME.fullmatch(name) and "{" not in folders
+    return [f"--type-add=wanted:{name}", "--type=wanted"] if by_name else []
+
+
 @dataclass
 class Tree:
     """The files under `top/start`, to which the .gitignore files from `top` down apply."""
@@ -78,11 +85,8 @@ class Tree:
     async def files(self, glob: str = "**") -> list[str]:
         """The paths, relative to the start, that match the glob."""
         wanted = compile_pattern(rf"\0({glob_source(glob)})(?=\0)", "glob")
-        only = []
-        folders, _, name = glob.rpartition("/")
-        by_name = bool(name.strip("*") and _PLAIN_NAME.fullmatch(name) and "{" not in folders)
-        if by_name:
-            only += [f"--type-add=wanted:{name}", "--type=wanted"]
+        only = name_options(glob)
+        by_name, folders = bool(only), glob.rpartition("/")[0]
         if "**" not in glob:
             only.append(f"--max-depth={(self.start + glob).count('/') + 1}")
         found = await self.ripgrep_files("--files", *only)

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from babi_common.errors import ToolError
+from babi_common.agent.retries import TRANSIENT_ERRNOS
+from babi_common.errors import ToolError, TransientToolError
 from babi_common.sandbox import git
 from babi_common.sandbox.mounts import SYSTEM_SECRETS, agent_writes, home_secrets
 from babi_common.sandbox.paths import within
@@ -17,6 +18,12 @@ from babi_common.settings import Settings
 
 MAX_PATH = 4096
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+class MissingFileError(ToolError):
+    def __init__(self, path: str) -> None:
+        super().__init__(f"{path}: No such file or directory.")
+        self.path = path
 
 
 def resolve(
@@ -46,7 +53,18 @@ def resolve(
             return Path(real)
     if within(real, settings.workspace):
         raise ToolError(f"{path} is private: tools cannot use Babi's own files or credentials.")
-    raise ToolError(f"{path} is outside the workspace. Use a path inside it.")
+    raise ToolError(f"{path} is outside the workspace. {_advice(settings, real)}")
+
+
+def _advice(settings: Settings, outside: str) -> str:
+    """Models make up a root, as in /workspace/src/a.py."""
+    parts = outside.split("/")[1:][-20:]
+    for tail in ("/".join(parts[n:]) for n in range(len(parts))):
+        real = os.path.realpath(settings.workspace / tail)
+        is_public = within(real, settings.workspace) and not within(real, *private_paths(settings))
+        if is_public and os.path.isfile(real):
+            return f"Did you mean `{tail}`?"
+    return "Use a path inside it."
 
 
 def private_paths(settings: Settings) -> tuple[str, ...]:
@@ -83,8 +101,11 @@ def as_tool_error(name: str) -> Iterator[None]:
     """Turns the system's errors into ones that name the file as the model did."""
     try:
         yield
+    except FileNotFoundError:
+        raise MissingFileError(name) from None
     except OSError as error:
-        raise ToolError(f"{name}: {error.strerror}.") from None
+        kind = TransientToolError if error.errno in TRANSIENT_ERRNOS else ToolError
+        raise kind(f"{name}: {error.strerror}.") from None
 
 
 @contextlib.contextmanager

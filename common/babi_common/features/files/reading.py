@@ -1,7 +1,6 @@
 """read_file: one page of a file of any size, in bounded memory."""
 
 import asyncio
-import codecs
 import io
 import os
 from pathlib import Path
@@ -10,7 +9,10 @@ from typing import Annotated, BinaryIO
 from babi_common.agent.context import Context, ToolOutput
 from babi_common.attachments import Attachment, is_media, read_attachment
 from babi_common.errors import InputError, ToolError
-from babi_common.features.files.paths import as_tool_error, open_file, resolve
+from babi_common.features.files import versions
+from babi_common.features.files.conventions import is_utf_16
+from babi_common.features.files.missing import with_nearest
+from babi_common.features.files.paths import MissingFileError, as_tool_error, open_file, resolve
 from babi_common.tools.definition import tool
 from babi_common.userfiles import MAX_FILE_BYTES
 
@@ -32,14 +34,22 @@ async def read_file(
         raise ToolError("offset and limit cannot be negative.")
     path = resolve(context.settings, file_path, readable=context.readable)
     context.settings.redactor.watch(path)
-    with as_tool_error(file_path), open_file(path) as file:
-        start = file.read(PAGE_BYTES + 1)
-        if is_media(file_path, start):
-            data = start + await asyncio.to_thread(file.read, MAX_FILE_BYTES)
-            return await _read_media(context, path, Attachment(file_path, data), first, limit)
-        if first == 1 or os.path.getsize(path) <= _BLOCK:  # Cheaper than using a thread.
-            return _page(file, start, file_path, first, limit)
-        return await asyncio.to_thread(_page, file, start, file_path, first, limit)
+    try:
+        with as_tool_error(file_path), open_file(path) as file:
+            start = file.read(PAGE_BYTES + 1)
+            if is_media(file_path, start):
+                data = start + await asyncio.to_thread(file.read, MAX_FILE_BYTES)
+                return await _read_media(context, path, Attachment(file_path, data), first, limit)
+            version = versions.version_of(file, start, is_all=len(start) <= PAGE_BYTES)
+            if first == 1 or os.path.getsize(path) <= _BLOCK:  # Cheaper than using a thread.
+                page, last = _page(file, start, file_path, first, limit)
+            else:
+                page, last = await asyncio.to_thread(_page, file, start, file_path, first, limit)
+    except MissingFileError as error:
+        versions.note_read(context, path, versions.ABSENT)
+        raise await with_nearest(context.settings, error) from None
+    versions.note_read(context, path, version, first, last)
+    return page
 
 
 async def _read_media(
@@ -51,24 +61,28 @@ async def _read_media(
         raise ToolError(error.message) from None
     if image is None:
         file = io.BytesIO(text.encode())
-        return _page(file, file.read(PAGE_BYTES + 1), media.name, first, limit)
+        return _page(file, file.read(PAGE_BYTES + 1), media.name, first, limit)[0]
     is_own = path.is_relative_to(context.workspace)
     display = {"image": str(path.relative_to(context.workspace))} if is_own else {}
     return ToolOutput(text, display, images=(image,))
 
 
+def is_binary(start: bytes) -> bool:
+    return b"\0" in start[:8192]
+
+
 def require_text(name: str, start: bytes) -> None:
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    if is_utf_16(start):
         raise ToolError(f"{name} is UTF-16 text. Convert it with `iconv -f utf-16 -t utf-8`.")
-    if b"\0" in start[:8192]:
+    if is_binary(start):
         raise ToolError(f"{name} is a binary file, not text.")
 
 
-def _page(file: BinaryIO, data: bytes, name: str, first: int, limit: int) -> str:
-    """`data` is what has been read from the start of the file."""
+def _page(file: BinaryIO, data: bytes, name: str, first: int, limit: int) -> tuple[str, int]:
+    """The page and its last line. `data` is what has been read from the start of the file."""
     require_text(name, data)
     if not data:
-        return "(empty file)"
+        return "(empty file)", versions.ALL
     newline = b"\r" if b"\r" in data[:-1] and b"\n" not in data else b"\n"
     if first > 1:
         if (count := _seek_line(file, first, newline)) is not None:
@@ -87,8 +101,8 @@ def _page(file: BinaryIO, data: bytes, name: str, first: int, limit: int) -> str
         )
     elif rest and not more:
         lines.append(rest)
+    last = first + len(lines) - 1 if more else versions.ALL
     if more:
-        last = first + len(lines) - 1
         notes.append(f"[Cut after line {last}. Use offset={last + 1} to read on.]")
 
     text = b"\n".join(lines).decode("utf-8-sig" if first == 1 else "utf-8", "replace")
@@ -97,7 +111,7 @@ def _page(file: BinaryIO, data: bytes, name: str, first: int, limit: int) -> str
             "[\ufffd stands for bytes that are not UTF-8. edit_file leaves them as they are.]"
         )
     numbered = enumerate(text.replace("\r\n", "\n").removesuffix("\r").split("\n"), first)
-    return "\n".join([f"{number}\t{line}" for number, line in numbered] + notes)
+    return "\n".join([f"{number}\t{line}" for number, line in numbered] + notes), last
 
 
 def _seek_line(file: BinaryIO, number: int, newline: bytes) -> int | None:
