@@ -14,9 +14,9 @@ import aiohttp
 import pytest
 
 from babi_common.backends import BUILT_IN
-from babi_common.features.memory import write_memory
 from babi_common.messages import Call, Message
 from babi_common.runner import Runner
+from babi_common.session.memory import write_memory_file
 from babi_common.settings import Keys, Rule, load_settings
 from benchmarks.peers import bare_agents, serving, step_server
 
@@ -74,7 +74,7 @@ def furnished_settings(folder, url):
         skill = f"---\ndescription: Does job number {number}.\n---\nDo it well.\n"
         (workspace / ".agents" / "skills" / f"job-{number}.md").write_text(skill)
     settings = load_settings(home=folder / "home", workspace=workspace, base_url=url, model="m")
-    write_memory(settings, "The user likes short answers.\n")
+    write_memory_file(settings, "The user likes short answers.\n")
     keys = Keys(*(f"not-a-real-key-{number}" for number in range(4)))
     rules = (Rule("deny", "shell_command", "git push*"),)
     return settings.replace(keys=keys, permissions=rules, context_tokens=1_000_000)

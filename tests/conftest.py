@@ -8,8 +8,10 @@ import pytest
 from babi_common.backends import backend_names
 from babi_common.provider import retries
 from babi_common.runner import Runner
+from babi_common.session import leases
 from babi_common.settings import load_settings
 from tests.support.agent import Agent
+from tests.support.postgres import new_database
 from tests.support.provider import Provider
 from tests.support.web import Site
 
@@ -43,6 +45,7 @@ def isolated(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("HOME", str(user_home))
     monkeypatch.setenv("BABI_HOME", str(user_home / ".babi"))
     monkeypatch.setattr(retries, "FIRST_WAIT_SECONDS", 0.001)
+    monkeypatch.setattr(leases, "RESTART_SECONDS", 0)
 
     connect, look_up = socket.socket.connect, socket.getaddrinfo
 
@@ -86,6 +89,18 @@ async def provider():
 async def site():
     async with Site() as server:
         yield server
+
+
+@pytest.fixture
+def postgres_url():
+    with new_database() as url:
+        yield url
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database_url(request):
+    """For each database in turn."""
+    return request.getfixturevalue("postgres_url") if request.param == "postgres" else ""
 
 
 @pytest.fixture

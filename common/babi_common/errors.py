@@ -33,6 +33,10 @@ class StorageError(BabiError):
     code = "storage"
 
 
+class UnreachableError(StorageError):
+    """The database server is down, or cannot be reached."""
+
+
 class ToolError(BabiError):
     """Raised by a tool. The message goes back to the model and the turn continues."""
 

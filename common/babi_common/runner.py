@@ -4,9 +4,10 @@ import asyncio
 import contextvars
 import inspect
 import logging
+import threading
 import time
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from typing import Self, TypedDict, Unpack
@@ -18,7 +19,7 @@ from babi_common.agent.turn import Backend, Turn
 from babi_common.attachments import Attachable, typed_prompt, user_message
 from babi_common.backends import backend_reference, load_backend
 from babi_common.bus import Bus, Listener
-from babi_common.errors import BabiError, InputError
+from babi_common.errors import BabiError, InputError, NotFoundError
 from babi_common.events import Error, Event, Outcome, TurnStart
 from babi_common.features import (
     delegation,
@@ -37,6 +38,7 @@ from babi_common.provider.client import ModelClient
 from babi_common.provider.exchange import Exchange, Profiles
 from babi_common.provider.profile import Profile
 from babi_common.provider.retries import Breaker
+from babi_common.session.leases import Lease
 from babi_common.session.records import Ending, TurnRecord
 from babi_common.session.store import Session, Store, new_id, open_store
 from babi_common.settings import MAX_PROMPT, Role, Settings
@@ -57,7 +59,11 @@ FEATURES: Sequence[Feature] = (
     prompt.answer_format,
 )
 
+CONTINUE = "Continue."
+
 log = logging.getLogger(__name__)
+_importing = threading.Lock()
+"""Python may give half-made modules to threads that import the same packages at once."""
 
 
 class TurnOptions(TypedDict, total=False):
@@ -80,6 +86,10 @@ class TurnOptions(TypedDict, total=False):
     """The messages so far, from a caller that keeps them itself. Then nothing is stored."""
     provenance: Provenance
     """That of the workflow that this turn is a step of."""
+    retry: bool
+    """Try the session's last turn again, from where it failed. The prompt is not used."""
+    lease: Lease | None
+    """The session's, if the caller holds it already."""
 
 
 @dataclass
@@ -88,6 +98,8 @@ class RunningTurn:
     first_message: int
     """The length of the transcript when the turn began."""
     task: "asyncio.Task[Outcome]"
+    stored: asyncio.Event
+    """Set once other processes can see the turn, or it has failed to store its prompt."""
 
     def interrupt(self) -> None:
         cancel_once(self.task)
@@ -170,8 +182,8 @@ class Runner:
 
         Raises if the turn cannot begin. Once it has, it ends with one `done` or `error` event.
         """
-        attachments = options.get("attachments") or ()
-        if not (prompt.strip() or attachments):
+        attachments, retry = options.get("attachments") or (), options.get("retry")
+        if not (prompt.strip() or attachments or retry):
             raise InputError("The prompt is empty.")
         if len(prompt) > MAX_PROMPT:
             raise InputError(f"The prompt is over the limit of {MAX_PROMPT:,} characters.")
@@ -183,24 +195,32 @@ class Runner:
         backend_reference(settings.backend)
         if attachments:
             await settings.redactor.refresh()
+        message: Message | None
         message = await user_message(well_formed(prompt), attachments, settings.redactor.blank)
         parent_id = parent.session.id if parent else options.get("parent_id")
         lease, session_id = AsyncExitStack(), options.get("session_id") or new_id()
         session = Session(session_id, settings.workspace, parent_id, options.get("history") or [])
         if options.get("history") is None and (parent is None or parent.session.store):
-            hold = self.store.hold(session_id, settings.workspace, parent_id)
+            hold = self.store.hold(session_id, settings.workspace, parent_id, options.get("lease"))
             session = await lease.enter_async_context(hold)
+        if retry:
+            async with lease:
+                message, lease = _message_for_retry(session), lease.pop_all()
         if (plan := options.get("plan")) is not None:
             session.state.planning = plan
         context = self.context(settings, session, options.get("approver"), parent)
         context.provenance = options.get("provenance") or context.provenance
         # A new context, or a worker would inherit the state of its parent's framework.
+        stored = asyncio.Event()
         task = asyncio.create_task(
-            self._run_turn(context, exchange, message, lease),
+            self._run_turn(context, exchange, message, lease, stored),
             context=contextvars.Context(),
         )
-        self.running[session_id] = RunningTurn(session_id, len(session.messages), task)
-        return self.running[session_id]
+        running = RunningTurn(session_id, len(session.messages), task, stored)
+        self.running[session_id] = running
+        if session.lease:
+            session.lease.on_lost = running.interrupt
+        return running
 
     def context(
         self,
@@ -209,7 +229,7 @@ class Runner:
         approver: Approver | None = None,
         parent: Context | None = None,
     ) -> Context:
-        services = self.bus, self._resources, self._run_worker, self.tools
+        services = self.bus, self._resources, self.store.memory, self._run_worker, self.tools
         return Context(settings, session, *services, approver, parent)
 
     async def set_up(self, context: Context) -> str:
@@ -220,19 +240,28 @@ class Runner:
         return context.settings.redactor.blank("\n\n".join(filter(None, sections)))
 
     async def _run_turn(
-        self, context: Context, exchange: Exchange, message: Message, lease: AsyncExitStack
+        self,
+        context: Context,
+        exchange: Exchange,
+        message: Message | None,
+        lease: AsyncExitStack,
+        stored: asyncio.Event,
     ) -> Outcome:
         settings, session, turn = context.settings, context.session, None
         name, model, provider = settings.backend, exchange.primary.model, exchange.primary.provider
-        prompt = typed_prompt(message)
+        prompt = typed_prompt(message) if message else ""
         context.emit(TurnStart(session.id, name, model, provider, prompt, session.parent_id))
         close_open_calls(context)
-        record = TurnRecord(len(session.messages), time.time(), name, model)
+        record = TurnRecord(len(session.messages), time.time(), name, model, provider=provider)
+        record.id, record.is_retry = session.lease.token if session.lease else "", not message
         session.turns.append(record)
-        session.messages.append(message)
+        session.messages += [message] if message else []
         outcome: Outcome
         try:
-            await session.save()
+            try:
+                await session.save()
+            finally:
+                stored.set()
             await asyncio.sleep(0)  # An interrupt that came before the start takes effect here.
             hooks = Hooks(context, self.hooks)
             backend = await self.ready(name)
@@ -255,19 +284,17 @@ class Runner:
         self, parent: Context, prompt: str, role: Role, listener: Listener
     ) -> Outcome:
         running = await self.start(prompt, settings=parent.settings, role=role, parent=parent)
+        parent.session.note(
+            {"type": "worker", "agent": role.name, "session_id": running.session_id}
+        )
         with self.bus.listen(listener, running.session_id):
             return await running.outcome()
 
     def backend(self, name: str) -> Backend:
         """A backend, imported and built on first use."""
         if name not in self._backends:
-            build = load_backend(name)
-            if inspect.signature(build).parameters:
-                from babi_common.agent.sdk import SharedClient  # The SDK is slow to import.
-
-                self._backends[name] = build(SharedClient())
-            else:
-                self._backends[name] = build()
+            with _importing:
+                self._backends[name] = self._backends.get(name) or _build(name)
         return self._backends[name]
 
     async def ready(self, name: str) -> Backend:
@@ -278,8 +305,32 @@ class Runner:
         return self._backends[name]
 
 
+def _build(name: str) -> Backend:
+    build: Callable[..., Backend] = load_backend(name)
+    if not inspect.signature(build).parameters:
+        return build()
+    from babi_common.agent.sdk import SharedClient  # The SDK is slow to import.
+
+    return build(SharedClient())
+
+
+def _message_for_retry(session: Session) -> Message | None:
+    """None, unless the transcript ends with an answer, which a model cannot be asked to follow."""
+    if not session.messages:
+        raise NotFoundError(f"There is no session {session.id!r}.")
+    last = session.messages[-1]
+    answered = last.role == "assistant" and not last.calls
+    ending = session.turns[-1].ending if session.turns else None
+    if (ending and ending.code == "done") or (answered and not session.turns):
+        cause = f"The last turn of session {session.id} did not fail, so it is not tried again."
+        raise InputError(cause, code="nothing_to_retry")
+    return Message("user", CONTINUE) if answered else None
+
+
 def _failure(error: BaseException, context: Context, steps: int) -> Error:
-    settings = context.settings
+    settings, lease = context.settings, context.session.lease
+    if isinstance(error, asyncio.CancelledError) and lease and lease.lost:
+        error = lease.lost
     if isinstance(error, asyncio.CancelledError):
         code, message = "interrupted", "The turn was interrupted."
     elif isinstance(error, BabiError):

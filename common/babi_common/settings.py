@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+from urllib.parse import unquote
 
 import msgspec
 from msgspec import Meta, Struct, field
@@ -45,12 +46,14 @@ class Keys(Struct, frozen=True):
     anthropic: str = ""
     others: tuple[tuple[str, str], ...] = ()
     """Those of the user's own providers, each after its variable."""
+    database: str = ""
+    """The password that `database_url` was given with."""
 
     def __repr__(self) -> str:
         return "Keys(...)"
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.by_variable().values())
+        return iter([*self.by_variable().values(), self.database])
 
     def by_variable(self) -> dict[str, str]:
         built_in = {variable: getattr(self, name) for name, variable in KEY_VARIABLES.items()}
@@ -199,6 +202,8 @@ class Settings(AgentSpec, frozen=True, kw_only=True):
     """The base URL serves every model, as a scripted model or the harness's model server must."""
     sandbox: Literal["auto", "off"] = "auto"
     sandbox_hide: tuple[Path, ...] = ()
+    database_url: str = ""
+    """Never with its password, which moves to `keys`."""
 
     dashscope_base_url: str = "https://dashscope.aliyuncs.com"
     github_api_url: str = "https://api.github.com"
@@ -230,6 +235,11 @@ class Settings(AgentSpec, frozen=True, kw_only=True):
         if self.workspace is _CURRENT_FOLDER:
             msgspec.structs.force_setattr(self, "workspace", Path.cwd())
             msgspec.structs.force_setattr(self, "workspace_named", False)
+        if self.database_url:
+            url, password = _without_password(self.database_url)
+            keys = msgspec.structs.replace(self.keys, database=password or self.keys.database)
+            msgspec.structs.force_setattr(self, "database_url", url)
+            msgspec.structs.force_setattr(self, "keys", keys)
 
     def check_workspace(self) -> None:
         """Before an agent runs: refuse home, or a folder above it, unless the user named it."""
@@ -250,11 +260,43 @@ class Settings(AgentSpec, frozen=True, kw_only=True):
         return shared_redactor(self.workspace, self.keys)
 
     def replace(self, **changes: Any) -> "Settings":
-        """A copy with these changes. `None` leaves a setting as it is."""
+        """A copy with these changes. `None` leaves a setting as it is.
+
+        Another `home` has a store of its own, so it leaves `database_url` behind.
+        """
         given = {name: value for name, value in changes.items() if value is not None}
         if "workspace" in given:
             given.setdefault("workspace_named", True)
+        if "home" in given:
+            given.setdefault("database_url", "")
+        if given.get("database_url") not in (None, "", self.database_url):
+            given.setdefault("keys", msgspec.structs.replace(self.keys, database=""))
         return msgspec.structs.replace(self, **given)
+
+
+_DATABASE_URL = re.compile(
+    r"(?P<scheme>postgres(?:ql)?://)(?:(?P<user>[^:/]*)(?::(?P<password>.*))?@)?"
+    r"(?P<place>(?:(?:\[[^]@]*\]|[^:/@,[]*)(?::\d+)?(?:,|(?=/|$)))+(?:/[^@]*)?)"
+)
+
+
+def _without_password(url: str) -> tuple[str, str]:
+    """The password may hold a bare `@`, `/` or `#`, which libpq would take apart and then quote."""
+    start, *rest = re.split(r"\?(?=\w+=)", url.strip(), maxsplit=1)
+    if (found := _DATABASE_URL.fullmatch(start)) is None:
+        raise InputError(
+            "`database_url` must look like postgresql://USER:PASSWORD@HOST:PORT/NAME. "
+            "In a password, write ? as %3F."
+        )
+    password, parameters = found["password"] or "", []
+    for parameter in rest[0].split("&") if rest else ():
+        if parameter.startswith("password="):
+            password = parameter.removeprefix("password=")
+        else:
+            parameters.append(parameter)
+    user = f"{found['user'].replace('@', '%40')}@" if found["user"] else ""
+    query = f"?{'&'.join(parameters)}" if parameters else ""
+    return f"{found['scheme']}{user}{found['place']}{query}", unquote(password)
 
 
 _FIELDS = {info.name: info.type for info in msgspec.structs.fields(Settings)}

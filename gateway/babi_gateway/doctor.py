@@ -117,6 +117,7 @@ async def _model_problem(settings: Settings, model: str | None) -> str | None:
         bare = msgspec.structs.replace(
             settings.without_extensions(),
             home=Path(scratch, "home"),
+            database_url="",
             workspace=Path(scratch).resolve(),
             backend="native",
             model=model,

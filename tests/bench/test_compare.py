@@ -14,9 +14,9 @@ from babi_bench.compare.side_by_side import show
 from babi_bench.suites.workspace import copy_workspace, lay_down
 from babi_common.backends import BUILT_IN
 from babi_common.errors import InputError
-from babi_common.events import Done, Token, Usage
-from babi_common.features.memory import memory_path
+from babi_common.events import Done, Token
 from babi_common.sandbox import sandbox_problem
+from babi_common.session.memory import memory_path
 from tests.support.agent import babi
 from tests.support.provider import Failure, Stream, call, chunk
 
@@ -57,7 +57,7 @@ async def test_each_backend_changes_only_its_own_copy(provider, settings, worksp
     shown = capsys.readouterr().out
     assert shown.count("+new") == 1
     assert shown.count("Fixed \\x1b[2J[red]it.") == 3
-    show({"native": (done, replace(comparison, usage=Usage()))})
+    show({"native": (done, replace(comparison, usage=None))})
     assert "not reported" in capsys.readouterr().out
 
 
@@ -79,7 +79,7 @@ async def test_a_wrong_call_is_refused_before_any_event(settings, prompt, backen
 
 
 def test_changes_follow_no_link_and_skip_what_only_looks_changed(tmp_path, workspace):
-    for name in ("gone", "touched", "same size"):
+    for name in ("gone", "touched", "same size", "script"):
         (workspace / name).write_text("a\n")
     (tmp_path / "secret").write_text("secret\n")
     copy_workspace(workspace, copy := tmp_path / "copy")
@@ -91,13 +91,32 @@ def test_changes_follow_no_link_and_skip_what_only_looks_changed(tmp_path, works
     (copy / "link").symlink_to(tmp_path / "secret")
     (copy / "binary").write_bytes(b"\0")
     os.mkfifo(copy / "pipe")
-    assert [(c.path, c.change, bool(c.diff)) for c in file_changes(workspace, copy, before)] == [
-        ("binary", "added", False),
-        ("gone", "deleted", True),
-        ("link", "added", False),
-        ("pipe", "added", False),
-        ("same size", "modified", True),
+    (copy / "script").chmod(0o755)
+    (copy / "to a folder").symlink_to(tmp_path)
+    assert [(c.summary, bool(c.diff)) for c in file_changes(workspace, copy, before)] == [
+        ("added binary", False),
+        ("deleted gone", True),
+        ("added link", False),
+        ("added pipe", False),
+        ("modified same size", True),
+        (f"modified script (mode {(workspace / 'script').stat().st_mode:o} to 100755)", False),
+        ("added to a folder", False),
     ]
+
+
+async def test_the_users_own_edit_is_no_backends_and_partly_reported_usage_is_unknown(
+    provider, settings, workspace
+):
+    def save_a_line_meanwhile(_body):
+        (workspace / "a.py").write_text("old\nthe user's\n")
+        return Stream([chunk({"content": "Done."}, "stop")])
+
+    (workspace / "a.py").write_text("old\n")
+    provider.play(edit_then_answer, save_a_line_meanwhile)
+    settings = settings.replace(database_url="postgresql://127.0.0.1:1/never-opened")
+    events = [e async for _, e in compare(None, "Go.", backends=["native"], settings=settings)]
+    assert [change.diff.split("@@\n")[1] for change in events[-1].changes] == ["-old\n+new\n"]
+    assert events[-1].usage is None
 
 
 async def test_the_command_tags_events_and_fails_with_a_backend(provider, workspace):

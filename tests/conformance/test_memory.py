@@ -5,8 +5,10 @@ import asyncio
 import pytest
 
 from babi_common.events import Notice
-from babi_common.features.memory import MAX_IN_PROMPT, memory_path, read_memory, write_memory
+from babi_common.features.memory import MAX_IN_PROMPT
+from babi_common.session.memory import memory_path, write_memory_file
 from babi_common.settings import Keys
+from babi_common.userfiles import read_text
 from tests.support.definitions import system_prompt, write
 from tests.support.provider import call
 
@@ -42,7 +44,7 @@ async def test_notes_are_added_replaced_and_forgotten(
     provider.play(call("update_memory", **arguments), "Done.")
     events = await native_agent.turn(settings={"keys": Keys(github="sk-12345678")})
     assert events.results[0].state == state
-    assert read_memory(settings) == (after or "- one\n- two\n")
+    assert read_text(memory_path(settings)) == (after or "- one\n- two\n")
 
 
 async def test_sessions_that_save_together_lose_nothing(native_agent, provider, settings):
@@ -52,16 +54,18 @@ async def test_sessions_that_save_together_lose_nothing(native_agent, provider, 
 
     provider.play(save)
     await asyncio.gather(*(native_agent.turn(f"n{number}") for number in range(8)))
-    assert sorted(read_memory(settings).splitlines()) == [f"- n{number}" for number in range(8)]
+    assert sorted(read_text(memory_path(settings)).splitlines()) == [
+        f"- n{number}" for number in range(8)
+    ]
 
 
 async def test_a_long_memory_is_cut_in_the_prompt_alone(native_agent, provider, settings):
-    write_memory(settings, "a" * MAX_IN_PROMPT + " tail-end forget-me")
+    write_memory_file(settings, "a" * MAX_IN_PROMPT + " tail-end forget-me")
     provider.play(call("update_memory", text="", old_text="forget-me"), "Done.")
     events = await native_agent.turn()
     assert "tail-end" not in system_prompt(provider.requests[0])
     assert "babi memory edit" in events.of(Notice)[0].message
-    assert read_memory(settings).endswith(" tail-end\n")
+    assert read_text(memory_path(settings)).endswith(" tail-end\n")
 
 
 async def test_an_unreadable_memory_is_named_and_kept(native_agent, provider, settings):

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from click.testing import CliRunner
 
-from babi_common.features.memory import write_memory
+from babi_common.session.memory import memory_path, write_memory_file
 from babi_common.settings import load_settings
 from babi_gateway.cli import main
 from tests.support.definitions import define, write
@@ -83,13 +83,14 @@ def test_a_link_out_of_the_source_stops_the_whole_install(tmp_path, settings):
 
 
 def test_memory_is_shown_edited_and_cleared(settings, tmp_path, monkeypatch):
-    editor = write(tmp_path / "editor", '#!/bin/sh\necho "- edited" >> "$1"')
+    script = f'#!/bin/sh\necho "- edited" >> "$1"; echo "- meanwhile" >> {memory_path(settings)}'
+    editor = write(tmp_path / "editor", script)
     editor.chmod(0o755)
     monkeypatch.setenv("VISUAL", str(editor))
     assert "Nothing is remembered" in babi("memory").stderr
-    write_memory(settings, "- saved \x07\n")
+    write_memory_file(settings, "- saved \x07\n")
     babi("memory", "edit")
     babi("memory", "--workspace", tmp_path, "clear")
-    assert babi("memory").stdout == "- saved \\x07\n- edited\n"
+    assert babi("memory").stdout == "- saved \\x07\n- edited\n- meanwhile\n"
     babi("memory", "clear")
     assert babi("memory").stdout == ""

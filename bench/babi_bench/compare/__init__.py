@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from babi_bench.compare.changes import FileChange, file_changes, snapshot
 from babi_bench.scratch import remove_folder
 from babi_common.errors import InputError
-from babi_common.events import Event, Reasoning, Token, ToolCall, Usage
+from babi_common.events import Event, Reasoning, Step, Token, ToolCall, Usage, WorkerEvent
 from babi_common.settings import Settings
 from babi_common.tasks import cancel_once, uninterrupted
 
@@ -28,7 +28,8 @@ class Comparison(Event, tag="comparison", kw_only=True):
 
     seconds: float
     first_token_seconds: float | None
-    usage: Usage
+    usage: Usage | None
+    """Null unless the provider reported it for every model call."""
     steps: int
     tool_calls: list[ToolCall]
     changes: list[FileChange]
@@ -43,16 +44,20 @@ async def compare(
 ) -> AsyncGenerator[tuple[str, Event]]:
     """Yield each backend's events as they happen. Closing the generator interrupts them all.
 
-    Only the tools and hooks of `runner` are used.
+    Only the tools, hooks and memory of `runner` are used. Without one, no database is opened.
     """
-    from babi_bench.compare.copies import SharedPackages, copy_for_turn
+    from babi_bench.compare.copies import SharedPackages, copy_for_turn, copy_start
     from babi_common.provider.endpoint import resolve_endpoint
     from babi_common.runner import Runner
+    from babi_common.session.memory import MemoryFiles
 
     if not backends or len(set(backends)) < len(backends):
         raise InputError("Name each backend to compare once.")
     settings.check_workspace()
     resolve_endpoint(settings)
+    memory = ""
+    if runner or not settings.database_url:
+        memory = await (runner.store.memory if runner else MemoryFiles()).read(settings)
     scratch = Path(tempfile.mkdtemp(prefix="babi-compare-")).resolve()
     try:
         # A Runner of its own, so that these sessions are not stored with the user's.
@@ -62,14 +67,15 @@ async def compare(
         async with Runner(throwaway, tools=tools, hooks=[*hooks, packages]) as own:
             for name in backends:
                 await own.ready(name)  # No turn is timed with an import.
-            copies = []
+            # A thread cannot be cancelled, and must end before its folder is removed.
+            start, copies = scratch / "start", []
+            await uninterrupted(asyncio.to_thread(copy_start, settings, start))
             for number, name in enumerate(backends):
-                where = settings.replace(backend=name), scratch / str(number)
-                # A thread cannot be cancelled, and must end before its folder is removed.
+                where = settings.replace(backend=name), start, scratch / str(number), memory
                 copies.append(await uninterrupted(asyncio.to_thread(copy_for_turn, *where)))
             queue: asyncio.Queue[tuple[str, Event] | Exception] = asyncio.Queue()
             turns = [
-                asyncio.create_task(_turn(own, prompt, copy, settings.workspace, queue.put_nowait))
+                asyncio.create_task(_turn(own, prompt, copy, start, queue.put_nowait))
                 for copy in copies
             ]
             try:
@@ -92,12 +98,13 @@ async def _turn(
     runner: Runner,
     prompt: str,
     settings: Settings,
-    original: Path,
+    start: Path,
     put: Callable[[tuple[str, Event] | Exception], None],
 ) -> None:
     name = settings.backend
     first_token: float | None = None
     calls: list[ToolCall] = []
+    usages: list[Usage] = []
 
     def watch(_session_id: str, event: Event) -> None:
         nonlocal first_token
@@ -106,6 +113,10 @@ async def _turn(
         if isinstance(event, ToolCall):
             calls.append(event)
         put((name, event))
+        while isinstance(event, WorkerEvent):
+            event = event.event
+        if isinstance(event, Step):
+            usages.append(event.usage)
 
     try:
         before = await asyncio.to_thread(snapshot, settings.workspace)
@@ -114,11 +125,11 @@ async def _turn(
         with runner.bus.listen(watch, running.session_id):
             outcome = await running.outcome()
         seconds = time.perf_counter() - started
-        changes = await asyncio.to_thread(file_changes, original, settings.workspace, before)
+        changes = await asyncio.to_thread(file_changes, start, settings.workspace, before)
         comparison = Comparison(
             seconds=seconds,
             first_token_seconds=first_token,
-            usage=outcome.usage,
+            usage=None if Usage() in (outcome.usage, *usages) else outcome.usage,
             steps=outcome.steps,
             tool_calls=calls,
             changes=[replace(c, diff=settings.redactor.blank(c.diff)) for c in changes],

@@ -2,6 +2,7 @@
 
 import filecmp
 import os
+import stat
 from pathlib import Path
 from typing import Literal
 
@@ -9,7 +10,7 @@ from msgspec import Struct
 
 from babi_common.diffs import unified_diff
 
-Snapshot = dict[str, tuple[int, int, int]]
+Snapshot = dict[str, tuple[int, int, int, int]]
 
 MAX_DIFFED_BYTES = 256 * 2**10
 MAX_DIFFS = 200
@@ -21,6 +22,14 @@ class FileChange(Struct):
     change: Literal["added", "modified", "deleted"]
     diff: str
     """Unified. Empty for a binary or very large file, and after the first `MAX_DIFFS` files."""
+    old_mode: str | None = None
+    new_mode: str | None = None
+    """In octal as Git writes it, such as `100755`. Both are null unless the mode changed."""
+
+    @property
+    def summary(self) -> str:
+        modes = f" (mode {self.old_mode} to {self.new_mode})" if self.new_mode else ""
+        return f"{self.change} {self.path}{modes}"
 
 
 def snapshot(workspace: Path) -> Snapshot:
@@ -29,26 +38,35 @@ def snapshot(workspace: Path) -> Snapshot:
     for folder, folders, files in os.walk(workspace):
         folders[:] = [name for name in folders if name not in NOT_THE_AGENTS_WORK]
         prefix = folder[len(str(workspace)) + 1 :]
-        for name in files:
-            status = os.lstat(os.path.join(folder, name))
-            marks[os.path.join(prefix, name)] = (status.st_ino, status.st_size, status.st_ctime_ns)
+        for name in files + folders:
+            status, path = os.lstat(os.path.join(folder, name)), os.path.join(prefix, name)
+            if stat.S_ISDIR(status.st_mode):
+                marks[f"{path}/"] = (status.st_mode, 0, 0, 0)
+            else:
+                marks[path] = (status.st_mode, status.st_ino, status.st_size, status.st_ctime_ns)
     return marks
 
 
-def file_changes(original: Path, copy: Path, before: Snapshot) -> list[FileChange]:
+def file_changes(start: Path, copy: Path, before: Snapshot) -> list[FileChange]:
+    """`start` is what the copy was made from, and `before` the copy's snapshot then."""
     after = snapshot(copy)
     changes: list[FileChange] = []
     for path in sorted({path for path, _ in before.items() ^ after.items()}):
-        old = original / path if path in before else None
+        old = start / path if path in before else None
         new = copy / path if path in after else None
-        if old and new and _is_plain(old) and _is_plain(new) and filecmp.cmp(old, new, False):
-            continue
         shown = os.fsencode(path).decode(errors="replace")
-        diff = _diff(shown, old, new) if len(changes) < MAX_DIFFS else ""
-        changes.append(
-            FileChange(shown, "modified" if old and new else "added" if new else "deleted", diff)
-        )
+        change = FileChange(shown, "modified" if old and new else "added" if new else "deleted", "")
+        if old and new and before[path][0] != after[path][0]:
+            change.old_mode, change.new_mode = f"{before[path][0]:06o}", f"{after[path][0]:06o}"
+        elif path.endswith("/") or (old and new and _are_equal(old, new)):
+            continue  # A folder that came or went shows in its files.
+        change.diff = _diff(shown, old, new) if len(changes) < MAX_DIFFS else ""
+        changes.append(change)
     return changes
+
+
+def _are_equal(old: Path, new: Path) -> bool:
+    return _is_plain(old) and _is_plain(new) and filecmp.cmp(old, new, False)
 
 
 def _is_plain(path: Path) -> bool:

@@ -8,29 +8,33 @@ from babi_bench.suites.workspace import copy_workspace
 from babi_common.agent.context import Context
 from babi_common.errors import InputError
 from babi_common.features.files.paths import private_paths
-from babi_common.features.memory import read_memory, write_memory
+from babi_common.session.memory import write_memory_file
 from babi_common.settings import Settings
 
 KEPT_FROM_HOME = ("skills", "agents")
 MAX_SCRIPT_BYTES = 2**18
 
 
-def copy_for_turn(settings: Settings, folder: Path) -> Settings:
-    """The settings for a turn in a copy of the workspace, with a copy of what it reads at home."""
-    if folder.is_relative_to(settings.workspace):
+def copy_start(settings: Settings, start: Path) -> None:
+    """What every backend starts from and is compared with, whatever the user changes meanwhile."""
+    if start.is_relative_to(settings.workspace):
         raise InputError(f"The workspace {settings.workspace} holds the temporary folder.")
-    home, workspace = folder / "home", folder / "work" / settings.workspace.name
-    workspace.parent.mkdir(parents=True)
     credentials = map(Path, private_paths(settings))  # Nothing would hide them in the copy.
-    copy_workspace(settings.workspace, workspace, *credentials, skip=settings.home)
+    copy_workspace(settings.workspace, start, *credentials, skip=settings.home)
+
+
+def copy_for_turn(settings: Settings, start: Path, folder: Path, memory: str) -> Settings:
+    """The settings for a turn in a copy of `start`, with a copy of what it reads at home."""
+    home, workspace = folder / "home", folder / "work" / settings.workspace.name
+    copy_workspace(start, workspace)
     for environment in _environments(settings.workspace):
         _mirror(environment, settings.workspace, workspace)
     for name in KEPT_FROM_HOME:
         if (settings.home / name).is_dir():
             shutil.copytree(settings.home / name, home / name, ignore_dangling_symlinks=True)
     copied = settings.replace(home=home, workspace=workspace)
-    if memory := read_memory(settings):
-        write_memory(copied, memory)
+    if memory:
+        write_memory_file(copied, memory)
     return copied
 
 

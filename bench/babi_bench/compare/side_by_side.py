@@ -48,9 +48,8 @@ def _call(call: ToolCall) -> str:
     return f"{call.name} {shortened(shown, MAX_ARGUMENT + 1)}"
 
 
-def _tokens(usage: Usage) -> str:
-    counts = f"{usage.input_tokens:,} in, {usage.output_tokens:,} out"
-    return "not reported" if usage == Usage() else counts
+def _tokens(usage: Usage | None) -> str:
+    return f"{usage.input_tokens:,} in, {usage.output_tokens:,} out" if usage else "not reported"
 
 
 def _seconds(seconds: float | None) -> str:
@@ -64,6 +63,6 @@ _ROWS: dict[str, Callable[[Outcome, Comparison], str]] = {
     "model calls": lambda _, found: str(found.steps),
     "tokens": lambda _, found: _tokens(found.usage),
     "tool calls": lambda _, found: _listed([_call(call) for call in found.tool_calls]),
-    "files": lambda _, found: _listed([f"{c.change} {c.path}" for c in found.changes]),
+    "files": lambda _, found: _listed([change.summary for change in found.changes]),
     "answer": lambda end, _: end.text if isinstance(end, Done) else end.message,
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import re
 import time
 from collections.abc import Awaitable, Callable, Hashable, Sequence
@@ -12,6 +13,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+import msgspec
+
 from babi_common.bus import Bus, Listener
 from babi_common.errors import InputError
 from babi_common.events import (
@@ -19,17 +22,23 @@ from babi_common.events import (
     ApprovalAnswer,
     ApprovalRequest,
     Event,
+    Notice,
     Outcome,
+    Retry,
     ToolState,
     Usage,
 )
 from babi_common.messages import Call, Image, Message
+from babi_common.session.memory import Memories
 from babi_common.session.store import Session
 from babi_common.settings import Role, Settings
+from babi_common.text import well_formed
 
 T = TypeVar("T")
 Arguments = dict[str, Any]
 Approver = Callable[[ApprovalRequest], Awaitable[Answer]]
+
+_NOTED = frozenset({Notice, Retry, ApprovalRequest, ApprovalAnswer})
 
 
 @dataclass(eq=False)
@@ -129,6 +138,7 @@ class Context:
     session: Session
     bus: Bus
     resources: Resources
+    memory: Memories
     run_worker: Callable[[Context, str, Role, Listener], Awaitable[Outcome]]
     """Takes this context, a task, the worker's role, and a listener for its events."""
     given_tools: Sequence[Tool] = ()
@@ -203,7 +213,14 @@ class Context:
             self.parent.add_usage(usage)
 
     def emit(self, event: Event) -> None:
+        if type(event) in _NOTED:
+            self.note(event)
         self.bus.publish(self.session.id, event)
+
+    def note(self, event: Event) -> None:
+        """Store an event with the session, without its secrets."""
+        text = well_formed(json.dumps(msgspec.to_builtins(event), ensure_ascii=False))
+        self.session.note(self.settings.redactor.blank(json.loads(text)))
 
     async def ask(self, request: ApprovalRequest) -> Answer | None:
         """The user's answer, or None when there is nobody to ask."""

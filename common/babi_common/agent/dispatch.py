@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 
@@ -22,6 +23,7 @@ from babi_common.text import well_formed
 
 Execute = Callable[[Arguments], Awaitable[ToolOutput]]
 """Has a framework run a tool, whose function must be `Dispatcher.call`."""
+Show = Callable[[ToolResult], None]
 
 MAX_OUTPUT = 60_000
 """A backstop in characters. Built-in tools page their own output below it."""
@@ -44,6 +46,8 @@ class Dispatcher:
         self._waits_for: dict[str, list[asyncio.Event]] = {}
         self._finished: dict[str, asyncio.Event] = {}
         self._results: dict[str, Message] = {}
+        self._unshown: dict[str, ToolResult] = {}
+        """A call that ran is shown as finished only once a crash cannot lose its result."""
 
     def accept(self, calls: tuple[Call, ...], offered: dict[str, Tool]) -> None:
         """Plan a reply's calls: reads overlap, and writes are exclusive.
@@ -72,7 +76,11 @@ class Dispatcher:
             for earlier in self._waits_for[call_id]:
                 await earlier.wait()
             await self._run(self._calls[call_id], execute)
-            await self._context.session.save()
+            try:
+                await self._context.session.save()
+            finally:
+                if event := self._unshown.pop(call_id, None):
+                    self._context.emit(event)
         self._finished[call_id].set()  # Only now, so that no later write runs before it is stored.
         return self._results[call_id]
 
@@ -138,7 +146,7 @@ class Dispatcher:
             output = ToolOutput(refusal.message, state="denied")
         except ToolError as error:  # The preview for an approval found that the call would fail.
             output = ToolOutput(f"Error: {error.message}", state="error")
-        self._finish(call, arguments, output, seconds)
+        self._finish(call, arguments, output, seconds, partial(self._unshown.__setitem__, call.id))
 
     def _failed_edit_before(self, call: Call) -> str | None:
         """Its tool's name. A test or a commit that followed would act on half of a change."""
@@ -152,10 +160,15 @@ class Dispatcher:
         return None
 
     def _finish(
-        self, call: Call, arguments: Arguments, output: ToolOutput, seconds: float = 0
+        self,
+        call: Call,
+        arguments: Arguments,
+        output: ToolOutput,
+        seconds: float = 0,
+        show: Show | None = None,
     ) -> None:
         warning = self.repeats.record(call.name, self._tools.get(call.name), arguments, output)
-        self._results[call.id] = _add_result(self._context, call, output, seconds, warning)
+        self._results[call.id] = _add_result(self._context, call, output, seconds, warning, show)
 
 
 def close_open_calls(context: Context) -> None:
@@ -181,7 +194,12 @@ def _announce(context: Context, call: Call, arguments: Arguments | None = None) 
 
 
 def _add_result(
-    context: Context, call: Call, output: ToolOutput, seconds: float = 0, warning: str = ""
+    context: Context,
+    call: Call,
+    output: ToolOutput,
+    seconds: float = 0,
+    warning: str = "",
+    show: Show | None = None,
 ) -> Message:
     redactor = context.settings.redactor
     text, display = redactor.blank(output.text) or "(no output)", redactor.blank(output.display)
@@ -195,7 +213,7 @@ def _add_result(
     result.display, result.images = display or None, output.images
     context.session.messages.append(result)
     context.provenance.results.append((call, result))
-    context.emit(ToolResult(call.id, call.name, output.state, text, seconds, display))
+    (show or context.emit)(ToolResult(call.id, call.name, output.state, text, seconds, display))
     return result
 
 

@@ -75,7 +75,7 @@ class Turn:
             session,
             budget=None if settings.history == "full" else room,
             summarize=self._summarize if settings.history == "summary" else None,
-            request_position=len(session.messages) - 1,
+            request_position=session.request_position,
         )
         exchange.watcher = context
         exchange.used_call_ids.update(c.id for message in session.messages for c in message.calls)

@@ -2,14 +2,16 @@
 
 import hashlib
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import product
 from typing import Any
 
 from babi_common.agent.context import Approver, Provenance
-from babi_common.errors import BabiError
+from babi_common.errors import BabiError, StorageError
 from babi_common.events import Done, Error, Event, Outcome, Usage, WorkerEvent
 from babi_common.flows.graph import Conversation, Flow, Node
 from babi_common.runner import Runner
+from babi_common.session.leases import Lease, LeaseLostError
 from babi_common.session.records import StepResult
 from babi_common.settings import Role, Settings
 
@@ -35,7 +37,7 @@ class Totals:
 class Agents:
     runner: Runner
     settings: Settings
-    run_id: str
+    lease: Lease
     results: dict[str, StepResult]
     """Of the steps that have finished, so that resuming repeats none."""
     approver: Approver | None
@@ -44,8 +46,12 @@ class Agents:
     provenance: Provenance
     total: Totals = field(default_factory=Totals)
 
+    @property
+    def run_id(self) -> str:
+        return self.lease.id
+
     async def save(self, name: str, result: StepResult) -> None:
-        await self.runner.store.save_flow_step(self.run_id, name, result)
+        await self.lease.insist(partial(self.runner.store.save_flow_step, self.lease, name, result))
         self.results[name] = result
 
     async def work(self, flow: Flow, step: Node, name: str, prompt: str, totals: Totals) -> Any:
@@ -104,7 +110,9 @@ class Agents:
                 provenance=self.provenance,
             )
         if isinstance(outcome, Error):
-            raise BabiError(outcome.message, code=outcome.code)
+            # No fault of the step's, so its policy must not skip it for good.
+            in_store = outcome.code in (StorageError.code, LeaseLostError.code)
+            raise (StorageError if in_store else BabiError)(outcome.message, code=outcome.code)
         return outcome
 
 

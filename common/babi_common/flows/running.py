@@ -7,23 +7,28 @@ import graphlib
 import time
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import msgspec
 
 from babi_common.agent.context import Approver, Provenance
+from babi_common.backends import backend_reference
 from babi_common.errors import BabiError, InputError, StorageError, first_cause
 from babi_common.events import ApprovalAnswer, ApprovalRequest, Done, Error, Event, Outcome
 from babi_common.flows.agents import Agents, Totals
 from babi_common.flows.events import FlowStart, FlowStep, StepState
 from babi_common.flows.graph import Flow, Node, variable_for
+from babi_common.flows.progress import recording, step_infos
 from babi_common.flows.templates import SKIPPED, Template
 from babi_common.provider.endpoint import resolve_endpoint
 from babi_common.provider.retries import backoff
 from babi_common.runner import Runner
-from babi_common.session.records import Ending, FlowRun, StepResult
+from babi_common.session.leases import Lease
+from babi_common.session.records import Ending, FlowRun, StepResult, StepStatus
 from babi_common.session.store import Store, new_id
 from babi_common.settings import MAX_PROMPT, Role, Settings
+from babi_common.tasks import cancel_once
 from babi_common.text import well_formed
 
 
@@ -37,12 +42,14 @@ async def run_flow(
     approver: Approver | None = None,
     approve_steps: bool = False,
     uniform: bool = False,
+    lease: Lease | None = None,
 ) -> Outcome:
     """Publishes the run's events under `run_id`, and returns the last. Cancel it to interrupt.
 
     A `run_id` that exists is resumed, and then `text`, the input, may be None.
     With `approve_steps`, no step waits for a person; its tool calls still may.
     With `uniform`, every step runs on the backend and model of `settings`.
+    `lease` is the run's, if the caller holds it already.
     """
     settings, run_id = settings or runner.settings, run_id or new_id()
     if text is not None and len(text) > MAX_PROMPT:
@@ -51,32 +58,37 @@ async def run_flow(
     steps = dict(flow.walk())
     for model in {None if uniform else step.spec.model for step in steps.values()}:
         resolve_endpoint(settings.with_role(Role(model=model)))
-    # Importing a framework takes seconds, which must not count against a step's timeout.
-    for backend in {(not uniform and s.spec.backend) or settings.backend for s in steps.values()}:
-        await runner.ready(backend)
+    backends = {(not uniform and s.spec.backend) or settings.backend for s in steps.values()}
+    for backend in backends:
+        backend_reference(backend)
 
     store = runner.store
-    async with store.lease(run_id):
+    async with store.lease(run_id, lease) as lease:
         run = await _begin(store, run_id, flow, str(settings.workspace), text and well_formed(text))
         results = await store.flow_steps(run_id)
         for name, step in steps.items():  # One that has not finished may be fixed meanwhile.
             if name in results and results[name].fingerprint != step.fingerprint:
                 cause = f"`{name}` has changed since it finished"
                 raise InputError(f"Run {run_id} cannot continue: {cause}.")
-        await store.save_flow_run(run)
+        statuses = {name: StepStatus() for name in steps} | await store.flow_statuses(run_id)
+        await store.save_flow_run(lease, run, step_infos(flow))
         # A step's prompt holds other steps' outputs, so only its template is the user's.
         provenance = Provenance(
             user_texts=[run.input, *(step.spec.prompt for step in steps.values())]
         )
         agents = Agents(
-            runner, settings, run_id, results, approver, approve_steps, uniform, provenance
+            runner, settings, lease, results, approver, approve_steps, uniform, provenance
         )
         scheduler = Scheduler(flow, agents, asyncio.Semaphore(flow.max_parallel))
-        runner.bus.publish(run_id, FlowStart(run_id, list(steps)))
-        outcome = await _outcome(scheduler, run.input)
+        if task := asyncio.current_task():
+            lease.on_lost = partial(cancel_once, task)
+        async with recording(runner.bus, store, lease, statuses):
+            runner.bus.publish(run_id, FlowStart(run_id, list(steps)))
+            outcome = await _outcome(scheduler, run.input, backends)
+            lease.on_lost = lambda: None
         run.ending = Ending.of(outcome, time.time())
         with suppress(StorageError, asyncio.CancelledError):  # Every step is stored already.
-            await store.save_flow_run(run)
+            await lease.insist(partial(store.save_flow_run, lease, run))
     runner.bus.publish(run_id, outcome)
     return outcome
 
@@ -85,7 +97,7 @@ async def _begin(
     store: Store, run_id: str, flow: Flow, workspace: str, text: str | None
 ) -> FlowRun:
     """A new run with the input `text`, or the stored one if nothing of it has changed."""
-    if text is not None and not await store.flow_runs(run_id):
+    if text is not None and not await store.find_flow_run(run_id):
         return FlowRun(str(flow.path), workspace, text, id=run_id, created=time.time())
     run = await store.flow_run(run_id)
     if (run.path, run.workspace) != (str(flow.path), workspace):
@@ -96,12 +108,17 @@ async def _begin(
     return run
 
 
-async def _outcome(scheduler: Scheduler, text: str) -> Outcome:
+async def _outcome(scheduler: Scheduler, text: str, backends: set[str]) -> Outcome:
     total, run_id = scheduler.agents.total, scheduler.agents.run_id
     try:
+        # Importing a framework takes seconds, which must not count against a step's timeout.
+        for backend in backends:
+            await scheduler.agents.runner.ready(backend)
         value = (await scheduler.run(text)).value
     except asyncio.CancelledError:
         code, message = "interrupted", "The workflow was interrupted."
+        if lost := scheduler.agents.lease.lost:
+            code, message = lost.code, lost.message
     except BabiError as error:
         code, message = error.code, error.message
     except Exception as error:  # Such as an approver's. Listeners wait for the last event.

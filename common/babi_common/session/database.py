@@ -1,16 +1,19 @@
-"""The SQLite file under BABI_HOME, used without holding up the event loop."""
+"""What the store needs of a database, and the default one: a SQLite file under BABI_HOME."""
 
 import asyncio
 import shutil
 import sqlite3
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
+import msgspec
+
 from babi_common.errors import InputError, StorageError
+from babi_common.session.schema import MIGRATIONS, searchable
 from babi_common.tasks import uninterrupted
 
 T = TypeVar("T")
@@ -20,35 +23,19 @@ LOCK_WAIT_SECONDS = 30
 MAX_DIRECT_STATEMENTS = 16
 WRITES_PER_CHECKPOINT = 500
 
-# Append only. The schema's version, in `PRAGMA user_version`, is the number of these applied.
-MIGRATIONS = [
-    (
-        """CREATE TABLE sessions (
-            id TEXT PRIMARY KEY, workspace TEXT NOT NULL, title TEXT NOT NULL,
-            parent_id TEXT, created REAL NOT NULL, updated REAL NOT NULL, state BLOB NOT NULL)""",
-        "CREATE INDEX sessions_by_parent ON sessions (parent_id, updated)",
-        """CREATE TABLE messages (
-            session_id TEXT NOT NULL REFERENCES sessions ON DELETE CASCADE,
-            position INTEGER NOT NULL, body BLOB NOT NULL, UNIQUE (session_id, position))""",
-        "CREATE TABLE flow_runs (id TEXT PRIMARY KEY, created REAL NOT NULL, body BLOB NOT NULL)",
-        """CREATE TABLE flow_steps (
-            run_id TEXT NOT NULL REFERENCES flow_runs ON DELETE CASCADE,
-            name TEXT NOT NULL, body BLOB NOT NULL, UNIQUE (run_id, name))""",
-    ),
-    (
-        """CREATE TABLE turns (
-            session_id TEXT NOT NULL REFERENCES sessions ON DELETE CASCADE,
-            number INTEGER NOT NULL, body BLOB NOT NULL, UNIQUE (session_id, number))""",
-        """CREATE TABLE leases (id TEXT PRIMARY KEY, holder TEXT NOT NULL, expires REAL NOT NULL)
-            WITHOUT ROWID""",
-    ),
-]
-
 
 class Database(Protocol):
     """What the store needs of a database. Failures are raised as `StorageError`."""
 
     location: str
+    is_local: bool
+    """Whether only this machine can use it."""
+    now: str
+    """SQL for the time in seconds, by the database's own clock."""
+    started: str
+    """SQL for the time when its server started."""
+    row_lock: str
+    """What ends a SELECT whose rows must not change before the commit."""
 
     async def open(self) -> None: ...
 
@@ -60,7 +47,26 @@ class Database(Protocol):
         """One transaction, which a cancellation does not cut short.
 
         The first statement is its condition: if that changes no row, no other runs.
+        When a connection is lost, the transaction may run again although it was committed.
         """
+
+
+def marks(values: Collection[object], mark: str = "?") -> str:
+    return ",".join([mark] * len(values))
+
+
+def decoded(body: bytes, kind: type[T], what: str) -> T:
+    try:
+        return msgspec.json.decode(body, type=kind)
+    except msgspec.DecodeError as error:
+        raise StorageError(f"{what} is damaged: {error}") from None
+
+
+def check_format(version: int, location: str) -> int:
+    if version > len(MIGRATIONS):
+        cause = f"has format {version}, from a newer Babi. Upgrade to open it."
+        raise StorageError(f"{location} {cause}")
+    return version
 
 
 class Sqlite:
@@ -69,6 +75,11 @@ class Sqlite:
     A small write is first tried directly, where it gives up at once if the file is locked. It
     only appends to the log, which takes less time than handing it to the thread.
     """
+
+    is_local = True
+    now = "(julianday('now') - julianday('1970-01-01')) * 86400"
+    started = "0"
+    row_lock = ""
 
     def __init__(self, home: Path) -> None:
         self._path = home / "sessions.db"
@@ -140,11 +151,8 @@ class Sqlite:
         return connection
 
     def _version(self) -> int:
-        version = int(self._waiting.execute("PRAGMA user_version").fetchone()[0])
-        if version > len(MIGRATIONS):
-            cause = f"has format {version}, from a newer Babi. Upgrade to open it."
-            raise StorageError(f"{self._path} {cause}")
-        return version
+        (version,) = self._waiting.execute("PRAGMA user_version").fetchone()
+        return check_format(version, self.location)
 
     def _migrate(self) -> None:
         connection, deadline = self._waiting, time.monotonic() + LOCK_WAIT_SECONDS
@@ -158,13 +166,34 @@ class Sqlite:
                 time.sleep(0.01)
         with connection:
             connection.execute("BEGIN IMMEDIATE")
-            for migration in MIGRATIONS[self._version() :]:
+            version = self._version()
+            for migration in MIGRATIONS[version:]:
                 for statement in migration:
                     connection.execute(statement)
+            if version == 1:
+                _fill_format_2(connection)
             connection.execute(f"PRAGMA user_version={len(MIGRATIONS)}")
         # Format 1 kept its locks in files.
         shutil.rmtree(self._path.with_name("locks"), ignore_errors=True)
         self._path.with_suffix(".lock").unlink(missing_ok=True)
+
+
+def _fill_format_2(connection: sqlite3.Connection) -> None:
+    """From the rows of format 1. A damaged one is left for whoever opens it."""
+
+    def field(body: bytes, name: str) -> str:
+        try:
+            return str(msgspec.json.decode(body)[name])
+        except (ValueError, LookupError, TypeError):
+            return ""
+
+    connection.create_function("field", 2, field)
+    connection.create_function("searchable", 1, searchable)
+    connection.execute("UPDATE flow_runs SET workspace=field(body, 'workspace')")
+    connection.execute(
+        """INSERT INTO prompts SELECT session_id, position, searchable(field(body, 'content'))
+        FROM messages WHERE field(body, 'role')='user'"""
+    )
 
 
 def _transact(connection: sqlite3.Connection, statements: Sequence[Statement]) -> bool:

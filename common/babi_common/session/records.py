@@ -1,10 +1,10 @@
-"""What is stored of a session and of a workflow run, beside messages."""
+"""What is stored of a session, a workflow run and a comparison, beside messages."""
 
 from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from babi_common.events import Done, Outcome, Todo, Usage
+from babi_common.events import Answer, ApprovalRequest, Done, Outcome, Todo, Usage
 
 
 class Window(Struct, omit_defaults=True):
@@ -55,12 +55,26 @@ class Ending(Struct, frozen=True):
 
 class TurnRecord(Struct):
     first_message: int
-    """The position of its prompt in the transcript."""
+    """The length of the transcript when it began."""
     started: float
     backend: str
     model: str
     ending: Ending | None = None
     """None while it runs, and if its process died."""
+    id: str = ""
+    """The token of the lease that it ran under."""
+    provider: str = ""
+    is_retry: bool = False
+    """It has no prompt of its own: it continues a turn that failed."""
+
+
+class Note(Struct, frozen=True):
+    """An event that the transcript does not show: a notice, a retry, an approval or a worker."""
+
+    turn: int
+    position: int
+    """The length of the transcript at the time."""
+    event: dict[str, Any]
 
 
 class SessionInfo(Struct, frozen=True):
@@ -86,3 +100,41 @@ class StepResult(Struct, frozen=True, omit_defaults=True):
     """Bypassed by a condition, or given up after failing."""
     value: Any = None
     fingerprint: str = ""
+
+
+class StepInfo(Struct, frozen=True):
+    """A step's place in its workflow. All names are full ones, such as `outer/inner`."""
+
+    name: str
+    kind: Literal["agent", "conversation", "flow"] = "agent"
+    description: str = ""
+    needs: tuple[str, ...] = ()
+    fallback: str | None = None
+    inside: str | None = None
+    """The step whose nested workflow it belongs to."""
+    when: str | None = None
+    needs_approval: bool = False
+
+
+class StepStatus(Struct):
+    """What a step's events last said of it."""
+
+    state: str = "pending"
+    seconds: float = 0.0
+    usage: Usage = Usage()
+    model_calls: int = 0
+    reason: str = ""
+    sessions: list[str] = []
+    """Those that its agents work in."""
+    approval: ApprovalRequest | None = None
+    answer: Answer | None = None
+
+
+class ComparisonRecord(Struct):
+    id: str
+    workspace: str
+    created: float
+    prompt: str
+    backends: list[str]
+    endings: dict[str, Ending] = {}
+    """Of the backends that have ended."""

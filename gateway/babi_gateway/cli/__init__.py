@@ -32,6 +32,7 @@ COMMANDS = (
     "sessions",
     "skills",
     "memory",
+    "migrate",
     "doctor",
     "completion",
 )

@@ -120,7 +120,7 @@ def _run(
 
     from babi_common.flows.running import run_flow
     from babi_common.runner import Runner
-    from babi_common.session.store import new_id
+    from babi_common.session.store import new_id, open_store
     from babi_common.tasks import cancel_once
     from babi_gateway.observability import tracing
     from babi_gateway.terminal.approver import terminal_approver
@@ -138,13 +138,14 @@ def _run(
 
     async def show(settings: "Settings") -> "Outcome":
         async with AsyncExitStack() as stack:
+            store = open_store(settings)  # First, since the scripted model's settings have no keys.
             if task:
                 from babi_bench.model.scripted import scripted_model
 
                 url = await stack.enter_async_context(scripted_model(task.script))
                 settings = settings.served_by(url).replace(model="scripted")
                 print("The scripted model answers, whatever the input.", file=sys.stderr)
-            runner = await stack.enter_async_context(Runner(settings))
+            runner = await stack.enter_async_context(Runner(settings, store=store))
             work = run_flow(
                 runner, workflow, text, run_id=run_id, approver=approver, approve_steps=yes
             )

@@ -54,6 +54,7 @@ def show_session(session: Session, *, last: int | None = None, verbose: bool = F
 def to_json(info: SessionInfo, session: Session) -> str:
     export = {"version": EXPORT_VERSION, **msgspec.structs.asdict(info)}
     export |= {"state": session.state, "messages": session.messages, "turns": session.turns}
+    export["notes"] = session.notes
     return printable_json(msgspec.json.encode(export).decode())
 
 

@@ -9,8 +9,8 @@ import pydantic
 import pytest
 
 from babi_common.backends import backend_names
-from babi_common.features.memory import read_memory
 from babi_common.messages import Message
+from babi_common.session.memory import memory_path
 from babi_gateway.http import feed, jobs
 from babi_gateway.http.routes import workspace as workspace_routes
 from babi_gateway.http.routes.completions import CompletionRequest
@@ -254,9 +254,14 @@ async def test_file_routes_stay_inside_the_workspace(gateway, workspace):
 
 async def test_memory_is_read_written_and_cleared(gateway, settings):
     await gateway.call("PUT", "/api/memory", {"content": "- 喝茶\n"})
-    assert (await gateway.get("/api/memory"))["content"] == read_memory(settings) == "- 喝茶\n"
+    assert (await gateway.get("/api/memory"))["content"] == memory_path(settings).read_text()
+    memory_path(settings).write_text("- 喝茶\n- The agent's\n")
+    edit = {"base": "- 喝茶\n", "content": "- Mine\n"}
+    assert (await gateway.call("PUT", "/api/memory", edit))[1] == {
+        "content": "- Mine\n- The agent's\n"
+    }
     await gateway.call("DELETE", "/api/memory")
-    assert read_memory(settings) == ""
+    assert not memory_path(settings).exists()
 
 
 async def test_skills_are_listed_with_their_source(gateway, settings):

@@ -7,8 +7,8 @@ from playwright.async_api import expect
 
 from babi_common.agent.context import ToolOutput
 from babi_common.backends import backend_names
-from babi_common.features.memory import read_memory
 from babi_common.messages import Message
+from babi_common.session.memory import memory_path
 from babi_common.settings import Rule
 from babi_common.tools.definition import tool
 from babi_gateway.http.feed import Feed
@@ -77,7 +77,7 @@ async def test_a_turn_shows_its_work_and_the_files_follow(page, provider, worksp
     await page.get_by_role("textbox", name="Memory").fill("Likes tea.")
     await button(page, "Save").click()
     await expect(page.locator("#preview")).to_contain_text("Saved.")
-    assert read_memory(settings) == "Likes tea."
+    assert memory_path(settings).read_text() == "Likes tea."
 
     page.on("dialog", lambda dialog: dialog.accept())
     await button(page, "Delete Make it two.").click()

@@ -141,7 +141,7 @@ async def stream_a_workflow(
     flow = await asyncio.to_thread(load_flow, path, settings, root=settings.workspace)
     job = Job(run.run_id or new_id())
     text = run.input
-    if text is None and not await service.runner.store.flow_runs(job.session_id):
+    if text is None and not await service.runner.store.find_flow_run(job.session_id):
         if flow.reads_input:
             raise InputError("This workflow reads {{ input }}. Give it as `input`.")
         text = ""

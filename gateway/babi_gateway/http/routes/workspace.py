@@ -12,7 +12,6 @@ from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
 from babi_common.errors import BabiError, InputError, NotFoundError, ToolError
-from babi_common.features import memory
 from babi_common.features.files import paths
 from babi_common.features.files.listing import list_files
 from babi_common.features.skills import load_skills
@@ -103,6 +102,12 @@ class Memory(BaseModel, extra="forbid"):
     content: str
 
 
+class MemoryEdit(Memory):
+    base: str | None = Field(
+        None, description="The content that was edited. Others' changes to it since are kept."
+    )
+
+
 class Skill(BaseModel):
     name: str
     description: str
@@ -137,22 +142,25 @@ def read_an_image(path: str, service: Served) -> Response:
 
 
 @router.get("/memory")
-def read_the_memory(service: Served) -> Memory:
+async def read_the_memory(service: Served) -> Memory:
     """What the agent keeps about this workspace."""
-    return Memory(content=memory.read_memory(service.settings))
+    return Memory(content=await service.runner.store.memory.read(service.settings))
 
 
 @router.put("/memory")
-def write_the_memory(new: Memory, service: Served) -> Memory:
-    """Replace it."""
-    memory.write_memory(service.settings, new.content)
-    return read_the_memory(service)
+async def write_the_memory(edit: MemoryEdit, service: Served) -> Memory:
+    """Save it, and give it as it now is."""
+    memory = service.runner.store.memory
+    if edit.base is not None:
+        return Memory(content=await memory.save_edit(service.settings, edit.base, edit.content))
+    await memory.replace(service.settings, edit.content)
+    return await read_the_memory(service)
 
 
 @router.delete("/memory")
-def clear_the_memory(service: Served) -> Memory:
+async def clear_the_memory(service: Served) -> Memory:
     """Empty it."""
-    memory.clear_memory(service.settings)
+    await service.runner.store.memory.replace(service.settings, "")
     return Memory(content="")
 
 

@@ -37,8 +37,8 @@ class Lane {
     const figures = {
       Time: duration(seconds),
       "First token": first === null ? "none" : duration(first),
-      "Tokens in": number(usage.input_tokens),
-      Out: number(usage.output_tokens),
+      "Tokens in": usage ? number(usage.input_tokens) : "unknown",
+      Out: usage ? number(usage.output_tokens) : "unknown",
       "Tool calls": number(calls.length),
     };
     this.#figures.append(

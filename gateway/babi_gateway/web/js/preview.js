@@ -57,14 +57,14 @@ function fileView({ path, kind, size, content, html, truncated, message }) {
 }
 
 export async function showMemory() {
-  const { content } = await api("/api/memory");
+  let { content } = await api("/api/memory");
   const box = el("textarea", { "aria-label": "Memory", placeholder: "Nothing is remembered yet." }, content);
   const status = el("p.muted");
   const change = (options, done) => async () => {
-    box.value = (await api("/api/memory", options())).content;
+    box.value = content = (await api("/api/memory", options())).content;
     announce((status.textContent = done));
   };
-  const save = change(() => ({ method: "PUT", body: { content: box.value } }), "Saved.");
+  const save = change(() => ({ method: "PUT", body: { content: box.value, base: content } }), "Saved.");
   const clear = change(() => ({ method: "DELETE" }), "Cleared.");
   const actions = [
     el("button.primary", { onclick: save }, "Save"),
