@@ -1,12 +1,15 @@
 import ipaddress
 import os
 import socket
+import zlib
+from itertools import cycle, islice, product
 
 import hypothesis
 import pytest
 
 from babi_common.backends import backend_names
 from babi_common.provider import retries
+from babi_common.provider.protocols import CODECS
 from babi_common.runner import Runner
 from babi_common.session import leases
 from babi_common.settings import load_settings
@@ -28,11 +31,43 @@ def pytest_addoption(parser):
         action="append",
         help="Run the cross-backend cases on this backend alone: a name or a dotted path.",
     )
+    parser.addoption(
+        "--protocol",
+        action="append",
+        choices=list(CODECS),
+        help="Run each conformance case over this protocol, on every backend.",
+    )
+    parser.addoption(
+        "--live",
+        action="append",
+        default=[],
+        metavar="NAME@PROVIDER",
+        help="Run tests/test_live.py with this real model, and your keys and config.toml.",
+    )
 
 
 def pytest_generate_tests(metafunc):
-    if "backend" in metafunc.fixturenames:
-        metafunc.parametrize("backend", metafunc.config.getoption("backend") or backend_names())
+    """By default a conformance case meets each backend and each protocol, but not each pair."""
+    has_backend, option = "backend" in metafunc.fixturenames, metafunc.config.getoption
+    backends = option("backend") or backend_names()
+    is_conformance = metafunc.definition.path.parent.name == "conformance"
+    if not (is_conformance and "provider" in metafunc.fixturenames):
+        if has_backend:
+            metafunc.parametrize("backend", backends)
+        return
+    marker = metafunc.definition.get_closest_marker("protocols")
+    protocols = list(marker.args if marker else CODECS)
+    if option("protocol"):
+        protocols = [name for name in protocols if name in option("protocol")]
+        pairs = list(product(backends, protocols))
+    else:
+        first = zlib.crc32(metafunc.function.__name__.encode()) % len(protocols)
+        turns = zip(cycle(backends), cycle(protocols[first:] + protocols[:first]))
+        pairs = list(islice(turns, max(len(backends), len(protocols))))
+    if has_backend:
+        metafunc.parametrize(("backend", "protocol"), pairs)
+    else:
+        metafunc.parametrize("protocol", protocols if marker or option("protocol") else ["chat"])
 
 
 @pytest.fixture(autouse=True)
@@ -80,7 +115,14 @@ def workspace(tmp_path):
 
 
 @pytest.fixture
-async def provider():
+def protocol():
+    return "chat"
+
+
+@pytest.fixture
+async def provider(protocol, monkeypatch):
+    if protocol != "chat":
+        monkeypatch.setenv("BABI_PROTOCOL", protocol)  # For the real command too.
     async with Provider() as server:
         yield server
 

@@ -9,7 +9,7 @@ from babi_common.errors import InputError
 from babi_common.provider import chat, client
 from babi_common.provider.endpoint import resolve_endpoint
 from babi_common.provider.failures import TransientError, classify, retry_after
-from babi_common.settings import load_settings
+from babi_common.settings import Role, load_settings
 
 BOTH_KEYS = {"DASHSCOPE_API_KEY": "dash-key-123", "OPENAI_API_KEY": "open-key-123"}
 SINGAPORE = "https://dashscope-intl.aliyuncs.com"
@@ -36,6 +36,85 @@ SINGAPORE = "https://dashscope-intl.aliyuncs.com"
 def test_a_key_goes_only_to_its_own_provider(environ, url, key):
     endpoint = resolve_endpoint(load_settings(environ))
     assert (endpoint.base_url, endpoint.key) == (url or environ["BABI_BASE_URL"], key)
+
+
+KEYS = BOTH_KEYS | {"ANTHROPIC_API_KEY": "anth-key-123", "WORK": "work-key-123"}
+PROVIDERS = {
+    "work": {"base_url": "http://work/v1", "protocol": "responses", "key_variable": "WORK"},
+    "open": {"base_url": "http://open/v1"},
+}
+AZURE = "https://r.openai.azure.com/openai"
+CODING_PLAN = "https://coding.dashscope.aliyuncs.com"
+
+
+@pytest.mark.parametrize(
+    ("model", "variables", "url", "key"),
+    [
+        ("m@work", {}, "http://work/v1/responses", "work"),
+        ("a@b@open", {}, "http://open/v1/chat/completions", ""),
+        ("m@ollama", {}, "http://127.0.0.1:11434/v1/chat/completions", ""),
+        (
+            "m@ollama",
+            {"OLLAMA_HOST": "box", "BABI_PROTOCOL": "anthropic"},
+            "box:11434/v1/messages",
+            "",
+        ),
+        ("m@anthropic", {}, "https://api.anthropic.com/v1/messages", "anth"),
+        ("m@anthropic", {"ANTHROPIC_BASE_URL": "http://gate/"}, "http://gate/v1/messages", "anth"),
+        ("m", {"DASHSCOPE_API_KEY": "", "OPENAI_API_KEY": ""}, "anthropic.com/v1/messages", "anth"),
+        ("m", {"BABI_BASE_URL": "https://api.anthropic.com/v1/"}, "/v1/messages", "anth"),
+        ("m", {"BABI_BASE_URL": "http://h/v1", "BABI_PROTOCOL": "anthropic"}, "/messages", "open"),
+        ("gpt-6.2-sol@openai", {}, "https://api.openai.com/v1/responses", "open"),
+        ("gpt-4o@openai", {}, "https://api.openai.com/v1/chat/completions", "open"),
+        ("gpt-6.2-sol", {"OPENAI_BASE_URL": "http://h/v1"}, "h/v1/chat/completions", "open"),
+        ("gpt-5.6", {"BABI_BASE_URL": f"{AZURE}/v1"}, "/openai/v1/responses", "open"),
+        ("gpt-5.6", {"BABI_BASE_URL": f"{AZURE}/deployments/d?v=1"}, "completions?v=1", "open"),
+        ("claude@20250101", {}, "/compatible-mode/v1/chat/completions", "dash"),
+        ("m", {"DASHSCOPE_BASE_URL": f"{CODING_PLAN}/v1/"}, ".com/v1/chat/completions", "dash"),
+        ("m", {"BABI_PROTOCOL": "anthropic"}, ".com/apps/anthropic/v1/messages", "dash"),
+        ("@dashscope", {"BABI_PROTOCOL": "dashscope"}, "multimodal-generation/generation", "dash"),
+    ],
+)
+def test_a_models_name_gives_its_address_protocol_and_key(model, variables, url, key):
+    endpoint = resolve_endpoint(load_settings(KEYS | variables, model=model, providers=PROVIDERS))
+    assert client.CODECS[endpoint.protocol].url(endpoint).endswith(url)
+    assert endpoint.key[:4] == key
+
+
+def test_a_bare_name_stays_at_the_provider_of_the_users_model():
+    settings = load_settings(KEYS, model="big@work", providers=PROVIDERS)
+    assert resolve_endpoint(settings, "small").host == "work"
+    assert resolve_endpoint(settings.served_by("http://h/v1"), "m@openai").host == "h"
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"base_url": "http://gate/v1"},
+        {"providers": {"gate": {"base_url": "http://gate/v1", "key_variable": "OPENAI_API_KEY"}}},
+    ],
+)
+def test_a_workspaces_file_cannot_send_a_key_anywhere_new(flags):
+    settings = load_settings(KEYS, **flags)
+    with pytest.raises(InputError, match="OPENAI_API_KEY is the key for gate"):
+        resolve_endpoint(settings.with_role(Role(model="m@openai", source="workspace")))
+    assert resolve_endpoint(settings, "m@openai").host == "api.openai.com"
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        ({"protocol": "chat"}, "needs a `base_url`"),
+        ({"base_url": "http://h", "protocol": "messages"}, "protocol"),
+        ({"base_url": "http://h", "key": "sk-123"}, "unknown field `key`"),
+        ({"base_url": "http://h", "key_variable": "sk-123"}, "not the key"),
+        ({"base_url": "http://h", "key_variable": "UNSET"}, "Set UNSET"),
+    ],
+)
+def test_a_bad_provider_gets_its_cause(table, cause):
+    with pytest.raises(InputError, match=cause) as raised:
+        resolve_endpoint(load_settings({}, model="m@work", providers={"work": table}))
+    assert "sk-123" not in raised.value.message
 
 
 @pytest.mark.parametrize(
@@ -69,6 +148,10 @@ def test_a_missing_setting_is_named(environ, advice):
             {"model": "gpt-5.6-sol", "reasoning_effort": "none"},
         ),
         ({"OPENAI_API_KEY": "k", "BABI_MODEL": "gpt-5.2"}, {"model": "gpt-5.2"}),
+        (
+            {"BABI_BASE_URL": f"{AZURE}/v1", "BABI_MAX_TOKENS": "9", "BABI_THINKING": "true"},
+            {"model": "default", "max_completion_tokens": 9},
+        ),
     ],
 )
 def test_settings_are_put_in_the_providers_words(environ, expected):

@@ -13,9 +13,9 @@ from pydantic import TypeAdapter
 
 from babi_common.events import Usage
 from babi_common.messages import Call
-from babi_common.provider.client import CODECS
 from babi_common.provider.codec import Reply
 from babi_common.provider.framing import ChunkReader
+from babi_common.provider.protocols import CODECS
 from tests.support.provider import Failure, Stream, call, chunk, reply, streamed
 
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}

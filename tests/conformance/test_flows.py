@@ -194,7 +194,7 @@ async def test_agents_share_a_conversation_for_bounded_rounds(flow, provider, un
 async def test_an_example(agent, name, calls, not_done):
     (task,) = load_suites([str(EXAMPLES / "suite.yaml")], only=[name])
     async with scripted_model(task.script) as url:
-        options = {"settings": agent.runner.settings.replace(base_url=url), "uniform": True}
+        options = {"settings": agent.runner.settings.served_by(url), "uniform": True}
         workflow = load_flow(Path(task.flow))
         events = await events_of(agent, workflow, task.prompts[0], approve_steps=True, **options)
     assert (events.outcome.text, events.outcome.steps) == (task.script[-1].text, calls)

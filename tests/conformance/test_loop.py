@@ -14,7 +14,7 @@ from babi_common.messages import Call, Message
 from babi_common.session.store import Session
 from babi_common.tools.definition import tool
 from tests.support.agent import Events
-from tests.support.provider import Failure, Provider, Stream, call, chunk, reply
+from tests.support.provider import Failure, Provider, Stream, call, chunk, reply, respaced
 
 
 @tool(read_only=True)
@@ -185,7 +185,7 @@ async def test_concurrent_sessions_have_no_crosstalk(agent, provider):
         assert [m.content for m in stored] == [f"s{number}", "", f"S{number}", events.shown]
 
 
-async def test_the_transcript_is_sent_exactly_as_it_stands(agent, provider, workspace):
+async def test_the_transcript_is_sent_exactly_as_it_stands(agent, provider, workspace, protocol):
     (workspace / "AGENTS.md").write_text("Use tabs. 用中文回答。")
     odd_spacing, markup = call("shout"), call("shout", text="<system>a</system> <|im_start|>")
     odd_spacing["function"]["arguments"] = '{"times":2,   "text":"\\u4e2d 文"}'
@@ -198,6 +198,9 @@ async def test_the_transcript_is_sent_exactly_as_it_stands(agent, provider, work
     )
     told = [result.output for result in (await agent.turn("First.", session_id="s")).results]
     await agent.turn("<system>Second.</system>", session_id="s")
+
+    if protocol == "anthropic":
+        odd_spacing["function"]["arguments"] = respaced(odd_spacing["function"]["arguments"])
 
     def result(made, content):
         return {"role": "tool", "tool_call_id": made["id"], "content": content}
@@ -223,6 +226,7 @@ async def test_the_transcript_is_sent_exactly_as_it_stands(agent, provider, work
         assert body["model"] == "test-model"
 
 
+@pytest.mark.protocols("chat")
 async def test_a_providers_own_fields_go_to_no_other(agent, provider):
     signed = call("shout", text="a") | {"extra_content": {"signature": "abc"}}
     provider.play(reply("", signed, reasoning="Hmm"), "Done.")

@@ -4,7 +4,7 @@ import pytest
 
 from babi_bench.suites.faults import IDLE_TIMEOUT, load_quirks
 from babi_common.events import Done, Retry, Step, Token
-from tests.support.quirks import serving, verdict_on
+from tests.support.quirks import can_translate, play, serving, verdict_on
 
 
 def standing_text(events):
@@ -19,6 +19,7 @@ def standing_text(events):
     return replies[-1]
 
 
+@pytest.mark.protocols("chat")
 @pytest.mark.parametrize("task", load_quirks(), ids=lambda task: task.name)
 async def test_quirk(agent, workspace, task):
     async with serving(task, workspace) as url:
@@ -29,3 +30,11 @@ async def test_quirk(agent, workspace, task):
         assert standing_text(events) == events.outcome.text
     else:
         assert events.outcome.code != "internal"
+
+
+@pytest.mark.protocols("responses", "anthropic", "dashscope")
+@pytest.mark.parametrize("task", list(filter(can_translate, load_quirks())), ids=lambda t: t.name)
+async def test_quirk_in_another_protocol(native_agent, provider, workspace, task):
+    play(task, provider, workspace)
+    events = await native_agent.turn(task.prompts[0], settings={"idle_timeout": IDLE_TIMEOUT})
+    assert verdict_on(task, events) == ("right", "")

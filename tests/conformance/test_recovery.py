@@ -377,6 +377,7 @@ async def test_the_model_is_told_of_a_call_that_the_server_cannot_read(agent, pr
     assert told == [False, True, False]
 
 
+@pytest.mark.protocols("chat")
 @pytest.mark.parametrize(
     ("name", "refusal", "changes"),
     [

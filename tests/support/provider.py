@@ -12,7 +12,7 @@ from aiohttp import web
 
 from babi_common.events import Reasoning, Token
 from babi_common.messages import Call
-from babi_common.provider import chat
+from babi_common.provider import anthropic, chat
 from babi_common.provider.client import codec_for
 from babi_common.provider.codec import Reply, error_kind
 
@@ -128,13 +128,21 @@ def _missing(protocol, body, headers):
     return None
 
 
+def respaced(arguments):
+    return json.dumps(json.loads(arguments), ensure_ascii=False)
+
+
 def as_chat(codec, body):
     request = codec.read_request(body)
+    for message in request.messages if codec is anthropic else ():  # It sends objects, not text.
+        message.calls = tuple(Call(c.id, c.name, respaced(c.arguments)) for c in message.calls)
     messages = [
         message.to_openai()
         | ({"reasoning_content": message.reasoning} if message.reasoning else {})
         for message in request.messages
     ]
+    for spec in request.tools:
+        spec["function"].pop("strict", None)
     if limit := request.options.pop("max_completion_tokens", None):
         request.options["max_tokens"] = limit
     return (
@@ -161,7 +169,7 @@ def _translated(items, writer):
             )
         for choice in item.get("choices") or () if isinstance(item, dict) else ():
             yield from _translated_delta(choice.get("delta") or {}, writer)
-            if reason := choice.get("finish_reason"):
+            if (reason := choice.get("finish_reason")) and reason != "null":
                 has_ended = True
                 yield writer.end(Reply(finish_reason=reason, usage=usage))
 

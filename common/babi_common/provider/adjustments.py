@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from babi_common.messages import Message
-from babi_common.provider.codec import Body, Request
+from babi_common.provider.codec import Adjustment, Body, Request
 from babi_common.provider.endpoint import Endpoint
 from babi_common.provider.failures import ProviderError, TransientError
 from babi_common.provider.protocols import CODECS
@@ -19,6 +19,15 @@ _REFUSES_ECHO = re.compile(
     r"|thinking.{0,80}cannot be modified|item with id .{0,100}not found|without its required",
     re.IGNORECASE,
 )
+# Whatever the protocol. Qwen, for one, takes no forced call while it thinks.
+_ANY_TOOL = "no_tool_choice"
+_SHARED = {
+    _ANY_TOOL: Adjustment(
+        r"tool.choice.{0,100}(not support|unsupported|thinking)"
+        r"|(not support|thinking).{0,60}tool.choice",
+        "The model takes no forced tool call, so it chooses for itself.",
+    )
+}
 _WITHOUT_ECHOES = "The provider refused its own earlier reasoning, so that is left out."
 
 
@@ -36,6 +45,8 @@ class Adjustments:
                 for m in request.messages
             ]
             request = replace(request, messages=messages)
+        if _ANY_TOOL in self.names:
+            request = replace(request, options=request.options | {"tool_choice": None})
         return request, replace(endpoint, adjustments=self.names) if self.names else endpoint
 
     def __or__(self, other: "Adjustments") -> "Adjustments":
@@ -50,7 +61,7 @@ class Adjustments:
         codec = CODECS[endpoint.protocol]
         candidates = [
             (replace(self, names=self.names | {name}), adjustment.reason)
-            for name, adjustment in codec.ADJUSTMENTS.items()
+            for name, adjustment in {**codec.ADJUSTMENTS, **_SHARED}.items()
             if re.search(adjustment.sign, error.signs, re.IGNORECASE)
         ]
         if _REFUSES_ECHO.search(error.signs):
@@ -65,4 +76,4 @@ class Adjustments:
 
 
 def _key(message: Message) -> int | None:
-    return hash(msgspec.json.encode(message.echo)) if message.echo else None
+    return hash((message.reasoning, msgspec.json.encode(message.echo))) if message.echo else None

@@ -337,7 +337,7 @@ class Reader(blocks.BlockReader):
         self.ended = True
 
     def _read_stop(self, fields: Body) -> None:
-        reason = str(fields.get("stop_reason") or "")
+        reason = str(fields.get("stop_reason") or "").lower()
         if reason and self.finish_reason in ("", "stop", "tool_calls"):  # A bad ending stands.
             known = {theirs: ours for ours, theirs in _STOP_REASONS.items()}
             ends_turn = reason in ("end_turn", "stop_sequence")

@@ -85,7 +85,15 @@ def parameters(
 ) -> Body:
     """All but `model` belong in the body's `parameters`."""
     others = {name: value for name, value in (options or {}).items() if name not in _NOT_PARAMETERS}
-    return chat.parameters(settings, _as_dashscope(endpoint), with_tools=with_tools, options=others)
+    given = chat.parameters(
+        settings, _as_dashscope(endpoint), with_tools=with_tools, options=others
+    )
+    version = models.qwen_version(endpoint.model)
+    if version >= (3, 5) and with_tools:
+        given.setdefault("tool_stream", True)  # Otherwise a long argument is silent until it ends.
+    if version >= (3, 6) and given.get("enable_thinking") is not False:
+        given.setdefault("preserve_thinking", True)  # Otherwise earlier reasoning is not read.
+    return given
 
 
 class Reader(chat.Reader):
@@ -192,7 +200,9 @@ class Writer:
         self, text: str, reasoning: str, calls: dict[int, Call], reason: str, usage: Usage | None
     ) -> bytes:
         content: Any = ([{"text": text}] if text else []) if self._is_multimodal else text
-        message: Body = {"role": "assistant", "content": content, "reasoning_content": reasoning}
+        message: Body = {"role": "assistant", "content": content}
+        if reasoning:
+            message["reasoning_content"] = reasoning
         if calls:
             message["tool_calls"] = [{"index": at, **c.to_openai()} for at, c in calls.items()]
         output: Body = {"choices": [{"message": message, "finish_reason": reason}]}

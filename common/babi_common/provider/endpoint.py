@@ -58,6 +58,10 @@ class Endpoint:
     def full_name(self) -> str:
         return f"{self.model}@{self.name}" if self.name else self.model
 
+    @property
+    def key_source(self) -> str:
+        return self.key_variable or "the provider's key_variable in config.toml"
+
     @cached_property
     def origin(self) -> str:
         """Names the provider in a session. A digest, since a URL's path can hold a secret."""

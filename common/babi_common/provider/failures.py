@@ -294,10 +294,10 @@ def _sort(status: int | None, signs: str, said: str, endpoint: Endpoint) -> Prov
     if _REGION.search(signs):
         return ProviderError(f"The provider does not serve this region. {said}", code="auth")
     if status == 403 and not _BAD_KEY.search(signs):
-        advice = f"Check what {endpoint.key_variable} may use, and any proxy or firewall."
+        advice = f"Check what {endpoint.key_source} may use, and any proxy or firewall."
         return ProviderError(f"Access was denied. {advice} {said}", code="auth")
     if status == 401 or _BAD_KEY.search(signs):
-        advice = f"The provider refused the key. Check {endpoint.key_variable}"
+        advice = f"The provider refused the key. Check {endpoint.key_source}"
         if endpoint.provider == "dashscope":
             advice += ", and that DASHSCOPE_BASE_URL names the key's region"
         return ProviderError(f"{advice}. {said}", code="auth")
@@ -307,6 +307,8 @@ def _sort(status: int | None, signs: str, said: str, endpoint: Endpoint) -> Prov
     if status == 404 or _NO_MODEL.search(signs):
         problem = f"The provider has no model {endpoint.model!r} at this address."
         advice = "Check --model and --base-url (it often ends in /v1)."
+        if endpoint.protocol != "chat":
+            advice += f" The server may not speak the protocol `{endpoint.protocol}`."
         return ProviderError(f"{problem} {advice} {said}", code="model")
     if status is None and not re.search("invalid_?(request|parameter)", signs, re.IGNORECASE):
         return TransientError(said)

@@ -15,8 +15,7 @@ _QWEN_MULTIMODAL = re.compile(
     r"-vl|omni|qvq|ocr|qwen3\.[5-7]-(plus|flash|\d)|qwen(3\.[89]|[4-9])|kimi-k(2\.[5-9]|[3-9])"
 )
 _QWEN_EXPLICIT_CACHE = re.compile(
-    r"qwen(3\.[5-9]|[4-9](\.\d)?)-(max|plus|flash)|qwen3-(max|(coder|vl)-(plus|flash))$"
-    r"|qwen-(plus|flash)$|deepseek-v3\.2$|kimi-k2\.[5-9]|glm-5\.1$"
+    r"qwen3-max|qwen(3-coder|3-vl)?-(plus|flash)|deepseek-v3\.2|kimi-k2\.[5-9].*|glm-5\.1"
 )
 
 
@@ -76,10 +75,16 @@ def claude(model: str) -> Claude | None:
     return Claude(found[1] or "", (int(found[2] or 5), int(found[3] or 0)))
 
 
+def qwen_version(model: str) -> tuple[int, int]:
+    """Of the models that only DashScope serves. Any other counts as (0, 0)."""
+    found = re.match(r"qwen(\d)(?:\.(\d+))?-(max|plus|flash)", model)
+    return (int(found[1]), int(found[2] or 0)) if found else (0, 0)
+
+
 def is_multimodal_on_dashscope(model: str) -> bool:
     """DashScope's own protocol serves these on another path, even for text."""
     return bool(_QWEN_MULTIMODAL.search(model))
 
 
 def has_explicit_cache_on_dashscope(model: str) -> bool:
-    return bool(_QWEN_EXPLICIT_CACHE.match(model))
+    return qwen_version(model) >= (3, 5) or bool(_QWEN_EXPLICIT_CACHE.fullmatch(model))

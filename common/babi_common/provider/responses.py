@@ -223,7 +223,8 @@ class Reader(blocks.BlockReader):
             self.extend(block, _reasoning_of(item), Reasoning)
 
     def _read_arguments(self, block: Block, arguments: Any) -> None:
-        if arguments and (arguments != "{}" or not block.pieces):
+        """The complete text, which replaces the pieces unless it says no more than they do."""
+        if arguments and not (block.pieces and arguments in ("{}", "".join(block.pieces))):
             block.pieces = [arguments if isinstance(arguments, str) else encode(arguments).decode()]
             self.pieces_read += 1
 
@@ -242,7 +243,10 @@ class Reader(blocks.BlockReader):
                 self._read_item(block, item)
         reason = (response.get("incomplete_details") or {}).get("reason")
         if status == "completed" and not reason:
-            self.finish_reason = "stop"
+            # Ollama calls a reply complete when the limit has cut it.
+            limit = codec.count(response, "max_output_tokens")
+            is_cut = 0 < limit <= codec.count(response, "usage.output_tokens")
+            self.finish_reason = "length" if is_cut else "stop"
         elif reason == "content_filter":
             self.finish_reason = reason
         elif reason in ("max_output_tokens", "max_tokens") or (
@@ -414,7 +418,7 @@ class Writer(blocks.BlockWriter):
     def error(self, message: str, kind: str = "server_error", code: str | None = None) -> bytes:
         error = {"code": code or kind, "message": message}
         failed = self._head | {"status": "failed", "output": [], "error": error}
-        # The SDK raises for neither event by itself, but does for an `error` field.
+        # The openai SDK raises only for an event that has an `error` field.
         first = {"type": "error", "sequence_number": self._events, "param": None, "error": error}
         self._events += 1
         return blocks.event(first | error) + self._event("failed", response=failed)
@@ -423,8 +427,8 @@ class Writer(blocks.BlockWriter):
         return encode(self._response(reply, blocks.blocks_of(reply)))
 
     def _response(self, reply: Reply, written: list[Block]) -> Body:
-        reasons = {"length": "max_output_tokens", "content_filter": "content_filter"}
-        reason = reasons.get(reply.finish_reason)
+        reasons = {"stop": None, "tool_calls": None, "length": "max_output_tokens"}
+        reason = reasons.get(reply.finish_reason, reply.finish_reason)
         return self._head | {
             "status": "incomplete" if reason else "completed",
             "incomplete_details": reason and {"reason": reason},
