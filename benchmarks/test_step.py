@@ -15,12 +15,11 @@ import pytest
 
 from babi_common.backends import BUILT_IN
 from babi_common.messages import Call, Message
+from babi_common.provider.protocols import CODECS
 from babi_common.runner import Runner
 from babi_common.session.memory import write_memory_file
 from babi_common.settings import Keys, Rule, load_settings
 from benchmarks.peers import bare_agents, serving, step_server
-
-pytest.importorskip("agno", reason="needs the peers group: uv run --group peers pytest benchmarks")
 
 ROUNDS = 5
 RESULT = "the quick brown fox jumps over a lazy dog, again!\n" * 40
@@ -116,7 +115,13 @@ class Race:
         await self.round()
         self.gaps.clear()
 
-    def babi(self, backend):
+    async def open_protocols(self):
+        await self.runner.__aenter__()
+        self.contestants = {protocol: self.babi("native", protocol) for protocol in CODECS}
+        await self.round()
+        self.gaps.clear()
+
+    def babi(self, backend, protocol="chat"):
         async def run():
             settings, session_id = self.runner.settings, f"s{next(self.sessions)}"
             for written in settings.workspace.glob("out*"):
@@ -124,7 +129,7 @@ class Race:
             async with self.runner.store.hold(session_id, settings.workspace) as session:
                 for message in self.history:
                     session.messages.append(message)
-            changed = settings.replace(backend=backend)
+            changed = settings.replace(backend=backend, protocol=protocol)
             stream = self.runner.stream("Go.", session_id=session_id, settings=changed)
             events = [event async for event in stream]
             assert {event.state for event in events if hasattr(event, "state")} == {"success"}
@@ -134,7 +139,8 @@ class Race:
 
     async def turn(self, name):
         async with aiohttp.ClientSession(self.server) as http:
-            await http.post("/begin", json=asdict(self.workload))
+            protocol = name if name in CODECS else "chat"
+            await http.post("/begin", json=asdict(self.workload) | {"protocol": protocol})
             text = await self.contestants[name]()
             gaps = await (await http.get("/gaps")).json()
         assert text.endswith(" word" * self.workload.tokens)
@@ -148,6 +154,7 @@ class Race:
 
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_step(benchmark, server, tmp_path, name):
+    pytest.importorskip("agno", reason="needs the peers group: uv run --group peers pytest")
     random.seed(0)
     race = Race(server, tmp_path, WORKLOADS[name])
     with asyncio.Runner() as loop:
@@ -160,3 +167,16 @@ def test_step(benchmark, server, tmp_path, name):
     for ours, theirs in RATIOS:
         ratio = ms[f"babi {ours}"] / ms[f"bare {theirs}"]
         benchmark.extra_info[f"babi {ours} / bare {theirs}"] = ratio
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_native_step_on_each_protocol(benchmark, server, tmp_path, name):
+    random.seed(0)
+    race = Race(server, tmp_path, WORKLOADS[name])
+    with asyncio.Runner() as loop:
+        loop.run(race.open_protocols())
+        benchmark.pedantic(lambda: loop.run(race.round()), rounds=4 * ROUNDS)
+        loop.run(race.runner.__aexit__())
+    ms = {protocol: statistics.median(race.gaps[protocol]) * 1000 for protocol in CODECS}
+    benchmark.extra_info["chat, ms"] = chat = ms.pop("chat")
+    benchmark.extra_info |= {f"{protocol} / chat": value / chat for protocol, value in ms.items()}

@@ -51,7 +51,9 @@ def pytest_generate_tests(metafunc):
     has_backend, option = "backend" in metafunc.fixturenames, metafunc.config.getoption
     backends = option("backend") or backend_names()
     is_conformance = metafunc.definition.path.parent.name == "conformance"
-    if not (is_conformance and "provider" in metafunc.fixturenames):
+    own = metafunc.definition.iter_markers("parametrize")
+    has_own_protocols = any("protocol" in mark.args[0] for mark in own)
+    if has_own_protocols or not (is_conformance and "provider" in metafunc.fixturenames):
         if has_backend:
             metafunc.parametrize("backend", backends)
         return

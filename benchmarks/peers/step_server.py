@@ -6,8 +6,14 @@
 import asyncio
 import json
 import time
+from functools import partial
 
 from aiohttp import web
+
+from babi_common.events import Token, Usage
+from babi_common.messages import Call
+from babi_common.provider.codec import Reply
+from babi_common.provider.protocols import CODECS
 
 HEAD = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "scripted"}
 FRAGMENT = 32
@@ -18,13 +24,17 @@ def event(delta, finish=None):
     return f"data: {json.dumps(HEAD | {'choices': [choice]})}\n\n".encode()
 
 
+def pieces_of(call, step):
+    arguments = json.dumps(call["arguments"]).replace("STEP", str(step))
+    return [arguments[at : at + FRAGMENT] for at in range(0, len(arguments), FRAGMENT)]
+
+
 def reply(step, tokens, call):
     events = [event({"role": "assistant"}), *[event({"content": " word"})] * tokens]
     if call:
-        name, arguments = call["name"], json.dumps(call["arguments"]).replace("STEP", str(step))
         opening = {"id": f"step{step}", "type": "function"}
-        opening["function"] = {"name": name, "arguments": ""}
-        pieces = [arguments[at : at + FRAGMENT] for at in range(0, len(arguments), FRAGMENT)]
+        opening["function"] = {"name": call["name"], "arguments": ""}
+        pieces = pieces_of(call, step)
         for fragment in [opening, *({"function": {"arguments": piece}} for piece in pieces)]:
             events.append(event({"tool_calls": [{"index": 0, **fragment}]}))
     usage = {"prompt_tokens": 100, "completion_tokens": tokens, "total_tokens": 100 + tokens}
@@ -33,11 +43,23 @@ def reply(step, tokens, call):
     return [*events, b"data: [DONE]\n\n"]
 
 
+def reply_in(protocol, step, tokens, call):
+    writer = CODECS[protocol].Writer({"parameters": {"incremental_output": True}}, "c", "")
+    events = [writer.start(), *(writer.delta(Token(" word")) for _ in range(tokens))]
+    if call:
+        events.append(writer.start_call(Call(f"step{step}", call["name"], "")))
+        events += map(writer.arguments, pieces_of(call, step))
+    ending = Reply(finish_reason="tool_calls" if call else "stop", usage=Usage(100, tokens))
+    return [*filter(None, events), writer.end(ending)]
+
+
 class Model:
     async def begin(self, request):
         plan = await request.json()
-        self.replies = [reply(step, plan["tokens"], plan["call"]) for step in range(plan["steps"])]
-        self.replies.append(reply(0, plan["tokens"], None))
+        protocol = plan.get("protocol", "chat")
+        write = reply if protocol == "chat" else partial(reply_in, protocol)
+        self.replies = [write(step, plan["tokens"], plan["call"]) for step in range(plan["steps"])]
+        self.replies.append(write(0, plan["tokens"], None))
         if not plan["trickle"]:
             self.replies = [[b"".join(events)] for events in self.replies]
         self.gaps, self.replied = [], None
@@ -61,7 +83,7 @@ class Model:
 async def main():
     model, app = Model(), web.Application(client_max_size=2**28)
     app.router.add_post("/begin", model.begin)
-    app.router.add_post("/v1/chat/completions", model.chat)
+    app.router.add_post("/v1/{path:.*}", model.chat)
     app.router.add_get("/gaps", model.report)
     server = web.AppRunner(app, access_log=None)
     await server.setup()

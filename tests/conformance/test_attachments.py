@@ -12,7 +12,6 @@ from babi_common import Attachment
 from babi_common.attachments import documents, read_attachment
 from babi_common.errors import InputError
 from babi_common.events import Retry
-from babi_common.provider.client import CODECS
 from babi_common.settings import Keys
 from tests.support.agent import babi
 from tests.support.gateway import gateway_for
@@ -26,11 +25,10 @@ def images_in(body):
     return json.dumps(body).count("iVBORw0KGgo")
 
 
-@pytest.mark.parametrize("protocol", CODECS)
-async def test_images_reach_the_model_and_stay_in_the_session(agent, provider, workspace, protocol):
+async def test_images_reach_the_model_and_stay_in_the_session(agent, provider, workspace):
     (workspace / "shot").write_bytes(picture((5, 5)))
     provider.play([call("read_file", file_path="shot"), call("glob_files", pattern="*")], "Done.")
-    events = await agent.turn(session_id="s", attachments=[RED], settings={"protocol": protocol})
+    events = await agent.turn(session_id="s", attachments=[RED])
     assert (events[0].prompt, events.outcome.text) == ("Go.", "Done.")
     assert [result.display for result in events.results if result.name == "read_file"] == [
         {"image": "shot"}

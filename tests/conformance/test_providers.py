@@ -66,7 +66,9 @@ async def test_a_session_moves_through_every_protocol_and_back(named, provider):
 async def test_the_fallback_takes_over_in_mid_turn_at_another_provider(named, provider, protocol):
     provider.play(step, Failure(500), step)
     changes = {"fallback_model": f"spare@my-{protocol}", "max_retries": 0}
-    done = (await named.turn(settings=changes | {"protocol": "chat"})).outcome
+    changes |= {"protocol": "chat", "extra_body": {"top_k": 3}}
+    done = (await named.turn(settings=changes)).outcome
+    assert ("top_k" in provider.requests[-1]) == (protocol == "chat")
     assert (done.text, done.model) == ("Done.", "spare")
     assert provider.paths[-1].startswith(f"/{protocol}/v1/")
     assert_own_keys(provider)

@@ -8,7 +8,6 @@ import pytest
 
 from babi_common.events import Notice, Reasoning, Retry, Step
 from babi_common.provider import retries
-from babi_common.provider.client import CODECS
 from babi_common.settings import Keys
 from babi_common.tools.definition import tool
 from tests.support.agent import Events
@@ -439,9 +438,7 @@ async def test_reasoning_in_tags_is_not_the_answer(agent, provider, opening):
     assert "Oslo" not in str(provider.requests[-1])
 
 
-@pytest.mark.parametrize("protocol", CODECS)
-async def test_a_call_written_as_text_runs_only_when_it_stands_alone(agent, provider, protocol):
-    agent.runner.settings = agent.runner.settings.replace(protocol=protocol)
+async def test_a_call_written_as_text_runs_only_when_it_stands_alone(agent, provider):
     written = "<tool_call><function=pad><parameter=size>2</parameter></function></tool_call>"
     provider.play(f"I will pad.\n{written}", written, f"I ran:\n```\n{written}\n```")
     events = await agent.turn()

@@ -136,11 +136,7 @@ def as_chat(codec, body):
     request = codec.read_request(body)
     for message in request.messages if codec is anthropic else ():  # It sends objects, not text.
         message.calls = tuple(Call(c.id, c.name, respaced(c.arguments)) for c in message.calls)
-    messages = [
-        message.to_openai()
-        | ({"reasoning_content": message.reasoning} if message.reasoning else {})
-        for message in request.messages
-    ]
+    messages = list(map(_as_chat_message, request.messages))
     for spec in request.tools:
         spec["function"].pop("strict", None)
     if limit := request.options.pop("max_completion_tokens", None):
@@ -150,6 +146,16 @@ def as_chat(codec, body):
         | {"messages": messages}
         | ({"tools": request.tools} if request.tools else {})
     )
+
+
+def _as_chat_message(message):
+    written = message.to_openai()
+    if message.reasoning:
+        written["reasoning_content"] = message.reasoning
+    if message.images:
+        images = [{"type": "image_url", "image_url": {"url": i.data_url}} for i in message.images]
+        written["content"] = [{"type": "text", "text": message.content}, *images]
+    return written
 
 
 def _translated(items, writer):

@@ -94,6 +94,8 @@ class ModelClient:
         """
         codec, idle = CODECS[endpoint.protocol], settings.idle_timeout
         reader = codec.Reader(partial(failures.classify, None, endpoint=endpoint), used_ids)
+        if watcher:
+            self._tell_of_unsent(settings, endpoint, watcher)
         continued = request
         try:
             for _ in range(MAX_PAUSES):
@@ -131,8 +133,6 @@ class ModelClient:
         finally:
             if watcher and reader.usage:
                 watcher.add_usage(reader.usage)
-        if watcher:
-            self._tell_of_unsent(settings, endpoint, watcher)
         yield reader.result(problem)
 
     def _tell_of_unsent(self, settings: Settings, endpoint: Endpoint, watcher: Watcher) -> None:

@@ -96,6 +96,16 @@ def parameters(
     return given
 
 
+def _only_text(message: Any) -> str | None:
+    """Nearly every frame has text and nothing else, and needs no repair."""
+    if type(message) is not dict or message.get("reasoning_content") or "tool_calls" in message:
+        return None
+    text = message.get("content")
+    if type(text) is list and len(text) == 1 and type(text[0]) is dict:
+        text = text[0].get("text")
+    return text if type(text) is str else None
+
+
 class Reader(chat.Reader):
     _reported: Any = None
 
@@ -116,8 +126,13 @@ class Reader(chat.Reader):
             message = {"content": output.get("text")}
             choices = [{"message": message, "finish_reason": output.get("finish_reason")}]
         for choice in choices:
-            if isinstance(choice, dict):
-                choice["delta"] = choice.pop("message", None)
+            if not isinstance(choice, dict):
+                continue
+            message = choice["delta"] = choice.pop("message", None)
+            is_ordinary = choice.get("finish_reason") == "null" and not self.finish_reason
+            if is_ordinary and (text := _only_text(message)):
+                self.add(Token, text)
+            else:
                 self.read_choice(choice)
         # Each frame has the running total, so the last of those that came together is enough.
         self._reported = chunk.get("usage") or self._reported

@@ -129,6 +129,8 @@ class Exchange:
             self._sent = self.profile.adapt(body, self.used_call_ids, settings.extra_body)
             return self._sent
 
+        if settings.extra_body and self.endpoint.origin != self.primary.origin:
+            settings = settings.replace(extra_body={})  # Another provider would refuse them.
         if self._idle_factor > 1:
             settings = settings.replace(idle_timeout=settings.idle_timeout * self._idle_factor)
         self._request, self._adjustments = request, self.profile.adjustments

@@ -13,6 +13,7 @@ DONE: Chunk = {}
 """Stands for `[DONE]`. Compare by identity."""
 
 _BOM = b"\xef\xbb\xbf"
+_NO_CONTENT = (b"event:result", b":HTTP_STATUS/200")
 _decode = msgspec.json.Decoder().decode
 
 
@@ -50,6 +51,8 @@ class ChunkReader:
         if unfinished:
             self._line.append(unfinished)
         chunks: list[Chunk] = []
+        if received.startswith(b"id:"):  # On DashScope, three lines of each frame carry no content.
+            lines = [line for line in lines if line not in _NO_CONTENT and line[:3] != b"id:"]
         for line in lines:
             self._read_line(line, chunks)
         return chunks
