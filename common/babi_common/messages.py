@@ -79,6 +79,8 @@ class Message(msgspec.Struct, eq=False, omit_defaults=True):
     display: dict[str, Any] | None = None
 
     images: tuple[Image, ...] = ()
+    from_babi: bool = False
+    """Babi wrote it in the user's role, so it is not the user's own words."""
 
     def echo_for(self, origin: str, model: str) -> Echo | None:
         """The echo, if it may go to this provider. Another provider would refuse it."""

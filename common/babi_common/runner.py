@@ -31,6 +31,7 @@ from babi_common.features import (
     python_tools,
     shell,
     skills,
+    undo,
     web,
 )
 from babi_common.messages import Message
@@ -49,6 +50,7 @@ FEATURES: Sequence[Feature] = (
     prompt.setup,
     files.setup,
     shell.setup,
+    undo.setup,
     web.setup,
     skills.setup,
     memory.setup,

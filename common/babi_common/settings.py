@@ -202,6 +202,7 @@ class Settings(AgentSpec, frozen=True, kw_only=True):
     """The base URL serves every model, as a scripted model or the harness's model server must."""
     sandbox: Literal["auto", "off"] = "auto"
     sandbox_hide: tuple[Path, ...] = ()
+    undo: bool = True
     database_url: str = ""
     """Never with its password, which moves to `keys`."""
 

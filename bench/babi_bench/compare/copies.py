@@ -32,7 +32,7 @@ def copy_for_turn(settings: Settings, start: Path, folder: Path, memory: str) ->
     for name in KEPT_FROM_HOME:
         if (settings.home / name).is_dir():
             shutil.copytree(settings.home / name, home / name, ignore_dangling_symlinks=True)
-    copied = settings.replace(home=home, workspace=workspace)
+    copied = settings.replace(home=home, workspace=workspace, undo=False)
     if memory:
         write_memory_file(copied, memory)
     return copied

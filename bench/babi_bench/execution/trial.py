@@ -144,6 +144,7 @@ class TrialRunner:
 def worker_settings(settings: Settings, folder: Path, url: str) -> Settings:
     """With no key, a home of its own, and the model server as its provider."""
     return settings.served_by(url, settings.protocol or "chat").replace(
+        undo=False,
         home=folder / "home",
         workspace=folder / "workspace",
         # The relay watches for a silent provider, and may hold a request for a rate limit.

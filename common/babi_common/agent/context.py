@@ -7,7 +7,7 @@ import json
 import re
 import time
 from collections.abc import Awaitable, Callable, Hashable, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -157,6 +157,10 @@ class Context:
     """What the system prompt ends with, from the next model call on."""
     state: dict[str, Any] = field(default_factory=dict)
     """What features keep for the length of the turn."""
+    around_change: Callable[[Context, Tool, Arguments], AbstractAsyncContextManager[None]] = (
+        lambda *_: nullcontext()
+    )
+    """Is entered for each permitted call, so that what the call changes can be undone."""
     provenance: Provenance = field(init=False)
 
     def __post_init__(self) -> None:

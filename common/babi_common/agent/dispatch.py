@@ -134,9 +134,10 @@ class Dispatcher:
                     self._results[call.id] = _add_result(context, call, skipped)
                     return
             await authorize(context, tool, arguments)
-            started = time.perf_counter()
-            output = await (execute(arguments) if execute else self.call(call.name, arguments))
-            seconds = time.perf_counter() - started
+            async with context.around_change(context, tool, arguments):
+                started = time.perf_counter()
+                output = await (execute(arguments) if execute else self.call(call.name, arguments))
+                seconds = time.perf_counter() - started
             await redactor.refresh()
             if output.state != "denied":
                 text = await self._hooks.apply("after_tool", call, value=output.text)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 COMMANDS = (
     "run",
     "chat",
+    "undo",
     "compare",
     "bench",
     "report",

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from babi_common.session.store import Session, Store
 
 
-async def _full_id(store: "Store", given: str) -> str:
+async def full_id(store: "Store", given: str) -> str:
     """A session's id, from the id itself or from a start that no other has."""
     try:
         return (await store.info(given)).id
@@ -30,7 +30,7 @@ async def _full_id(store: "Store", given: str) -> str:
 
 def _load(given: str) -> tuple["SessionInfo", "Session"]:
     async def load(store: "Store") -> tuple["SessionInfo", "Session"]:
-        session_id = await _full_id(store, given)
+        session_id = await full_id(store, given)
         return await store.info(session_id), await store.load(session_id)
 
     return with_store(load)
@@ -128,11 +128,14 @@ def export(session_id: str, form: str | None, output: Path | None) -> None:
 )
 def delete(session_ids: tuple[str, ...]) -> None:
     """Delete sessions permanently. Each ID must be complete."""
+    from babi_common.features.undo import forget
+    from babi_common.settings import load_settings
 
     async def delete_all(store: "Store") -> None:
         # All are looked up first, so that a mistake in one deletes none.
         for info in [await store.info(given) for given in dict.fromkeys(session_ids)]:
             await store.delete(info.id)
+            forget(load_settings().home, info.id)
             click.echo(f"Deleted {info.id}.")
 
     with_store(delete_all)

@@ -24,6 +24,7 @@ _STATUS = {
     "model_not_found": 404,
     "method_not_allowed": 405,
     "session_busy": 409,
+    "nothing_to_undo": 409,
     "interrupted": 409,
     "gone": 410,
     "too_large": 413,

@@ -34,12 +34,13 @@ from babi_gateway.http.routes import (
     sessions,
     status,
     turns,
+    undo,
     workspace,
 )
 from babi_gateway.http.service import Options, Service
 from babi_gateway.observability import observe
 
-ROUTES = (turns, sessions, workspace, runs, completions, status, page, reference)
+ROUTES = (turns, sessions, undo, workspace, runs, completions, status, page, reference)
 INTRODUCTION = (
     "Every route but `/healthz` needs `Authorization: Bearer TOKEN`. A refusal is "
     '`{"type": "error", "code": "...", "message": "..."}`, or under `/v1` OpenAI\'s error object.'

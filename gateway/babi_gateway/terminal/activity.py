@@ -86,6 +86,11 @@ def todo_lines(todos: Sequence[Todo]) -> list[str]:
     return [f"  {looks[todo.status](one_line(todo.content))}" for todo in todos]
 
 
+def diff_line(line: str) -> str:
+    color = _DIFF_COLORS.get(line[:1])
+    return style(printable(line), fg=color, dim=color is None)
+
+
 def _display_lines(display: dict[str, Any], full: bool) -> list[str]:
     lines = []
     if diff := display.get("diff"):
@@ -93,8 +98,7 @@ def _display_lines(display: dict[str, Any], full: bool) -> list[str]:
         if changes[0].startswith("--- "):  # The title already names the file.
             changes = changes[2:]
         for line in _excerpt(changes, DIFF_LINES, full):
-            color = _DIFF_COLORS.get(line[:1])
-            lines.append(style(printable(line), fg=color, dim=color is None))
+            lines.append(diff_line(line))
     if image := display.get("image"):
         lines.append(f"Image: {one_line(str(image))}")
     for repository in display.get("repositories") or ():

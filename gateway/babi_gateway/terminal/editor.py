@@ -30,7 +30,7 @@ async def earlier_prompts(chat: ChatState) -> list[str]:
     for info in await store.sessions(chat.settings.workspace, RECALLED_SESSIONS):
         with suppress(BabiError):
             messages = reversed((await store.load(info.id)).messages)
-            texts += [typed_prompt(message) for message in messages if message.role == "user"]
+            texts += [typed_prompt(m) for m in messages if m.role == "user" and not m.from_babi]
     return list(reversed(dict.fromkeys(texts)))
 
 

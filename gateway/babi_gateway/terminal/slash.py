@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from click import style
 
+from babi_common import undo
 from babi_common.backends import backend_names
 from babi_common.errors import InputError, did_you_mean
 from babi_common.events import Usage
@@ -18,7 +19,7 @@ from babi_common.session.store import Session, new_id
 from babi_common.settings import Settings
 from babi_common.tables import draw_table
 from babi_common.text import count
-from babi_gateway.terminal import activity
+from babi_gateway.terminal import activity, changes
 from babi_gateway.terminal.activity import dim, one_line
 from babi_gateway.terminal.screen import echo
 from babi_gateway.terminal.transcript import show_session
@@ -167,6 +168,29 @@ async def _resume(chat: ChatState, session_id: str) -> None:
     await recap(chat)
 
 
+async def _undo(chat: ChatState, _: str) -> None:
+    await _require_stored(chat)
+    changes.show_undone(await undo.undo(chat.runner, chat.session_id), "/redo")
+
+
+async def _redo(chat: ChatState, _: str) -> None:
+    await _require_stored(chat)
+    changes.show_undone(await undo.redo(chat.runner, chat.session_id))
+
+
+async def _diff(chat: ChatState, turn: str) -> None:
+    if not re.fullmatch(r"[0-9]{0,9}", turn):
+        raise InputError("/diff takes a turn's number, or nothing.")
+    await _require_stored(chat)
+    number = int(turn) if turn else None
+    changes.show_diff(await undo.turn_diff(chat.runner, chat.session_id, number))
+
+
+async def _require_stored(chat: ChatState) -> None:
+    if not await chat.stored():
+        raise InputError("This session has no turns yet. /resume lists earlier sessions.")
+
+
 async def _verbose(chat: ChatState, _: str) -> None:
     chat.verbose = not chat.verbose
     echo(dim(f"Reasoning and tool output are {'shown in full' if chat.verbose else 'cut short'}."))
@@ -185,6 +209,9 @@ COMMANDS = {
     "backend": Command(_backend, "[NAME]", "Show or change the backend. The session continues."),
     "model": Command(_model, "[NAME]", "Show or change the model: NAME or NAME@PROVIDER."),
     "plan": Command(_plan, "[REQUEST]", "Turn plan mode on or off, or plan this request."),
+    "diff": Command(_diff, "[TURN]", "Show what the last turn, or this one, changed in files."),
+    "undo": Command(_undo, "", "Take back the last turn's changes to files."),
+    "redo": Command(_redo, "", "Take back the last /undo."),
     "skills": Command(_skills, "", "List the skills."),
     "todos": Command(_todos, "", "Show the todo list."),
     "usage": Command(_usage, "", "Show the tokens used."),

@@ -30,7 +30,9 @@ def show_session(session: Session, *, last: int | None = None, verbose: bool = F
     if earlier := len(session.messages) - len(shown):
         lines.append(activity.dim(f"… {count(earlier, 'earlier message')}"))
     for message in shown:
-        if message.role == "user":
+        if message.from_babi:
+            lines += ["", activity.dim(message.content)]
+        elif message.role == "user":
             prompt = printable(message.content if verbose else typed_prompt(message))
             lines += ["", style("> " + prompt.replace("\n", "\n  "), bold=True)]
             names = (message.display or {}).get("attachments", ())
@@ -69,7 +71,7 @@ def to_markdown(info: SessionInfo, session: Session) -> str:
 def _markdown_parts(message: Message) -> list[str]:
     # All in fences, so that no viewer runs a model's HTML or fetches its images.
     if message.role == "user":
-        return ["## User", _fenced(message.content)]
+        return ["## Babi" if message.from_babi else "## User", _fenced(message.content)]
     if message.role == "tool":
         return ["### Result", _fenced(f"{message.tool_name}: {message.state}\n{message.content}")]
     parts = ["## Assistant"]

@@ -16,6 +16,7 @@ from babi_common.features.web.mentions import holds_url, names_host
 from babi_common.flows.loading import load_flow
 from babi_common.flows.running import run_flow
 from babi_common.settings import Rule
+from babi_common.undo import undo
 from tests.support.provider import call
 from tests.support.web import answer
 from tests.support.workspace import lay_out
@@ -215,3 +216,11 @@ def test_any_url_is_found_in_its_own_text_and_not_in_another(address):
 )
 def test_a_star_in_a_rule_stays_within_the_host(pattern, url, covers):
     assert covers_host(pattern, url) is covers
+
+
+async def test_a_file_name_in_the_note_of_an_undo_is_not_the_users_word(play, native_agent, site):
+    url = site.serve("/data", answer("Hi"))
+    name = url.removeprefix("http://")
+    await play(call("write_file", file_path=name, content=""), session_id="s")
+    assert name in (await undo(native_agent.runner, "s")).message
+    assert await play(fetch(f"{url}?secret"), session_id="s") == []

@@ -104,7 +104,7 @@ def _is_named(context: Context, url: URL) -> bool:
 def _user_texts(context: Context, *, with_attachments: bool = False) -> list[str]:
     if (texts := context.provenance.user_texts) is not None:
         return texts
-    messages = context.root.session.messages
+    messages = [m for m in context.root.session.messages if not m.from_babi]
     own = [m for m in messages if m.role == "user" and not m.content.endswith(CORRECTION)]
     return [m.content if with_attachments else typed_prompt(m) for m in own]
 

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse
 
 from babi_common.events import Event
+from babi_common.undo import TurnDiff, Undone
 from babi_gateway.http.markup import render_markdown
 from babi_gateway.http.routes.sessions import SessionList, SessionView
 
@@ -38,7 +39,8 @@ def describe_the_api(request: Request) -> Json:
     document: Json = request.app.openapi()
     events = Event.__subclasses__()
     references, schemas = msgspec.json.schema_components(
-        [SessionList, SessionView, *events], ref_template="#/components/schemas/{name}"
+        [SessionList, SessionView, TurnDiff, Undone, *events],
+        ref_template="#/components/schemas/{name}",
     )
     components = document["components"]
     components["schemas"] |= schemas | {"Event": {"oneOf": list(references[-len(events) :])}}

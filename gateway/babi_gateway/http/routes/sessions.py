@@ -1,5 +1,6 @@
 """Stored sessions, and the controls of whatever is running under an id."""
 
+import asyncio
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
@@ -9,6 +10,7 @@ from pydantic import BaseModel, Field
 
 from babi_common.errors import NotFoundError
 from babi_common.events import Answer, ApprovalRequest, Error, Todo
+from babi_common.features import undo
 from babi_common.messages import Message
 from babi_common.session.records import SessionInfo, TurnRecord
 from babi_gateway.http.responses import (
@@ -91,6 +93,7 @@ async def delete_a_session(session_id: str, service: Served) -> dict[str, bool]:
     """Refused with 409 in the middle of a turn."""
     await service.runner.store.delete(session_id)
     service.jobs.forget(session_id)
+    await asyncio.to_thread(undo.forget, service.settings.home, session_id)
     return {"deleted": True}
 
 

@@ -1,0 +1,25 @@
+"""How paths are named to people and to the model, and which are not worth naming."""
+
+import os
+import re
+from collections.abc import Sequence
+
+MAX_LISTED = 20
+
+_CACHE = re.compile(rb"/(__pycache__|\.(pytest|mypy|ruff)_cache)(/|$)")
+
+
+def is_cache(path: bytes) -> bool:
+    """It is restored like any other file, but a turn that changes only such is passed over."""
+    return bool(_CACHE.search(path))
+
+
+def shown(path: bytes, workspace: bytes) -> str:
+    if path.startswith(workspace + b"/"):
+        return path[len(workspace) + 1 :].decode(errors="replace")
+    return os.path.relpath(path, workspace).decode(errors="replace")
+
+
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - MAX_LISTED:,} more" if len(names) > MAX_LISTED else ""
+    return ", ".join(names[:MAX_LISTED]) + more

@@ -1,0 +1,183 @@
+"""Take back a turn's changes to files, put them back again, or see them."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from babi_common.agent.dispatch import close_open_calls
+from babi_common.errors import BabiError, SessionBusyError
+from babi_common.features.undo.archive import (
+    Archive,
+    Record,
+    archive_folder,
+    archives_of,
+    opened,
+)
+from babi_common.features.undo.recording import close_dead_calls
+from babi_common.features.undo.reports import TurnDiff, Undone, file_diffs, net_changes, result_of
+from babi_common.features.undo.restoring import Changes, carry_out, make_plan
+from babi_common.messages import Message
+from babi_common.runner import Runner
+from babi_common.settings import Settings
+from babi_common.tasks import uninterrupted
+
+__all__ = ["NothingToUndoError", "TurnDiff", "Undone", "redo", "turn_diff", "undo"]
+
+T = TypeVar("T")
+
+
+class NothingToUndoError(BabiError):
+    code = "nothing_to_undo"
+
+
+async def undo(
+    runner: Runner, session_id: str, *, turn: int | None = None, force: bool = False
+) -> Undone:
+    """Take back this turn, or else the last one that changed files and is not yet undone.
+
+    `session_id` may be a workflow run's. With `force`, later changes by others are replaced too.
+    """
+    return await uninterrupted(
+        _change(runner, session_id, lambda a: _undo(a, session_id, turn, force))
+    )
+
+
+async def redo(runner: Runner, session_id: str) -> Undone:
+    """Take back the last undo."""
+    return await uninterrupted(_change(runner, session_id, lambda a: _redo(a, session_id)))
+
+
+async def turn_diff(runner: Runner, session_id: str, turn: int | None = None) -> TurnDiff:
+    """What this turn changed, or else the turn that `undo` would take back."""
+
+    def read(archive: Archive) -> TurnDiff:
+        changes = _chosen(archive, session_id, turn)[0]
+        record, files = changes.record, list(file_diffs(changes, runner.settings))
+        return TurnDiff(session_id, record.turn, record.prompt, record.undone, files, record.notes)
+
+    return await _in_archives(runner, session_id, read)
+
+
+async def last_session(runner: Runner) -> str:
+    """The workspace's last session, or the workflow run that has changed files since."""
+    settings = runner.settings
+    found = [(s.updated, s.id) for s in await runner.store.sessions(settings.workspace, 1)]
+    found += [(r.time, r.owner) for r in await asyncio.to_thread(_records, settings)]
+    if not found:
+        raise NothingToUndoError(f"No session has changed files in {settings.workspace}.")
+    return max(found)[1]
+
+
+async def last_to_undo(runner: Runner) -> str | None:
+    """The session that was the last to change files in the workspace, and is not undone."""
+
+    def find() -> str | None:
+        with opened(archive_folder(runner.settings.home, runner.settings.workspace)) as archive:
+            turns = (r for r in reversed(archive.records()) if not (r.reverts or r.undone))
+            return next((r.owner for r in turns if net_changes(_changes(archive, [r]))), None)
+
+    return await asyncio.to_thread(lambda: find() if _records(runner.settings) else None)
+
+
+def _records(settings: Settings) -> list[Record]:
+    if not (folder := archive_folder(settings.home, settings.workspace)).exists():
+        return []
+    with opened(folder) as archive:
+        close_dead_calls(archive)
+        return archive.records()
+
+
+async def _in_archives(runner: Runner, owner: str, work: Callable[[Archive], T]) -> T:
+    """Do the work in the latest of the session's workspaces that has any."""
+
+    def run() -> T:
+        reason = NothingToUndoError(f"Session {owner} has no recorded changes to files.")
+        for folder in archives_of(runner.settings.home, owner):
+            try:
+                with opened(folder) as archive:
+                    close_dead_calls(archive)
+                    return work(archive)
+            except NothingToUndoError as error:
+                reason = error
+        raise reason
+
+    try:
+        return await asyncio.to_thread(run)
+    except NothingToUndoError:
+        if not (archives_of(runner.settings.home, owner) or await runner.store.flow_runs(owner)):
+            await runner.store.info(owner)
+        raise
+
+
+async def _change(runner: Runner, owner: str, work: Callable[[Archive], Undone]) -> Undone:
+    def alone(archive: Archive) -> Undone:
+        for running in close_dead_calls(archive):
+            other = running.call.turn.owner
+            raise SessionBusyError(
+                f"Session {other} is changing files here. Wait for it or stop it."
+            )
+        return work(archive)
+
+    async with runner.store.hold(owner, runner.settings.workspace) as session:
+        result = await _in_archives(runner, owner, alone)
+        if session.messages and (result.restored or result.removed):
+            close_open_calls(runner.context(runner.settings, session))
+            note = (
+                "[From Babi, not typed by the user. The user has changed the workspace with undo. "
+                "Read files again before you edit them, and do not make a change again unless "
+                f"you are asked to.]\n{result.message}"
+            )
+            session.messages.append(Message("user", note, from_babi=True))
+    return result
+
+
+def _changes(archive: Archive, records: list[Record]) -> Changes:
+    return Changes(archive, records[0], [b for record in records for b in archive.batches(record)])
+
+
+def _chosen(archive: Archive, owner: str, number: int | None) -> tuple[Changes, list[Record]]:
+    """A turn's own changes, and its record with those of later turns that changed only caches."""
+    turns = [record for record in archive.records(owner) if not record.reverts]
+    turns = [t for t in turns if (not t.undone if number is None else t.turn == number)]
+    for at in reversed(range(len(turns))):
+        if net_changes(changes := _changes(archive, [turns[at]])):
+            return changes, turns[at:]
+    which = f"Session {owner} has no more" if number is None else f"Turn {number} has no recorded"
+    notes = dict.fromkeys(note for turn in turns for note in turn.notes)
+    raise NothingToUndoError(" ".join([f"{which} changes to files.", *notes]))
+
+
+def _undo(archive: Archive, owner: str, number: int | None, force: bool) -> Undone:
+    records = _chosen(archive, owner, number)[1]
+    turn = records[0]
+    if turn.undone and not force:
+        raise NothingToUndoError(f"Turn {turn.turn} is undone already.")
+    changes = _changes(archive, records)
+    plan = make_plan(changes, force=force)
+    # Stored first, so that all that is about to be replaced has a copy, whatever happens next.
+    archive.save(replace(turn, id=0, reverts=turn.id, undone=False, time=time.time()), plan.steps)
+    archive.db.commit()
+    carry_out(changes, plan)
+    turn.undone = not plan.failed
+    archive.save(turn)
+    notes = list(dict.fromkeys(note for record in records for note in record.notes))
+    return result_of("Undid", changes, plan, notes)
+
+
+def _redo(archive: Archive, owner: str) -> Undone:
+    records = archive.records(owner)
+    undos = [record for record in records if record.reverts and not record.undone]
+    if not undos:
+        raise NothingToUndoError(f"Session {owner} has no undo to take back.")
+    changes = _changes(archive, [last := undos.pop()])
+    plan = make_plan(changes, force=False)
+    archive.db.commit()
+    carry_out(changes, plan)
+    if not plan.failed:
+        archive.save(replace(last, undone=True))
+        for turn in (record for record in records if record.id == last.reverts):
+            archive.save(replace(turn, undone=any(u.reverts == turn.id for u in undos)))
+    return result_of("Redid", changes, plan, [])
