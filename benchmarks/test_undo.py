@@ -79,3 +79,4 @@ def test_snapshot(benchmark, tmp_path, per_folder):
     figures["undo of rm -rf, s"] = timed(restore)
     assert git(workspace, "status", "--short", "--untracked-files=no") == ""
     benchmark.extra_info |= figures
+    shutil.rmtree(tmp_path)

@@ -14,7 +14,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from babi_common import tool
+from babi_bench.compare.copies import copy_for_turn
+from babi_bench.execution.trial import worker_settings
+from babi_common import load_settings, tool
 from babi_common.errors import NotFoundError, SessionBusyError
 from babi_common.events import Notice
 from babi_common.features.undo import archive, forget, restoring, snapshots
@@ -442,3 +444,9 @@ async def test_snapshots_are_pruned_and_go_with_their_session(turn, runner, work
     (workspace / "other").mkdir()
     await turn(write("file"), session="t", workspace=workspace / "other")
     assert not folder.exists()
+
+
+def test_a_trial_and_a_comparison_take_no_snapshot(workspace, tmp_path):
+    own = load_settings(workspace=workspace)
+    assert not worker_settings(own, tmp_path, "http://127.0.0.1:1/v1").undo
+    assert not copy_for_turn(own, tmp_path / "copy").undo
