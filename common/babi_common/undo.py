@@ -107,7 +107,9 @@ async def _in_archives(runner: Runner, owner: str, work: Callable[[Archive], T])
     try:
         return await asyncio.to_thread(run)
     except NothingToUndoError:
-        if not (archives_of(runner.settings.home, owner) or await runner.store.flow_runs(owner)):
+        if not (
+            archives_of(runner.settings.home, owner) or await runner.store.find_flow_run(owner)
+        ):
             await runner.store.info(owner)
         raise
 

@@ -449,4 +449,4 @@ async def test_snapshots_are_pruned_and_go_with_their_session(turn, runner, work
 def test_a_trial_and_a_comparison_take_no_snapshot(workspace, tmp_path):
     own = load_settings(workspace=workspace)
     assert not worker_settings(own, tmp_path, "http://127.0.0.1:1/v1").undo
-    assert not copy_for_turn(own, tmp_path / "copy").undo
+    assert not copy_for_turn(own, workspace, tmp_path / "copy", "").undo

@@ -90,6 +90,6 @@ async def _owner(runner: "Runner", given: str | None) -> str:
 
     if given is None:
         return await last_session(runner)
-    if archives_of(runner.settings.home, given) or await runner.store.flow_runs(given):
+    if archives_of(runner.settings.home, given) or await runner.store.find_flow_run(given):
         return given
     return await full_id(runner.store, given)
