@@ -7,9 +7,10 @@ from typing import Annotated
 
 import pytest
 
+from babi_common.agent.context import Context
 from babi_common.agent.dispatch import OUTCOME_UNKNOWN
 from babi_common.errors import SessionBusyError
-from babi_common.events import Done, Reasoning, Step, Token, ToolCall, Usage
+from babi_common.events import Done, Notice, Reasoning, Step, Token, ToolCall, Usage
 from babi_common.messages import Call, Message
 from babi_common.session.store import Session
 from babi_common.tools.definition import tool
@@ -132,8 +133,9 @@ async def test_an_interrupt_in_a_tool_waits_for_its_clean_up(agent, provider):
     cleaned = []
 
     @tool()
-    async def hang() -> str:
+    async def hang(context: Context) -> str:
         try:
+            context.emit(Notice("Running."))
             return await asyncio.Event().wait()
         finally:
             await asyncio.sleep(0.01)
@@ -141,7 +143,7 @@ async def test_an_interrupt_in_a_tool_waits_for_its_clean_up(agent, provider):
 
     agent.runner.tools = [hang]
     provider.play([call("hang"), call("hang")], "Fine.")
-    events = await interrupted_at(agent, ToolCall)
+    events = await interrupted_at(agent, Notice)
     assert cleaned == [True]
     assert [result.state for result in events.results] == ["interrupted"] * 2
     assert (await agent.turn(session_id="s")).outcome.text == "Fine."

@@ -21,6 +21,9 @@ class UndoRequest(BaseModel, extra="forbid"):
     force: bool = Field(False, description="Also replace what others have changed since.")
 
 
+_LAST_TURN = UndoRequest(turn=None, force=False)
+
+
 @router.get("/{session_id}/diff", responses=documented("The turn's changes.", "TurnDiff"))
 async def read_a_diff(
     session_id: str,
@@ -34,15 +37,14 @@ async def read_a_diff(
 
 @router.post("/{session_id}/undo", responses=documented("What was done.", "Undone"))
 async def undo_a_turn(
-    session_id: str, service: Served, request: UndoRequest | None = None
+    session_id: str, service: Served, request: UndoRequest = _LAST_TURN
 ) -> Response:
     """Take back a turn's changes to files. Refused with 409 in the middle of a turn.
 
     Name the turn, and a repeated request gets 409 `nothing_to_undo`, not the turn before it.
     """
     await _require_own(service, session_id)
-    options = dict(request) if request else {}
-    return json_response(await undo.undo(service.runner, session_id, **options))
+    return json_response(await undo.undo(service.runner, session_id, **dict(request)))
 
 
 @router.post("/{session_id}/redo", responses=documented("What was done.", "Undone"))
