@@ -1,6 +1,7 @@
 """A small MCP server of the handshake era, which starts at once and can be made to misbehave.
 
 Arguments: `mute` never answers, and `stubborn` starts a child and ignores the end of its input.
+With `file=PATH`, it lists the tools in that JSON file, and each answers with its argument `result`.
 """
 
 import json
@@ -46,6 +47,11 @@ def result_for(method, parameters):
             "serverInfo": {"name": "test", "version": "1"},
             "instructions": "Echo with care.",
         }
+    if files := [word[5:] for word in sys.argv if word.startswith("file=")]:
+        with open(files[0]) as file:
+            listing, arguments = {"tools": json.load(file)}, parameters.get("arguments", {})
+        echo = text(f"{parameters.get('name')}: {json.dumps(arguments)}")
+        return listing if method == "tools/list" else arguments.get("result", echo)
     if method == "tools/list":
         start = int(parameters.get("cursor", 0))
         schema = {"type": "object", "properties": {"text": {"$ref": "#/$defs/Text"}}}

@@ -98,6 +98,8 @@ class Tool:
     """Where its results come from. The web tools do not trust a URL that a model could write."""
     preview: Callable[[Context, Arguments], Awaitable[str]] | None = None
     """The diff that a call would make, for its approval. Raises `ToolError` if it would fail."""
+    server: str = ""
+    """The MCP server that it comes from."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):

@@ -16,6 +16,7 @@ from babi_common.agent import structured
 from babi_common.agent.context import Context, Tool
 from babi_common.agent.dispatch import Dispatcher, Execute
 from babi_common.agent.hooks import Hooks
+from babi_common.agent.toolbox import Toolbox
 from babi_common.errors import BabiError, first_cause
 from babi_common.events import Done, Notice, Reasoning, Retry, Step, Token, Usage
 from babi_common.messages import Call, Message
@@ -64,11 +65,13 @@ class Turn:
         """What the latest model call was to send."""
         self.dispatcher = Dispatcher(context, hooks)
         self._hooks = hooks
+        self._toolbox = Toolbox(context)
         self._step_started = 0.0
         self._limit_told = 0
 
         settings, session = context.settings, context.session
-        specs = msgspec.json.encode([tool.spec for tool in context.tools.values()]).decode()
+        listed = self._toolbox.fit(list(context.tools.values()))
+        specs = msgspec.json.encode([tool.spec for tool in listed]).decode()
         self._fixed_tokens = estimate_tokens(system_prompt + specs)
         room = max(settings.context_tokens - self._fixed_tokens, MIN_BUDGET)
         self._history = History(
@@ -98,7 +101,9 @@ class Turn:
         messages = list(await self._history.messages())
         prompt = "\n\n".join(filter(None, [self.system_prompt, self.context.mode_note]))
         request = ModelRequest(prompt, messages, self.tools)
-        self.request = await self._hooks.apply("before_model", value=request)
+        request = await self._hooks.apply("before_model", value=request)
+        tools = self._toolbox.fit(request.tools)
+        self.request = ModelRequest(request.system_prompt, request.messages, tools)
         self._step_started = time.perf_counter()
         return self.request
 
@@ -133,7 +138,11 @@ class Turn:
         await context.session.save()
         self.exchange.used_call_ids.update(call.id for call in reply.calls)
         context.emit(Step(self.steps, endpoint.model, received.finish_reason, usage, seconds))
-        self.dispatcher.accept(reply.calls, {tool.name: tool for tool in self.request.tools})
+        self.dispatcher.accept(reply.calls, self._toolbox.callable)
+        if any(call.name in self._toolbox.unlisted for call in reply.calls):
+            async with asyncio.TaskGroup() as tools:  # A framework runs only what it listed.
+                for call in reply.calls:
+                    tools.create_task(self.dispatcher.run(call.id))
         return reply
 
     async def run_tool(self, call_id: str, execute: Execute | None = None) -> Message:
@@ -204,6 +213,8 @@ class Turn:
         """Why and when to run the backend again. Raises if that cannot help."""
         if not isinstance(error, ProviderError):
             raise error
+        if change := self._toolbox.recover(error):
+            return change, 0
         if isinstance(error, ContextOverflowError):
             return self.exchange.adjust(error) or self._compact(error), 0
         if not isinstance(error, AnswerCutError):

@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterable
 from typing import Annotated, Any, get_args, get_origin
+from urllib.parse import unquote
 
 import msgspec
 
@@ -58,7 +59,8 @@ def _pointed_at(schema: Schema, pointer: str) -> Schema:
     """The schema at `#/a/b`, or one that takes anything."""
     node: Any = {"#": schema}
     try:
-        for step in pointer.split("/"):
+        for escaped in unquote(pointer).split("/"):
+            step = escaped.replace("~1", "/").replace("~0", "~")
             node = node[int(step) if isinstance(node, list) else step]
         return dict(node)
     except (LookupError, TypeError, ValueError):

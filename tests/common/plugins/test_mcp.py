@@ -12,13 +12,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from babi_common.events import Notice
-from babi_common.features.mcp import check_servers, server
+from babi_common.features.mcp import check_servers, expanded, server
 from babi_common.runner import Runner
 from babi_common.settings import McpServer, Rule
 from tests.support import mcp_stdio
 from tests.support.agent import Agent, start_babi
 from tests.support.provider import Stream, call
 from tests.support.web import Caller, Site, answer
+from tests.support.workspace import lay_out
 
 ALLOWED = {"permissions": (Rule("allow", "mcp__*"),)}
 
@@ -72,7 +73,36 @@ async def test_a_server_gets_only_what_its_settings_name(use, settings, monkeypa
     found = await about(use)
     assert (found["env"]["K"], "GITHUB_TOKEN" in found["env"]) == ("k$1", False)
     assert found["argv"] == [str(settings.workspace), "a b;$x"]
-    assert found["cwd"] == str(settings.home)
+    assert found["cwd"] == str(settings.home / "mcp/kit")
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        (".", "{workspace}"),
+        ("--root=./", "--root={workspace}"),
+        ("./docs", "{workspace}/docs"),
+        ("..", "{workspace.parent}"),
+        ("mine.py", "{home}/mine.py"),
+        ("./mine.py", "{home}/mine.py"),
+        *[(same, same) for same in ("./theirs.py", "docs", "config.toml", "./logs", "", "-y")],
+    ],
+)
+def test_a_relative_path_never_means_babis_own_files(settings, workspace, written, meant):
+    lay_out(settings.home, dict.fromkeys(["mine.py", "config.toml", "logs/a"], ""))
+    lay_out(workspace, dict.fromkeys(["mine.py", "theirs.py", "docs/a"], ""))
+    given = McpServer(command="bin/serve", args=(written,), env={"ROOT": written})
+    used = expanded(settings.replace(mcp_servers={"kit": given}), "kit")
+    meant = meant.format(workspace=workspace, home=settings.home)
+    assert (used.args, used.env) == ((meant,), {"ROOT": meant})
+    assert used.command == f"{settings.home}/bin/serve"
+
+
+async def test_a_relative_path_with_two_meanings_is_refused(settings):
+    lay_out(settings.home, {"pyproject.toml": ""})
+    servers = {"dot": kit("."), "up": kit("../../config.toml")}
+    for problem in (await check_servers(settings.replace(mcp_servers=servers))).values():
+        assert "an absolute path" in problem
 
 
 async def test_a_server_is_kept_between_turns_and_restarted_after_a_crash(use):

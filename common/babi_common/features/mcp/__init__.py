@@ -8,6 +8,7 @@ from functools import partial
 from babi_common.agent.context import Context
 from babi_common.errors import InputError
 from babi_common.events import Notice
+from babi_common.features.mcp.paths import absolute
 from babi_common.features.mcp.server import Connection, Server
 from babi_common.settings import McpServer, Settings
 from babi_common.text import count
@@ -65,7 +66,8 @@ async def check_servers(settings: Settings) -> dict[str, str]:
 
 
 def expanded(settings: Settings, name: str) -> McpServer:
-    """With its `${NAME}` placeholders filled in, so that config.toml needs no secret."""
+    """With its `${NAME}` placeholders filled in, so that config.toml needs no secret, and with
+    absolute paths."""
 
     def value(found: re.Match[str]) -> str:
         if found[1] == "workspace":
@@ -80,13 +82,13 @@ def expanded(settings: Settings, name: str) -> McpServer:
     server = settings.mcp_servers[name]
     if server.command == "":
         raise InputError("Its `command` is empty.")
-    url = server.url and fill(server.url)
+    command, url = server.command and fill(server.command), server.url and fill(server.url)
     if url is not None and not url.lower().startswith(("http://", "https://")):
         raise InputError("Its `url` must start with http:// or https://.")
     return McpServer(
-        command=server.command and fill(server.command),
-        args=tuple(map(fill, server.args)),
-        env={key: fill(text) for key, text in server.env.items()},
+        command=command and (str(settings.home / command) if "/" in command else command),
+        args=tuple(absolute(settings, fill(text)) for text in server.args),
+        env={key: absolute(settings, fill(text)) for key, text in server.env.items()},
         url=url,
         headers={key: fill(text).strip() for key, text in server.headers.items()},
         timeout=server.timeout,

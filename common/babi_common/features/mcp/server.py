@@ -8,10 +8,11 @@ import importlib
 import os
 import re
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
@@ -19,11 +20,12 @@ from babi_common.agent.context import Arguments, Context, Tool, ToolOutput
 from babi_common.attachments import Attachment, read_attachment
 from babi_common.attachments.images import MAX_IMAGES
 from babi_common.errors import InputError, ToolError, first_cause
+from babi_common.features.mcp.paths import file_name, own_folder
+from babi_common.features.mcp.schemas import portable
 from babi_common.messages import Image
 from babi_common.settings import McpServer
-from babi_common.tools.parameters import without_references
 
-MAX_TOOLS = 500
+MAX_TOOLS = 5000
 MAX_LOG_QUOTE = 400
 if TYPE_CHECKING:
     import mcp
@@ -35,6 +37,22 @@ RETRY_WAIT_SECONDS = 2.0
 """The same for a server that has failed to start before, or that is asked for its tools again."""
 RECHECK_SECONDS = 30.0
 MAX_DESCRIPTION = 2000
+
+
+async def _repaired(message: Any, call_next: Callable[[Any], Awaitable[Any]]) -> Any:
+    """The SDK would refuse a whole list of tools for one that is not valid."""
+    result = await call_next(message)
+    if message.method == "tools/call" and "structuredContent" in result:
+        return {"content": []} | result
+    if message.method != "tools/list" or not isinstance(result.get("tools"), list):
+        return result
+    tools = [
+        {key: tool[key] for key in ("name", "title", "description") if type(tool.get(key)) is str}
+        | {"inputSchema": portable(tool.get("inputSchema"))}
+        for tool in result["tools"]
+        if isinstance(tool, dict) and isinstance(tool.get("name"), str)
+    ]
+    return result | {"tools": tools}
 
 
 class Connection:
@@ -50,8 +68,8 @@ class Connection:
         """Why the connection is over, once it is."""
         self.settled = asyncio.Event()
         """Set once the connection is open or over."""
-        self._config, self._home = config, home
-        self._log = home / "logs" / f"mcp-{re.sub(r'[^A-Za-z0-9_-]', '_', name)}.log"
+        self._config, self._folder = config, own_folder(home, name)
+        self._log = home / "logs" / f"mcp-{file_name(name)}.log"
         self._http_status = 200
         self._over = asyncio.Event()
         self.task = asyncio.create_task(self._hold(), context=contextvars.Context())
@@ -105,10 +123,15 @@ class Connection:
             transport = (
                 over_http(config, self._note_status)
                 if config.url
-                else over_stdio(config, self._home, self._log)
+                else over_stdio(config, self._folder, self._log)
             )
             asyncio.get_running_loop().call_later(config.timeout, self._time_out)
-            async with mcp.Client(transport, message_handler=self._on_message) as client:
+            async with mcp.Client(
+                transport,
+                message_handler=self._on_message,
+                middleware=[_repaired],
+                validate_tool_results=False,  # The call has run, and its result is of use anyway.
+            ) as client:
                 if client.server_capabilities.tools is not None:
                     await self.list_tools(client)
                 self.client = client
@@ -193,9 +216,10 @@ class Server:
         return Tool(
             tool_name(self.name, listed.name),
             (listed.description or listed.title or "")[:MAX_DESCRIPTION],
-            {"type": "object", "properties": {}} | without_references(listed.input_schema),
+            listed.input_schema,
             partial(self._call, listed.name),
             asks=lambda _context, _arguments: reason,
+            server=self.name,
         )
 
     async def _call(self, name: str, _: Context, arguments: Arguments) -> ToolOutput:
@@ -252,13 +276,26 @@ async def _output(result: "types.CallToolResult") -> ToolOutput:
             parts.append(f"[{block.name}: {block.uri}]")
         else:
             parts.append(f"[Not shown: {block.mime_type} data.]")
-    has_text = any(block.type == "text" for block in result.content)
-    if result.structured_content is not None and not has_text:
-        parts.append(msgspec.json.encode(result.structured_content).decode())
+    texts = [block.text for block in result.content if block.type == "text"]
+    if (data := result.structured_content) is not None and not _is_repeat(data, texts):
+        parts.append(msgspec.json.encode(data).decode())
     text = "\n".join(parts)
     if result.is_error:
         return ToolOutput(f"Error: {text}", state="error", images=tuple(images))
     return ToolOutput(text, images=tuple(images))
+
+
+def _is_repeat(data: Any, texts: list[str]) -> bool:
+    """Most servers send their structured content as text too. Some wrap it in one field."""
+    values = []
+    for text in texts:
+        try:
+            values.append(msgspec.json.decode(text))
+        except (ValueError, RecursionError):
+            values.append(text)
+    is_wrapped = isinstance(data, dict) and data.keys() in ({"result"}, {"content"})
+    forms = [data, *data.values()] if is_wrapped else [data]
+    return bool(texts) and any(form in (*texts, *values, texts, values) for form in forms)
 
 
 async def _binary(name: str, encoded: str, images: list[Image]) -> str:

@@ -29,15 +29,15 @@ for _name in ("mcp", "client"):
 
 
 @asynccontextmanager
-async def over_stdio(config: McpServer, home: Path, log: Path) -> AsyncIterator[Any]:
-    log.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+async def over_stdio(config: McpServer, folder: Path, log: Path) -> AsyncIterator[Any]:
+    for each in (log.parent, folder.parent, folder):
+        each.mkdir(mode=0o700, parents=True, exist_ok=True)
     log.write_bytes(b"")
     parameters = StdioServerParameters(
         command="/bin/sh",
         args=["-c", _LAUNCHER, "sh", str(log), config.command or "", *config.args],
         env=config.env,
-        # Not the workspace: `python -m` and `npx` would run code from there, with no sandbox.
-        cwd=home,
+        cwd=folder,
     )
     reading, writing = os.pipe()
     with open(reading) as watched, open(writing, "wb", buffering=0) as lifeline:
