@@ -31,9 +31,8 @@ class Secrets:
         self._keys = keys
         texts = [("", url) for url in urllib.request.getproxies().values()]
         for contestant in contestants:
-            agent = contestant.agent
-            free_form = [shlex.split(contestant.command), agent.extra_body, agent.mcp_servers]
-            texts += [*_named_texts(msgspec.to_builtins(free_form)), ("", agent.base_url or "")]
+            texts += _named_texts([_words(contestant.command), _tables(contestant.agent)])
+            texts.append(("", contestant.agent.base_url or ""))
         texts += [login for _, text in texts for login in _logins(text)]
         self._texts = {pair for pair in texts if any(secrets_in(*pair))}
 
@@ -42,6 +41,19 @@ class Secrets:
         for name, text in self._texts:
             redactor.add(name, text)
         return redactor
+
+
+def _words(command: str) -> list[str]:
+    try:
+        return shlex.split(command)
+    except ValueError:  # A stored command may have lost a quote with a secret.
+        return command.split()
+
+
+def _tables(agent: AgentSpec) -> dict[str, Any]:
+    """The settings in which the user chooses the keys, such as `extra_body` and `mcp_servers`."""
+    settings = msgspec.structs.asdict(agent).items()
+    return {name: msgspec.to_builtins(value) for name, value in settings if isinstance(value, dict)}
 
 
 def _named_texts(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
@@ -79,13 +91,10 @@ def as_stored(manifest: Manifest, keys: Keys) -> Manifest:
     """Without the secrets that a command line or a setting may hold."""
     stored = msgspec.to_builtins(manifest)
     redactor = Secrets(keys, manifest.contestants).redactor()
-    for contestant in stored["contestants"]:
-        # `provider` has its host, and the rest of its URL can hold a key.
-        agent = _without_credentials(contestant["agent"] | {"base_url": None})
-        for name in AgentSpec.__struct_fields__:
-            if isinstance(agent[name], dict):
-                agent[name] = redactor.blank(agent[name])
-        contestant |= {"agent": agent, "command": redactor.blank(contestant["command"])}
+    for contestant, written in zip(manifest.contestants, stored["contestants"], strict=True):
+        written["command"] = redactor.blank(contestant.command)
+        written["agent"]["base_url"] = None  # `provider` has its host. The rest can hold a key.
+        written["agent"] |= redactor.blank(_without_credentials(_tables(contestant.agent)))
     text = without_passwords(keys.redact(msgspec.json.encode(stored).decode()))
     return msgspec.json.decode(text, type=Manifest)
 

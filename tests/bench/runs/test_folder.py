@@ -14,7 +14,7 @@ from babi_bench.runs.folder import RunFolder
 from babi_bench.runs.records import TrialDetail, WireCall
 from babi_bench.runs.writer import open_run
 from babi_common.errors import InputError
-from babi_common.settings import Keys, McpServer, Role, load_settings
+from babi_common.settings import Keys, McpServer, Role, Rule, load_settings
 from tests.support.runs import trial
 
 KEYS = st.sampled_from(["messages", "input", "tools"])
@@ -59,13 +59,15 @@ def test_no_secret_of_an_agent_is_stored(tmp_path):
         base_url="https://me:hidden@llm.example/hidden/v1?key=hidden",
         mcp_servers=servers,
         extra_body={"auth": {"api_key": "hidden-two-2"}, "top_k": 3},
+        permissions=(Rule("allow", "fetch_url", "https://docs.example/a/*"),),
         role=Role(prompt="Be brief.", tools=frozenset("abc")),
     )
-    manifest.contestants[0].command = "/bin/agent --api-key hidden-three-3 {prompt}"
+    manifest.contestants[0].command = "/bin/agent --api-key hidden-three-3 '{prompt}"
     stored = saved(tmp_path, manifest).manifest
     assert "hidden" not in (tmp_path / "manifest.json").read_text()
     agent = stored.contestants[0].agent
     assert (agent.role, agent.extra_body["top_k"]) == (manifest.contestants[0].agent.role, 3)
+    assert agent.permissions[0].pattern == "https://docs.example/a/*"
     assert agent.mcp_servers["remote"].url == "https://mcp.example/[key]"
     refuse_changes(tmp_path, stored, manifest, Keys())  # The same secrets are no change.
 
