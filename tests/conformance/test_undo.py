@@ -179,7 +179,8 @@ async def test_what_the_user_changed_is_kept_unless_forced(turn, runner, workspa
 @needs_git
 async def test_a_repository_goes_back_as_one_or_not_at_all(turn, runner, project):
     before = repository(project)
-    await turn(shell("git switch -c x; git commit -am x"))
+    await turn(shell("git switch -c x; git commit -am x; git fetch . main"))
+    git(project, "fetch", ".", "x")
     os.utime(project / "a.py", (1, 1))
     git(project, "status")  # It rewrites the index.
     await turn(shell("touch -d 2001-01-01 a.py; git status; mkdir src/__pycache__"))
@@ -240,6 +241,12 @@ def test_an_index_is_compared_without_its_times(workspace, options):
 @given(st.sampled_from([2, 3, 4]), st.integers(0, 2**32 - 1), st.binary(max_size=200))
 def test_a_damaged_index_is_only_bytes(version, count, rest):
     assert isinstance(staged(b"DIRC" + version.to_bytes(4) + count.to_bytes(4) + rest), list)
+
+
+async def test_what_a_hook_does_after_a_call_is_the_turns(turn, runner, workspace):
+    runner.hooks = [SimpleNamespace(after_tool=lambda *_: lay_out(workspace, {"a": "formatted"}))]
+    await turn(write("a"))
+    assert (await undo(runner, "s")).removed == ["a"]
 
 
 async def test_workers_and_workflows(turn, runner, provider, workspace, tmp_path):

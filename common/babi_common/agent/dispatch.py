@@ -138,10 +138,10 @@ class Dispatcher:
                 started = time.perf_counter()
                 output = await (execute(arguments) if execute else self.call(call.name, arguments))
                 seconds = time.perf_counter() - started
-            await redactor.refresh()
-            if output.state != "denied":
-                text = await self._hooks.apply("after_tool", call, value=output.text)
-                output = replace(output, text=text)
+                await redactor.refresh()
+                if output.state != "denied":
+                    text = await self._hooks.apply("after_tool", call, value=output.text)
+                    output = replace(output, text=text)
         except (Stop, DeniedError) as refusal:
             _announce(context, call)
             output = ToolOutput(refusal.message, state="denied")

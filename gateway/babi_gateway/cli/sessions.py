@@ -135,7 +135,7 @@ def delete(session_ids: tuple[str, ...]) -> None:
         # All are looked up first, so that a mistake in one deletes none.
         for info in [await store.info(given) for given in dict.fromkeys(session_ids)]:
             await store.delete(info.id)
-            forget(load_settings().home, info.id)
             click.echo(f"Deleted {info.id}.")
+            forget(load_settings().home, info.id)
 
     with_store(delete_all)

@@ -38,6 +38,7 @@ _SCHEMA = f"""
         WITHOUT ROWID;
     CREATE TABLE listings (path BLOB NOT NULL UNIQUE, body BLOB NOT NULL);
     CREATE TABLE records (id INTEGER PRIMARY KEY AUTOINCREMENT, owner TEXT, body BLOB NOT NULL);
+    CREATE INDEX records_by_owner ON records (owner);
     CREATE TABLE batches (record INTEGER REFERENCES records ON DELETE CASCADE, body BLOB NOT NULL);
     CREATE INDEX batches_by_record ON batches (record);
     CREATE TABLE pruned (time REAL, size INTEGER);
@@ -194,9 +195,10 @@ class Archive:
 
     def records(self, owner: str | None = None) -> list[Record]:
         """One owner's or everyone's, the oldest first."""
-        query = "SELECT id, body FROM records WHERE owner=coalesce(?, owner) ORDER BY id"
+        where, values = ("true", []) if owner is None else ("owner=?", [owner])
+        query = f"SELECT id, body FROM records WHERE {where} ORDER BY id"
         records = []
-        for number, body in self.db.execute(query, [owner]):
+        for number, body in self.db.execute(query, values):
             records.append(_record(body))
             records[-1].id = number
         return records
@@ -285,7 +287,7 @@ def _owner_file(owner: str) -> str:
 
 
 def archive_folder(home: Path, workspace: Path) -> Path:
-    return home / "undo" / _hashed(workspace)
+    return home / "undo" / _hashed(workspace.resolve())
 
 
 def archives_of(home: Path, owner: str) -> list[Path]:
@@ -310,7 +312,7 @@ def opened(folder: Path, stop: threading.Event | None = None) -> Iterator[Archiv
             (folder / "calls").mkdir(parents=True, exist_ok=True)
         with (folder / "lock").open("ab", buffering=0) as lock:
             while not try_lock(lock.fileno()):
-                if stop.wait(0.005):
+                if stop.wait(0.002):
                     raise StoppedError
             if not file.exists():
                 file.touch(mode=0o600)

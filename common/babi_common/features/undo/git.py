@@ -13,6 +13,9 @@ from babi_common.sandbox.paths import work_tree
 from babi_common.sandbox.repositories import small_text
 from babi_common.userfiles import user_homes
 
+FETCHED = re.compile(rb"/FETCH_HEAD|(/logs)?/refs/remotes/.*")
+"""What editors change by themselves, as they fetch every few minutes."""
+
 _GIT_FOLDER = re.compile(rb".*?\.git(?=/|$)", re.DOTALL)
 _OBJECT = re.compile(rb"(.*/objects)/([0-9a-f]{2}|pack)(/.*)?", re.DOTALL)
 _OF_THE_MAIN_TREE = re.compile(rb"(logs/)?[A-Z_]+|index(\.lock)?|(rebase-\w+|sequencer)(/.*)?")

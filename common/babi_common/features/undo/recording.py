@@ -11,6 +11,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import (
     AbstractAsyncContextManager,
     ExitStack,
@@ -57,6 +58,9 @@ _NO_FILES = ("todo_write", "submit_plan", "delegate")
 _OVERLAPPED = "another session ran a command at the same time"
 _LATE = "it may have changed after Babi was stopped"
 
+_threads = ThreadPoolExecutor(16)
+"""Not the event loop's own, which a few turns that wait for one long snapshot would use up."""
+
 
 class Call(Struct):
     turn: Record
@@ -95,7 +99,7 @@ async def _recorded(context: Context, call: Call) -> AsyncIterator[None]:
         yield
     finally:
         try:
-            await uninterrupted(asyncio.to_thread(recorder.end))
+            await uninterrupted(asyncio.wrap_future(_threads.submit(recorder.end)))
         except StorageError as error:
             context.emit(Notice(f"{error.message} The next snapshot records this call."))
 
@@ -103,7 +107,7 @@ async def _recorded(context: Context, call: Call) -> AsyncIterator[None]:
 async def _begin(context: Context, recorder: "Recorder") -> None:
     slow = Notice("Taking a snapshot of the workspace for undo. Later ones copy only what changed.")
     timer = asyncio.get_running_loop().call_later(NOTICE_SECONDS, context.emit, slow)
-    beginning = asyncio.ensure_future(asyncio.to_thread(recorder.begin))
+    beginning = asyncio.wrap_future(_threads.submit(recorder.begin))
     try:
         skipped = await asyncio.shield(beginning)
     except asyncio.CancelledError:
@@ -158,7 +162,7 @@ def _describe(context: Context, tool: Tool, arguments: Arguments) -> Call | None
 
 def _turn(context: Context) -> Record:
     """Workers' changes belong to the turn that the user started, and steps' to their workflow."""
-    session, workspace = context.root.session, os.fsencode(context.workspace)
+    session, workspace = context.root.session, os.fsencode(context.workspace.resolve())
     if session.parent_id:
         return Record(session.parent_id, 1, "a workflow run", workspace, time.time())
     asked = next((turn for turn in reversed(session.turns) if not turn.is_retry), None)

@@ -22,6 +22,7 @@ from babi_common.features.undo.restoring import NO_COPY, Changes, Plan
 from babi_common.features.undo.wording import is_cache, listed, shown
 from babi_common.settings import Settings
 
+LINE_LENGTH = 100
 MAX_DIFFED_BYTES = 2**20
 MAX_DIFF_CHARACTERS = 2_000_000
 """For all of a turn's files together."""
@@ -91,11 +92,16 @@ def result_of(verb: str, changes: Changes, plan: Plan, notes: list[str]) -> Undo
         lists.setdefault(f"Not restored, since {kept.reason}", []).append(kept.path)
     for failed in result.failed:
         lists.setdefault(f"Failed ({failed.reason})", []).append(failed.path)
-    lines = [f"{title}: {listed(paths)}" for title, paths in lists.items() if paths]
+    lines = [_titled(title, paths) for title, paths in lists.items() if paths]
     part = " part of" if result.kept or result.failed else ""
     what = f"{verb}{part}" if steps else "Changed no file of"
     result.message = "\n".join([f"{what} turn {record.turn}: {record.prompt}", *lines, *notes])
     return result
+
+
+def _titled(title: str, paths: list[str]) -> str:
+    line = f"{title}: {listed(paths)}"
+    return line if len(line) <= LINE_LENGTH else f"{title}:\n  " + listed(paths, "\n  ")
 
 
 def _worth_naming(paths: Iterable[bytes]) -> set[bytes]:

@@ -61,7 +61,10 @@ class Changes:
     def unit(self, path: bytes) -> bytes:
         """What is restored as one. Half of a repository's refs and index would make no sense."""
         repository = self.repository(path)
-        return path if repository is None or self._is_shared_object(path) else repository
+        if repository is None or self._is_shared_object(path):
+            return path
+        is_fetched = git.FETCHED.fullmatch(path, len(repository)) and self.first.get(repository, 1)
+        return path if is_fetched else repository
 
     def _is_shared_object(self, path: bytes) -> bool:
         """An object of a repository that was there before, and which later commits may need."""
@@ -117,6 +120,8 @@ def make_plan(changes: Changes, *, force: bool) -> Plan:
         if is_folder(now[unit]) and not wanted[unit] and _holds_more(unit, paths):
             plan.kept[unit] = CHANGED
             wanted |= {path: now[path] for path in paths if inside(path, unit)}
+
+    plan.kept = {unit: why for unit, why in plan.kept.items() if not git.FETCHED.search(unit)}
 
     steps = [Change(p, now[p], wanted[p]) for p in sorted(paths) if not same(now[p], wanted[p])]
     lost = any(step.after and step.after.chunks is None and _needs_copies(step) for step in steps)

@@ -20,6 +20,6 @@ def shown(path: bytes, workspace: bytes) -> str:
     return os.path.relpath(path, workspace).decode(errors="replace")
 
 
-def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - MAX_LISTED:,} more" if len(names) > MAX_LISTED else ""
-    return ", ".join(names[:MAX_LISTED]) + more
+def listed(names: Sequence[str], separator: str = ", ") -> str:
+    more = [f"and {len(names) - MAX_LISTED:,} more"] if len(names) > MAX_LISTED else []
+    return separator.join([*names[:MAX_LISTED], *more])
