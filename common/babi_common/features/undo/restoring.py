@@ -63,8 +63,8 @@ class Changes:
         repository = self.repository(path)
         if repository is None or self._is_shared_object(path):
             return path
-        is_fetched = git.FETCHED.fullmatch(path, len(repository)) and self.first.get(repository, 1)
-        return path if is_fetched else repository
+        is_old = self.first.get(repository, True)
+        return path if is_old and git.FETCHED.fullmatch(path, len(repository)) else repository
 
     def _is_shared_object(self, path: bytes) -> bool:
         """An object of a repository that was there before, and which later commits may need."""
