@@ -23,6 +23,7 @@ _ANY_TAG = re.compile("|".join(map(re.escape, [*_TAGS, *_TAGS.values()])))
 _CLOSERS = re.compile("|".join(map(re.escape, _TAGS.values())))
 _BEFORE_ANSWER = re.compile(r"\s*((<\|start\|>assistant)?<\|channel\|>final<\|message\|>\s*)?")
 _BEFORE_MENTION = " \t\"'“‘(（「>"
+_MAX_HELD = 1000
 _LONGEST_CLOSER = max(map(len, _TAGS.values()))
 _CALL_STARTS = ("<tool_call", "<function", "<invoke", "<minimax:", "<seed:", "<|", "<｜", "[TOOL_")
 _STARTS = (*_TAGS, *_CALL_STARTS)
@@ -145,7 +146,7 @@ class MarkupFilter:
         start = text.lstrip()
         if opener := next(filter(start.startswith, _TAGS), None):
             self._state, self._held = "reasoning", start.removeprefix(opener)
-        elif any(markup.startswith(start) for markup in _STARTS):
+        elif len(text) < _MAX_HELD and any(markup.startswith(start) for markup in _STARTS):
             return False
         elif start.startswith(_CALL_STARTS):
             self._state, self._held = "call", ""
