@@ -58,6 +58,8 @@ STORIES = {
     "a file that was missing": ([DELETE, read(), USER], False),
     "a command after the change": ([read(), USER, run("echo 3 >> a.py")], False),
     "a change during a command": ([read(), run("f=a; echo 3 >> $f.py")], False),
+    "a long change in a folder": ([read(), run("cd .; f=a; seq 999 > $f.py")], False),
+    "its own long change": ([read(), run("seq 999 > a.py")], True),
     "all pages read again": ([read(), USER, read(limit=2), read(offset=3)], True),
     "a save with no change": ([read(), RESAVE], True),
     "a deleted file": ([read(), DELETE], True),

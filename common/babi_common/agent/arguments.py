@@ -70,17 +70,25 @@ def as_used(call: Call, tool: Tool | None) -> tuple[Call, Arguments]:
 def corrected(given: Arguments, schema: Schema) -> Arguments:
     """Returns `given` itself if there is nothing to correct."""
     properties = schema.get("properties") or {}
+    for name, value in given.items():  # Most calls hold only text, under the right names.
+        if not _is_right_text(value, properties.get(name)):
+            break
+    else:
+        return given
     named = given if given.keys() <= properties.keys() else _renamed(given, schema)
     values, others = {}, schema.get("additionalProperties")
     for name, value in named.items():
-        if not isinstance(wanted := properties.get(name, others), dict) or (
-            type(value) is str and wanted.get("type") == "string" and "enum" not in wanted
-        ):
+        if not isinstance(wanted := properties.get(name, others), dict):
             values[name] = value
         elif name in schema.get("required", ()) or not _means_absent(value, wanted):
             values[name] = _value(_by_name(name, value, wanted, named), wanted)
     same = values.keys() == given.keys() and all(values[name] is given[name] for name in given)
     return given if same else values
+
+
+def _is_right_text(value: Any, schema: Any) -> bool:
+    is_text = type(value) is str and type(schema) is dict and schema.get("type") == "string"
+    return is_text and "enum" not in schema
 
 
 def _folded(name: str) -> str:

@@ -141,7 +141,7 @@ class Dispatcher:
                 await redactor.refresh()
                 if output.state != "denied":
                     text = await self._hooks.apply("after_tool", call, value=output.text)
-                    output = replace(output, text=text)
+                    output = output if text is output.text else replace(output, text=text)
         except (Stop, DeniedError) as refusal:
             _announce(context, call)
             output = ToolOutput(refusal.message, state="denied")

@@ -60,7 +60,7 @@ class Repeats:
             failures.total, failures.output, failures.reply = failures.total + 1, text, self._reply
         times = f"failed {failures.total} times with nothing changed in between"
         if failures.reach(STOP_AT):
-            cause = shortened(output.text.partition("\n")[0], 200)
+            cause = shortened(output.text.partition("\n")[0].removeprefix("Error: "), 200)
             self._stop = f"Stopped: the same call of {name} {times}. It said: {cause}"
         if not failures.reach(WARN_AT):
             return ""

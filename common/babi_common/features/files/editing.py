@@ -260,6 +260,6 @@ def _warning(context: Context, change: Change) -> str:
         if change.path in broken or not (change.old and syntax.problem(change.path, change.old)):
             broken.add(change.path)
             return f"Warning: {change.name} {problem}"
-    elif conventions.mixes_indents(change.old, change.new):
+    elif change.old and conventions.mixes_indents(change.old, change.new):
         return f"Warning: {change.name} was indented one way, and now has both tabs and spaces."
     return ""

@@ -4,9 +4,9 @@ The record is part of the session, so it lasts across turns and processes. Each 
 """
 
 import asyncio
-import hashlib
 import os
 import re
+import zlib
 from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -18,7 +18,7 @@ from babi_common.diffs import unified_diff
 from babi_common.errors import ToolError
 from babi_common.features.files.paths import open_file, shown
 from babi_common.session.records import SeenFile
-from babi_common.text import well_formed
+from babi_common.text import shortened, well_formed
 
 ALL = -1
 """In place of a number of lines."""
@@ -34,6 +34,7 @@ MAX_TOLD = 3000
 """Characters of diff after a command."""
 
 _LAYOUT = b" \t\r\n\"',;()"
+"""What a formatter changes."""
 
 
 def version_of(file: BinaryIO, start: bytes, *, is_all: bool = False) -> str:
@@ -48,7 +49,7 @@ def version_of(file: BinaryIO, start: bytes, *, is_all: bool = False) -> str:
 
 
 def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:16]
+    return f"{len(data)}:{zlib.crc32(data):x}"  # It must find accidents only, on every read.
 
 
 def seen(context: Context, path: Path) -> SeenFile | None:
@@ -63,6 +64,8 @@ def _key(context: Context, path: Path) -> str:
 def note_read(context: Context, path: Path, version: str, first: int = 1, last: int = 0) -> None:
     """The model is being shown these lines, by default none."""
     known = seen(context, path) or SeenFile(version)
+    if (known.version, known.lines) == (version, ALL):
+        return
     if known.version != version:
         known = SeenFile(version, outdated=ABSENT not in (version, known.version))
     if known.lines != ALL and first <= known.lines + 1:
@@ -122,7 +125,7 @@ def watching_files(command_tool: Tool) -> Tool:
     """The tool, made to tell the model what its command changed in the files that it knows.
 
     The user may save a file while a command runs, and nothing tells who wrote. So a change counts
-    as seen only if the command names the file, or if it is one of layout, as a formatter makes.
+    as seen only if the command could be its cause, and the model is shown the diff.
     """
 
     async def run(context: Context, arguments: Arguments) -> str | ToolOutput:
@@ -138,9 +141,10 @@ def watching_files(command_tool: Tool) -> Tool:
             error.message += await asyncio.to_thread(_changes, context, before, str(command))
             raise
         news = await asyncio.to_thread(_changes, context, before, str(command))
-        return (
-            output + news if isinstance(output, str) else replace(output, text=output.text + news)
-        )
+        if not news:
+            return output
+        output = ToolOutput(output) if isinstance(output, str) else output
+        return replace(output, text=output.text + news if output.text else news.lstrip())
 
     return replace(command_tool, run=run)
 
@@ -169,25 +173,27 @@ def _changes(context: Context, before: dict[str, bytes], command: str) -> str:
             continue
         if (version := _digest(new)) == known.version:
             continue
-        if old.translate(None, _LAYOUT) == new.translate(None, _LAYOUT):
-            news += f"\n[The layout of {name} changed.]"
-        elif _names(command, name):
-            diff = unified_diff(name, old, new, room).split("\n", 2)[-1] if room > 0 else ""
-            news, room = f"{news}\n[{name} changed.]\n{diff}".rstrip(), room - len(diff)
+        diff = unified_diff(name, old, new).split("\n", 2)[-1].rstrip()
+        is_layout = old.translate(None, _LAYOUT) == new.translate(None, _LAYOUT)
+        fits = len(diff) <= room
+        if is_layout or _names(command, name) or (fits and _covers(command, name)):
+            news += f"\n[{name} changed.]\n{shortened(diff, room) if room > 0 else ''}".rstrip()
+            room -= len(diff)
+            _store(context, path, SeenFile(version, known.lines))
         else:
             unseen.append(name)
-            continue
-        _store(context, path, SeenFile(version, known.lines))
     if unseen:
         news += f"\n[Changed meanwhile, so read them again before write_file: {', '.join(unseen)}]"
     return news
 
 
 def _names(command: str, name: str) -> bool:
-    """Whether a command has the file's name, a glob for it, or a folder that holds it."""
+    return bool(re.search(rf"(?<![\w.-]){re.escape(PurePath(name).name)}(?![\w.-])", command))
+
+
+def _covers(command: str, name: str) -> bool:
+    """Whether a command has a glob for the file, or a folder that holds it."""
     path = PurePath(name)
-    if re.search(rf"(?<![\w.-]){re.escape(path.name)}(?![\w.-])", command):
-        return True
     words = {os.path.normpath(word) for word in re.findall(r"""[^\s;&|<>()"'=]+""", command)}
     globs = [word for word in words if "*" in word and len(word) < 200]
     return any(str(folder) in words for folder in path.parents) or any(
