@@ -86,12 +86,17 @@ def conformed(old: bytes, new: bytes, *, is_edit: bool) -> tuple[bytes, list[str
         new = given if is_edit else _with_each_lines_end(old, given, ends[0])
     if new != given:
         kept.append(f"{' and '.join(_NAMES[end] for end in ends)} line ends")
-    last = ends[0][-1:]
+    final = _final_end(old)
     is_what_was_asked = is_edit and old.rstrip(b"\r\n") == new.rstrip(b"\r\n")
-    if old.endswith(last) != new.endswith(last) and not is_what_was_asked:
-        new = new + ends[0] if old.endswith(last) else new.rstrip(b"\r\n")
-        kept.append("its final newline" if old.endswith(last) else "no final newline")
+    is_kept = _final_end(new) == final or {_final_end(new), final} == {b"\n", b"\r\n"}
+    if not (is_kept or is_what_was_asked):
+        new = new.removesuffix(_final_end(new)) + final if final else new.rstrip(b"\r\n")
+        kept.append("its final newline" if final else "no final newline")
     return mark + new, kept
+
+
+def _final_end(data: bytes) -> bytes:
+    return next((end for end in _NAMES if data.endswith(end)), b"")
 
 
 def mixes_indents(old: bytes, new: bytes) -> bool:
