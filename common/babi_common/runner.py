@@ -272,7 +272,7 @@ class Runner:
         except (Exception, asyncio.CancelledError) as error:
             outcome = _failure(error, context, turn.steps if turn else 0)
         close_open_calls(context)
-        record.ending = Ending.of(outcome, time.time())
+        record.ending, record.message_count = Ending.of(outcome, time.time()), len(session.messages)
         try:
             with suppress(asyncio.CancelledError):  # It is too late to interrupt.
                 await uninterrupted(lease.aclose())

@@ -1,5 +1,6 @@
 """The real server on loopback, and a client for it."""
 
+import asyncio
 import json
 import re
 from contextlib import asynccontextmanager
@@ -32,6 +33,10 @@ class Reader:
     async def until(self, kind=None):
         """The events up to the first of this type, or to the end."""
         assert self.response.status == 200, await self.response.text()
+        async with asyncio.timeout(120):  # Keep-alives would hold off the client's own.
+            return await self._until(kind)
+
+    async def _until(self, kind):
         events = []
         async for line in self.response.content:
             name, _, value = line.decode().rstrip("\n").partition(": ")
@@ -65,6 +70,10 @@ class Gateway:
 
     async def follow(self, path, last_id=""):
         return Reader(await self.http.get(f"{path}/events", headers={"Last-Event-ID": last_id}))
+
+    async def follow_session(self, path, last_id="", **query):
+        headers = {"Last-Event-ID": last_id}
+        return Reader(await self.http.get(f"{path}/follow", headers=headers, params=query))
 
     def openai(self):
         return openai.AsyncOpenAI(base_url=f"{self.url}/v1", api_key=TOKEN)

@@ -66,6 +66,8 @@ class TurnRecord(Struct):
     provider: str = ""
     is_retry: bool = False
     """It has no prompt of its own: it continues a turn that failed."""
+    message_count: int = 0
+    """The length of the transcript when it ended."""
 
 
 class Note(Struct, frozen=True):

@@ -19,7 +19,10 @@ PORTS, COUNTS = click.IntRange(0, 65535), click.IntRange(1)
 @click.option("--host", default="127.0.0.1", help="The address to listen on.")
 @click.option("--port", type=PORTS, default=8900, metavar="PORT", help="0 picks a free one.")
 @click.option("--demo", is_flag=True, help="The scripted model in a scratch workspace: no key.")
-@click.option("--max-turns", type=COUNTS, default=512, metavar="N", help="Turns at a time.")
+@click.option(
+    "--max-turns", type=COUNTS, default=512, metavar="N", help="Turns at a time, in each worker."
+)
+@click.option("--workers", type=click.IntRange(1, 256), default=1, metavar="N", help="Processes.")
 @click.option(
     "--public-name",
     "public_names",

@@ -5,7 +5,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
-from babi_common.errors import BabiError, InputError
+from babi_common.errors import BabiError, InputError, UnreachableError
 from babi_common.events import Error
 from babi_common.provider import chat
 from babi_common.settings import Settings
@@ -26,6 +26,8 @@ _STATUS = {
     "session_busy": 409,
     "nothing_to_undo": 409,
     "interrupted": 409,
+    "lost": 409,
+    "nothing_to_retry": 409,
     "gone": 410,
     "too_large": 413,
     "step_limit": 422,
@@ -65,6 +67,7 @@ def as_babi_error(error: BaseException, settings: Settings) -> BabiError:
 def error_response(path: str, error: BabiError) -> Response:
     """For a request that started nothing: an `error` event, or under /v1 OpenAI's shape."""
     status = _STATUS.get(error.code, 400 if isinstance(error, InputError) else 500)
+    status = 503 if isinstance(error, UnreachableError) else status
     body = {"type": "error", "code": error.code, "message": error.message}
     headers = SANDBOXED | _HEADERS.get(status, {})
     if path.startswith("/v1/"):
@@ -77,7 +80,7 @@ def openai_error(error: BabiError | Error) -> bytes:
 
 
 def failed_turn_status(error: Error) -> int:
-    own = ("interrupted", "step_limit", "repeated_failure", "internal", "storage")
+    own = ("interrupted", "lost", "step_limit", "repeated_failure", "internal", "storage")
     return _STATUS[error.code] if error.code in own else 502
 
 

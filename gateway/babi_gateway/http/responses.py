@@ -1,7 +1,7 @@
 """What routes take and give: text, msgspec's values, and streams of events."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
 from typing import Annotated, Any
 from urllib.parse import quote
 
@@ -12,7 +12,8 @@ from pydantic import AfterValidator
 
 from babi_common.errors import BabiError, InputError
 from babi_common.text import well_formed
-from babi_gateway.http.jobs import Job, Jobs
+from babi_gateway.http.feed import Feed
+from babi_gateway.http.remote import LOST_EVENT, Remote
 
 JSON, SSE = "application/json", "text/event-stream"
 
@@ -25,26 +26,30 @@ def json_response(value: Any, status: int = 200, headers: dict[str, str] | None 
     return Response(msgspec.json.encode(value), status, headers, JSON)
 
 
-def stream_response(job: Job, after: int = 0) -> Response:
-    if job.feed.ended and after == job.feed.count:
+def event_stream(pieces: AsyncIterator[bytes], session_id: str, feed_id: str = "") -> Response:
+    headers = {"X-Session-Id": quote(session_id), "X-Accel-Buffering": "no"}
+    return StreamingResponse(
+        pieces, 200, headers | ({"X-Feed-Id": feed_id} if feed_id else {}), SSE
+    )
+
+
+def stream_response(feed: Feed, after: int = 0) -> Response:
+    if feed.ended and after == feed.count and not feed.postscript:
         return Response(status_code=204)  # What tells an EventSource to stop reconnecting.
-    headers = {
-        "X-Session-Id": quote(job.session_id),
-        "X-Feed-Id": job.feed.id,
-        "X-Accel-Buffering": "no",
-    }
-    return StreamingResponse(job.feed.read(after), 200, headers, SSE)
+    return event_stream(feed.read(after), feed.owner_id, feed.id)
 
 
-def resume(jobs: Jobs, last_event_id: str, session_id: str | None = None) -> Response:
-    if (place := re.fullmatch(r"(.+)-([0-9]{1,11})", last_event_id)) is None:
+async def resume(remote: Remote, last_event_id: str, session_id: str | None = None) -> Response:
+    if (place := re.fullmatch(rf"(.+)-([0-9]{{1,11}}|{LOST_EVENT})", last_event_id)) is None:
         raise InputError("Last-Event-ID must be the `id:` of an event, as it was sent.")
-    job, after = jobs.with_feed(place[1]), int(place[2])
-    if job is None or session_id not in (None, job.session_id):
+    if place[2] == LOST_EVENT:
+        return Response(status_code=204)
+    feed, after = await remote.feed(place[1]), int(place[2])
+    if feed is None or session_id not in (None, feed.owner_id):
         raise BabiError("Those events are no longer kept. Read the session instead.", code="gone")
-    if after > job.feed.count:
+    if after > feed.count and feed.ended and not feed.postscript:
         raise InputError("Last-Event-ID names an event that was never sent.")
-    return stream_response(job, after)
+    return stream_response(feed, after)
 
 
 def documented(description: str, shape: str = "", media: Iterable[str] = (JSON,)) -> Any:

@@ -4,9 +4,12 @@ import asyncio
 import gc
 import ipaddress
 import logging
+import os
+import pickle
 import resource
 import signal
 import socket
+import sys
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from dataclasses import replace
@@ -23,11 +26,14 @@ from starlette.exceptions import HTTPException
 from babi_common.errors import BabiError, InputError
 from babi_common.provider.endpoint import resolve_endpoint
 from babi_common.runner import Runner
-from babi_common.settings import Settings
+from babi_common.session.store import open_store
+from babi_common.settings import Settings, withheld_variables
 from babi_gateway.http.access import AccessControl
 from babi_gateway.http.errors import MAX_BODY_BYTES, handle_error
 from babi_gateway.http.routes import (
+    comparisons,
     completions,
+    flows,
     page,
     reference,
     runs,
@@ -38,9 +44,22 @@ from babi_gateway.http.routes import (
     workspace,
 )
 from babi_gateway.http.service import Options, Service
-from babi_gateway.observability import observe
+from babi_gateway.http.workers import READY, running_workers
+from babi_gateway.observability import SHARED_METRICS_VARIABLE, observe
 
-ROUTES = (turns, sessions, undo, workspace, runs, completions, status, page, reference)
+ROUTES = (
+    turns,
+    sessions,
+    comparisons,
+    flows,
+    undo,
+    workspace,
+    runs,
+    completions,
+    status,
+    page,
+    reference,
+)
 INTRODUCTION = (
     "Every route but `/healthz` needs `Authorization: Bearer TOKEN`. A refusal is "
     '`{"type": "error", "code": "...", "message": "..."}`, or under `/v1` OpenAI\'s error object.'
@@ -75,11 +94,14 @@ class _Server(uvicorn.Server):
 
 
 @asynccontextmanager
-async def serving(runner: Runner, options: Options) -> AsyncIterator[str]:
+async def serving(
+    runner: Runner, options: Options, listener: socket.socket | None = None
+) -> AsyncIterator[str]:
     """Serve in the background, and give the server's address."""
-    with _listen(options.host, options.port) as listener, observe(runner.bus) as observer:
+    listener = listener or _listen(options.host, options.port)
+    with listener, observe(runner.bus, shared=options.workers > 1) as observer:
         service = Service(runner, options, observer.metrics)
-        await service.settings_for(None)
+        await runner.ready(runner.settings.backend)
         config = uvicorn.Config(
             create_app(service),
             lifespan="off",
@@ -95,7 +117,7 @@ async def serving(runner: Runner, options: Options) -> AsyncIterator[str]:
         try:
             yield _address(listener)
         finally:
-            await service.jobs.close()
+            await service.close()
             server.should_exit = True
             await running
 
@@ -136,16 +158,58 @@ async def serve_until_stopped(settings: Settings, options: Options, *, show_toke
             options = replace(options, runs=settings.home / "runs", suggestions=(*DEMO.scenes,))
             settings = await stack.enter_async_context(demo_settings(settings))
         settings.check_workspace()
-        runner = await stack.enter_async_context(Runner(settings))
-        address = await stack.enter_async_context(serving(runner, options))
-        # Full collections would otherwise walk every imported module, and pause all streams.
-        gc.freeze()
-        stopped = asyncio.Event()
-        for stop in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(stop, stopped.set)
+        if options.workers == 1:
+            runner = await stack.enter_async_context(Runner(settings))
+            address = await stack.enter_async_context(serving(runner, options))
+        else:
+            async with open_store(settings):  # One process brings it to this version's format.
+                listener = stack.enter_context(_listen(options.host, options.port))
+            address = _address(listener)
+            await stack.enter_async_context(running_workers(settings, options, listener))
+        stopped = _stopped_by_signals()
         _announce(f"{address}/#token={options.token}" if show_token else address, settings, options)
         await stopped.wait()
         asyncio.get_running_loop().remove_signal_handler(signal.SIGINT)  # A second one ends it.
+
+
+def work() -> None:
+    """A worker's process. Its arguments are its parent's socket and the listening one."""
+    parent, listener = (socket.socket(fileno=int(number)) for number in sys.argv[1:])
+    for each in (parent, listener):
+        os.set_inheritable(each.fileno(), False)
+    with parent.makefile("rb") as setup:
+        if not setup.peek():
+            return  # The parent is stopping.
+        settings, options, withheld = pickle.load(setup)
+    withheld_variables.update(withheld, [SHARED_METRICS_VARIABLE])
+    _log_without_secrets(settings, options)
+
+    async def serve() -> None:
+        async with Runner(settings) as runner, serving(runner, options, listener):
+            stopped, loop = _stopped_by_signals(), asyncio.get_running_loop()
+            loop.add_reader(parent, stopped.set)
+            with suppress(OSError):
+                parent.sendall(READY)
+            await stopped.wait()
+            loop.remove_reader(parent)
+
+    try:
+        asyncio.run(serve())
+    except BabiError as error:
+        with suppress(OSError):
+            parent.sendall(error.message.encode())
+        sys.exit(1)
+
+
+def _stopped_by_signals() -> asyncio.Event:
+    """Call it when the server is ready."""
+    # Full collections would otherwise walk every imported module, and pause all streams.
+    gc.freeze()
+    gc.set_threshold(20_000)
+    stopped = asyncio.Event()
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(stop, stopped.set)
+    return stopped
 
 
 def _announce(link: str, settings: Settings, options: Options) -> None:

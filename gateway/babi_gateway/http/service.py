@@ -10,8 +10,11 @@ from fastapi import Depends, Request
 from babi_common.backends import backend_names
 from babi_common.errors import InputError, did_you_mean
 from babi_common.runner import Runner
+from babi_common.session.channel import Channel
 from babi_common.settings import Settings
+from babi_gateway.http.following import Changes
 from babi_gateway.http.jobs import Jobs
+from babi_gateway.http.remote import Remote
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +24,7 @@ class Options:
     port: int = 0
     public_names: tuple[str, ...] = ()
     max_turns: int = 512
+    workers: int = 1
     demo: bool = False
     suggestions: tuple[str, ...] = ()
     runs: Path | None = None
@@ -35,12 +39,21 @@ class Service:
         self.settings = runner.settings
         self.options = options
         self.metrics = metrics
-        self.jobs = Jobs(runner, options.max_turns)
+        self.channel = Channel(runner.store)
+        self.changes = Changes(runner.store)
+        self.jobs = Jobs(runner, self.channel, options.max_turns, self.changes.tell)
+        self.remote = Remote(runner.store, self.channel, self.jobs)
         self.backends = list(dict.fromkeys([*backend_names(), self.settings.backend]))
         """All that a client may name. Any other name could be a dotted path, which loads code."""
 
-    async def settings_for(self, backend: str | None) -> Settings:
-        """The settings for a turn on this backend, which is ready when this returns."""
+    async def close(self) -> None:
+        """Stop this gateway's jobs, and end every stream with its last event."""
+        await self.jobs.close()
+        await self.remote.close()
+        await self.changes.close()
+
+    def settings_for(self, backend: str | None) -> Settings:
+        """The job imports its backend, so that it can be stopped meanwhile."""
         name = backend or self.settings.backend
         if name not in self.backends:
             raise InputError(
@@ -48,7 +61,6 @@ class Service:
                 f"The backends are {', '.join(self.backends)}.",
                 code="unknown_backend",
             )
-        await self.runner.ready(name)
         return self.settings.replace(backend=name)
 
 

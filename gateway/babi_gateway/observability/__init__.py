@@ -15,15 +15,17 @@ if TYPE_CHECKING:
     from babi_gateway.observability.metrics import Metrics
 
 ENDPOINT_VARIABLES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+SHARED_METRICS_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
+"""Names the folder in which prometheus_client keeps each worker's counts."""
 
 
 @contextmanager
-def observe(bus: Bus) -> Iterator[Metrics]:
-    """All three, for a server."""
+def observe(bus: Bus, *, shared: bool = False) -> Iterator[Metrics]:
+    """All three, for a server. With `shared`, the metrics are those of all its workers."""
     from babi_gateway.observability.metrics import Metrics
     from babi_gateway.observability.steplog import step_log
 
-    metrics = Metrics()
+    metrics = Metrics(shared)
     turns: dict[str, TurnStart] = {}
 
     def record(session_id: str, event: Event) -> None:

@@ -1,14 +1,20 @@
 """Prometheus metrics."""
 
+import os
+from collections.abc import Iterable
+from functools import partial
+
 from prometheus_client import (
     CONTENT_TYPE_LATEST,
     CollectorRegistry,
     Counter,
     Gauge,
     Histogram,
+    Metric,
     ProcessCollector,
     generate_latest,
 )
+from prometheus_client.multiprocess import MultiProcessCollector
 
 from babi_common.events import Done, Error, Event, Retry, Step, ToolResult, TurnStart
 
@@ -16,10 +22,32 @@ SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 MAX_TOOL_LABELS = 200
 
 
+class _WorkerProcesses:
+    """The usual metrics of a process, for this worker and each beside it, labelled by `pid`."""
+
+    def collect(self) -> Iterable[Metric]:
+        import psutil
+
+        families: dict[str, Metric] = {}
+        for worker in psutil.Process(os.getppid()).children():
+            for own in ProcessCollector(pid=partial(int, worker.pid), registry=None).collect():
+                family = families.setdefault(
+                    own.name, Metric(own.name, own.documentation, own.type)
+                )
+                for sample in own.samples:
+                    family.add_sample(sample.name, {"pid": str(worker.pid)}, sample.value)
+        return families.values()
+
+
 class Metrics:
-    def __init__(self) -> None:
+    def __init__(self, shared: bool) -> None:
         self._registry = registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
+        if shared:
+            self._registry = CollectorRegistry()
+            self._registry.register(_WorkerProcesses())
+            MultiProcessCollector(self._registry)  # type: ignore[no-untyped-call]
+        else:
+            ProcessCollector(registry=registry)
 
         def counter(name: str, about: str, *labels: str) -> Counter:
             return Counter(name, about, ("backend", *labels), "babi", registry=registry)
@@ -28,7 +56,13 @@ class Metrics:
             every_label = ("backend", *labels)
             return Histogram(name, about, every_label, "babi", registry=registry, buckets=SECONDS)
 
-        self._running = Gauge("babi_turns_running", "Turns now", ["backend"], registry=registry)
+        self._running = Gauge(
+            "babi_turns_running",
+            "Turns now",
+            ["backend"],
+            registry=registry,
+            multiprocess_mode="livesum",
+        )
         self._turns = counter("turns", "Ended turns, by done or the error's code", "outcome")
         self._tokens = counter("tokens", "Tokens that providers reported", "model", "kind")
         self._retries = counter("retries", "Replies that were voided and asked for again")

@@ -10,8 +10,9 @@ import pytest
 
 from babi_common.backends import backend_names
 from babi_common.messages import Message
+from babi_common.session.channel import Channel
 from babi_common.session.memory import memory_path
-from babi_gateway.http import feed, jobs
+from babi_gateway.http import feed
 from babi_gateway.http.routes import workspace as workspace_routes
 from babi_gateway.http.routes.completions import CompletionRequest
 from tests.support.gateway import save_run, text_of
@@ -38,6 +39,8 @@ async def test_bad_requests_are_refused_with_their_cause(gateway, native_agent, 
         (send, {"message": "x", "session_id": "\ud800"}, 400, "session"),
         (send, {"message": "x", "backend": "langraph"}, 400, "Did you mean `langgraph`"),
         (send, {"message": "x", "session_id": "theirs"}, 400, "belongs to the workspace"),
+        ("/api/sessions/none/retry", None, 404, "no session"),
+        (flows, {}, 400, "Name a workflow"),
         ("/api/compare", {"message": ""}, 400, "empty"),
         ("/api/sessions/none/interrupt", None, 404, "no session"),
         ("/api/sessions/none/approvals/a", {"decision": "yes"}, 400, "'once', 'always' or 'no'"),
@@ -103,37 +106,19 @@ async def test_sessions_are_listed_counted_and_deleted_with_their_events(gateway
     assert (await gateway.follow(turn.path)).response.status == 404
 
 
-async def test_only_the_latest_finished_streams_are_kept(gateway, provider, monkeypatch):
-    monkeypatch.setattr(jobs, "KEPT_JOBS", 1)
+async def test_a_finished_stream_is_kept_for_a_time(gateway, native_agent, provider):
     provider.play("Hello.")
-    turns = []
-    for _ in range(2):
-        turns.append(await gateway.stream(message="Hi."))
-        await turns[-1].until("turn_start")
-        await turns[-1].response.read()
-    old, new = turns
+    old, new = [await gateway.stream(message="Hi.") for _ in range(2)]
+    for turn in (old, new):
+        await turn.until("turn_start")
+        await turn.response.read()
+    store = native_agent.runner.store
+    await store.database.write(("UPDATE feeds SET ended=0 WHERE id=?", [old.last_id[:-2]]))
+    await Channel(store).prune()
     assert text_of(await (await gateway.follow(new.path, new.last_id)).until()) == "Hello."
     tries = [(old, old.last_id), (old, new.last_id), (new, "7"), (new, f"{new.last_id}000")]
     statuses = [(await gateway.follow(turn.path, last)).response.status for turn, last in tries]
     assert statuses == [410, 410, 400, 400]
-
-
-async def test_finished_streams_give_way_by_size_but_never_the_latest(
-    gateway, provider, monkeypatch
-):
-    monkeypatch.setattr(jobs, "KEPT_BYTES", 25_000)
-    turns = []
-
-    async def kept_after(characters):
-        provider.play("x" * characters)  # In a token, and again in `done`.
-        turns.append(await gateway.stream(message="Hi."))
-        await turns[-1].until()
-        return [(await gateway.follow(turn.path)).response.status == 200 for turn in turns]
-
-    await kept_after(5_000)
-    assert await kept_after(5_000) == [True, True]
-    assert await kept_after(5_000) == [False, True, True]
-    assert await kept_after(50_000) == [False, False, False, True]
 
 
 async def test_a_finished_completion_does_not_hold_its_request_in_memory(gateway, provider):

@@ -1,17 +1,22 @@
 """The real command."""
 
 import os
+import re
 import signal
 from pathlib import Path
+
+import psutil
 
 from babi_gateway.http.demo import DEMO
 from tests.support.agent import babi, start_babi
 from tests.support.gateway import client, printed_link
-from tests.support.provider import call
+from tests.support.provider import Stream, call
 
 
 async def test_the_demo_needs_no_key_and_stops_cleanly_leaving_nothing(workspace):
-    server = await start_babi("serve", "--demo", "--port", 0, "--sandbox", "off", cwd=workspace)
+    own = os.environ | {"BABI_DATABASE_URL": "postgresql://127.0.0.1:1/never-opened"}
+    options = ("--demo", "--port", 0, "--sandbox", "off")
+    server = await start_babi("serve", *options, cwd=workspace, env=own)
     try:
         url, _, token = (await printed_link(server)).partition("/#token=")
         assert url.startswith("http://127.0.0.1:")
@@ -64,6 +69,38 @@ async def test_a_given_token_is_neither_printed_nor_inherited(workspace, provide
         printed = b"".join(await server.communicate()).decode()
     assert provider.requests[-1]["messages"][-1]["content"] == "Inherited: None"
     assert "chosen-by-the-user" not in url + printed
+
+
+async def test_workers_share_one_token_and_their_metrics_and_stop_together(workspace, provider):
+    async def counted():
+        text = await (await gateway.http.get("/metrics")).text()
+        pids = re.findall(r'process_open_fds{pid="(\d+)"}', text)
+        return re.findall(r'babi_turns_total{.*"done"} (\d+)', text), set(map(int, pids))
+
+    provider.play("One.", "Two.", Stream([], "stall"))
+    options = ("--workers", 2, "--port", 0, "--base-url", provider.url)
+    server = await start_babi("serve", *options, cwd=workspace)
+    try:
+        url, _, token = (await printed_link(server)).partition("/#token=")
+        workers = psutil.Process(server.pid).children()
+        for paused in workers:  # So the other one gets the connection.
+            paused.suspend()
+            async with client(url, token) as gateway:
+                body = {"message": "Go.", "session_id": "s"}
+                assert (await gateway.call("POST", "/api/chat/send", body))[0] == 200
+            paused.resume()
+        async with client(url, token) as gateway:
+            assert await counted() == (["2"], {worker.pid for worker in workers})
+            turn = await gateway.stream(message="Go.")
+            server.terminate()
+            assert (await turn.until())[-1]["code"] == "interrupted"
+    except BaseException:
+        server.kill()
+        raise
+    finally:
+        _, log = await server.communicate()
+    assert (server.returncode, b"Traceback" in log) == (0, False)
+    assert not any(worker.is_running() for worker in workers)
 
 
 def test_the_demo_tells_of_each_prompt_that_it_knows():

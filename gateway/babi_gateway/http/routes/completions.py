@@ -4,6 +4,7 @@ import asyncio
 import base64
 import re
 from contextlib import suppress
+from functools import partial
 from typing import Any, Literal
 
 from fastapi import APIRouter, Request, Response
@@ -142,7 +143,7 @@ class Completion(Job):
     lead to a tool call. So the answer comes only at the end, and progress comes as reasoning.
     """
 
-    kept = False
+    is_shared = False
     disconnected: asyncio.Future[Any]
 
     def __init__(self, request: CompletionRequest) -> None:
@@ -196,7 +197,7 @@ async def complete_a_chat(body: CompletionRequest, service: Served, request: Req
     job.disconnected = asyncio.ensure_future(request.receive())
     job.disconnected.add_done_callback(lambda _: job.interrupt())
     if body.stream:
-        return stream_response(job)
+        return stream_response(job.feed)
     outcome = await job.wait()
     if isinstance(outcome, Done):
         return Response(job.document(outcome), media_type=JSON)
@@ -209,15 +210,14 @@ async def _start(request: CompletionRequest, service: Service) -> Completion:
     _model(service, request.model)
     system_prompt, history, prompt, attachments = await request.conversation()
     role = Role(prompt=system_prompt, output_schema=request.output_schema())
-    settings = (await service.settings_for(request.model)).replace(
+    settings = service.settings_for(request.model).replace(
         temperature=request.temperature,
         max_tokens=request.max_completion_tokens or request.max_tokens,
         reasoning_effort=request.reasoning_effort,
     )
     job = Completion(request)
-    await service.jobs.start_turn(
-        job, prompt, settings=settings, role=role, history=history, attachments=attachments
-    )
+    turn = partial(service.jobs.run_turn, job, prompt, settings=settings, role=role)
+    await service.jobs.start(job, partial(turn, history=history, attachments=attachments))
     return job
 
 

@@ -11,12 +11,25 @@ from fastapi.responses import HTMLResponse
 from babi_common.events import Event
 from babi_common.undo import TurnDiff, Undone
 from babi_gateway.http.markup import render_markdown
-from babi_gateway.http.routes.sessions import SessionList, SessionView
+from babi_gateway.http.routes.comparisons import ComparisonList
+from babi_gateway.http.routes.flows import FlowGraph, FlowRunList, FlowRunView
+from babi_gateway.http.routes.sessions import SessionList, SessionView, TurnList
 
 router = APIRouter(include_in_schema=False)
 
 Json = dict[str, Any]
 
+_SHAPES = (
+    SessionList,
+    SessionView,
+    TurnList,
+    ComparisonList,
+    FlowGraph,
+    FlowRunList,
+    FlowRunView,
+    TurnDiff,
+    Undone,
+)
 _PAGE = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><title>Babi's API</title>
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -39,8 +52,7 @@ def describe_the_api(request: Request) -> Json:
     document: Json = request.app.openapi()
     events = Event.__subclasses__()
     references, schemas = msgspec.json.schema_components(
-        [SessionList, SessionView, TurnDiff, Undone, *events],
-        ref_template="#/components/schemas/{name}",
+        [*_SHAPES, *events], ref_template="#/components/schemas/{name}"
     )
     components = document["components"]
     components["schemas"] |= schemas | {"Event": {"oneOf": list(references[-len(events) :])}}
@@ -62,7 +74,7 @@ def _markdown(document: Json) -> Iterator[str]:
                 for given in operation.get("parameters", ())
             ]
             for body in operation.get("requestBody", {}).get("content", {}).values():
-                rows += _fields(schemas[_type(body["schema"])], "body")
+                rows += _fields(schemas[_type(body["schema"]).removesuffix(" or null")], "body")
             yield from _table(rows)
             for media, body in operation["responses"]["200"]["content"].items():
                 named = re.search(r"schemas/(\w+)", str(body))

@@ -1,21 +1,14 @@
-"""Starts a turn, a comparison of backends or a workflow, and streams its events."""
+"""Starts a turn, or tries a failed one again, and streams its events."""
 
-import asyncio
-from contextlib import aclosing, suppress
-from functools import partial
+from typing import Unpack
 
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
-from babi_bench.compare import compare, tagged_json
 from babi_common.errors import BabiError, InputError, NotFoundError
-from babi_common.events import Done, Error, Event, Outcome, Usage
-from babi_common.flows.loading import load_flow
-from babi_common.flows.running import run_flow
-from babi_common.provider.endpoint import resolve_endpoint
-from babi_common.runner import Runner
+from babi_common.events import Error, Outcome
+from babi_common.runner import TurnOptions
 from babi_common.session.store import new_id
-from babi_common.settings import MAX_PROMPT
 from babi_gateway.http.errors import failed_turn_status
 from babi_gateway.http.jobs import Job
 from babi_gateway.http.responses import (
@@ -26,8 +19,9 @@ from babi_gateway.http.responses import (
     resume,
     stream_response,
 )
-from babi_gateway.http.routes.workspace import locate
 from babi_gateway.http.service import Served, Service
+
+REUSE_ID = Field(False, description="Begin anew under an id that was deleted.")
 
 router = APIRouter(prefix="/api", tags=["Turns"])
 
@@ -36,7 +30,12 @@ class Chat(BaseModel, extra="forbid"):
     message: str
     session_id: str | None = Field(None, max_length=128, description="An old one, or a new one.")
     backend: str | None = Field(None, description="For this turn. Default: the server's.")
-    plan: bool | None = Field(None, description="Enter or leave plan mode.")
+    plan: bool | None = Field(None, description="Enter or leave plan mode. Default: no change.")
+    reuse_id: bool = REUSE_ID
+
+
+class RetryRequest(BaseModel, extra="forbid"):
+    backend: str | None = Field(None, description="For this try. Default: the server's.")
 
 
 @router.post("/chat/stream", response_class=Response, responses=EVENTS)
@@ -46,8 +45,8 @@ async def stream_a_turn(chat: Chat, service: Served, last_event_id: LastEventId 
     With `Last-Event-ID`, nothing is started: the stream continues after that event.
     """
     if last_event_id:
-        return resume(service.jobs, last_event_id)
-    return stream_response(await _start(chat, service, can_ask=True))
+        return await resume(service.remote, last_event_id)
+    return stream_response((await _start(chat, service, can_ask=True)).feed)
 
 
 @router.post("/chat/send", responses=documented("The `done` event.", "Done"))
@@ -59,95 +58,51 @@ async def run_a_turn(chat: Chat, service: Served) -> Response:
     )
 
 
-async def _start(chat: Chat, service: Service, *, can_ask: bool) -> Job:
-    settings = await service.settings_for(chat.backend)
+@router.post("/sessions/{session_id}/retry", response_class=Response, responses=EVENTS)
+async def try_a_turn_again(
+    session_id: str,
+    service: Served,
+    body: RetryRequest | None = None,
+    last_event_id: LastEventId = "",
+) -> Response:
+    """Continue a turn that failed, was stopped or was lost, after its last finished step.
+
+    It is a new turn with an empty `prompt`. No finished step or tool call is repeated.
+    """
+    if last_event_id:
+        return await resume(service.remote, last_event_id, session_id)
+    chat = Chat.model_construct(message="", session_id=session_id, backend=body and body.backend)
+    return stream_response((await _start(chat, service, can_ask=True, retry=True)).feed)
+
+
+async def refuse_deleted(service: Service, what: str, any_id: str) -> None:
+    if await service.runner.store.was_deleted(any_id):
+        advice = "Use another id, or send `reuse_id: true` to begin anew under this one."
+        raise BabiError(f"{what} {any_id} was deleted. {advice}", code="gone")
+
+
+async def _start(
+    chat: Chat, service: Service, *, can_ask: bool, **options: Unpack[TurnOptions]
+) -> Job:
     job = Job(chat.session_id or new_id())
-    with suppress(NotFoundError):  # Another workspace's session would bring its approvals along.
-        own = chat.session_id and (await service.runner.store.info(chat.session_id)).workspace
-        if own and own != str(settings.workspace):
-            raise InputError(f"Session {job.session_id} belongs to the workspace {own}.")
-    await service.jobs.start_turn(
-        job, chat.message, settings=settings, plan=chat.plan, approver=job.ask if can_ask else None
-    )
+    options["settings"], options["plan"] = service.settings_for(chat.backend), chat.plan
+    options["approver"] = job.ask if can_ask else None
+
+    async def work() -> Outcome:
+        if chat.session_id:  # Under the lease, so that no delete comes between.
+            await _check_session(service, chat.session_id, chat.reuse_id)
+        return await service.jobs.run_turn(job, chat.message, **options)
+
+    await service.jobs.start(job, work)
     return job
 
 
-class CompareRequest(BaseModel, extra="forbid"):
-    message: str = Field(max_length=MAX_PROMPT)
-    backends: list[str] | None = Field(None, min_length=1, description="Default: all.")
-
-
-class CompareJob(Job):
-    """Each event is tagged with its backend, so the job has no last event of its own."""
-
-    def __init__(self, backends: list[str]) -> None:
-        super().__init__(new_id())
-        self.turns = len(backends)
-        self._unfinished = backends
-
-    async def run(self, runner: Runner, prompt: str) -> Outcome:
-        events = compare(runner, prompt, backends=[*self._unfinished], settings=runner.settings)
-        async with aclosing(events):
-            async for backend, event in events:
-                self._publish(backend, event)
-                if isinstance(event, Outcome):
-                    self._unfinished.remove(backend)
-        return Done("", 0, Usage())
-
-    def show(self, event: Event) -> None:
-        if isinstance(event, Error):  # The job was stopped, or could not begin.
-            for backend in self._unfinished:
-                self._publish(backend, event)
-
-    def _publish(self, backend: str, event: Event) -> None:
-        self.feed.publish(tagged_json(backend, event))
-
-
-@router.post("/compare", response_class=Response, responses=EVENTS)
-async def compare_backends(
-    body: CompareRequest, service: Served, last_event_id: LastEventId = ""
-) -> Response:
-    """Every backend's events, each tagged with `backend`, and then its `comparison` event.
-
-    Each works in its own copy of the workspace. The `X-Session-Id` header is the id to stop it by.
-    """
-    if last_event_id:
-        return resume(service.jobs, last_event_id)
-    if not body.message.strip():
-        raise InputError("The prompt is empty.")
-    resolve_endpoint(service.settings)
-    named = dict.fromkeys(body.backends or service.backends)
-    job = CompareJob([(await service.settings_for(name)).backend for name in named])
-    service.jobs.start(job, partial(job.run, service.runner, body.message))
-    return stream_response(job)
-
-
-class FlowRequest(BaseModel, extra="forbid"):
-    file: str = Field(min_length=1, description="A workflow file inside the workspace.")
-    input: str | None = Field(None, description="On a resume, the stored one by default.")
-    run_id: str | None = Field(None, max_length=128, description="One to resume, or a new one.")
-    backend: str | None = Field(None, description="For the steps that name none.")
-
-
-@router.post("/flows/stream", response_class=Response, responses=EVENTS)
-async def stream_a_workflow(
-    run: FlowRequest, service: Served, last_event_id: LastEventId = ""
-) -> Response:
-    """Start or resume a workflow. Its `run_id` works as a session's id does for a turn."""
-    if last_event_id:
-        return resume(service.jobs, last_event_id)
-    settings = await service.settings_for(run.backend)
-    path = locate(settings, run.file)
-    flow = await asyncio.to_thread(load_flow, path, settings, root=settings.workspace)
-    job = Job(run.run_id or new_id())
-    text = run.input
-    if text is None and not await service.runner.store.find_flow_run(job.session_id):
-        if flow.reads_input:
-            raise InputError("This workflow reads {{ input }}. Give it as `input`.")
-        text = ""
-    work = partial(run_flow, settings=settings, run_id=job.session_id, approver=job.ask)
-    service.jobs.start(job, partial(work, service.runner, flow, text))
-    await anext(job.feed.read())
-    if isinstance(job.outcome, Error) and job.feed.count == 1:  # Refused before it began.
-        raise BabiError(job.outcome.message, code=job.outcome.code)
-    return stream_response(job)
+async def _check_session(service: Service, session_id: str, reuse_id: bool) -> None:
+    try:
+        own = (await service.runner.store.info(session_id)).workspace
+    except NotFoundError:
+        if not reuse_id:
+            await refuse_deleted(service, "Session", session_id)
+        return
+    if own != str(service.settings.workspace):  # It would bring its approvals along.
+        raise InputError(f"Session {session_id} belongs to the workspace {own}.")

@@ -23,6 +23,12 @@ export class Chat {
     picker.append(...about.backends.map((name) => el("option", {}, name)));
     picker.value = about.backends.includes(remembered) ? remembered : about.backend;
     picker.onchange = () => sessionStorage.setItem("backend", picker.value);
+    $("#plan").onchange = ({ target }) =>
+      this.id &&
+      api(`${sessionPath(this.id)}/plan`, { method: "PUT", body: { planning: target.checked } }).catch((error) => {
+        target.checked = !target.checked;
+        throw error;
+      });
     Object.assign($("#problem"), { textContent: about.problem, hidden: !about.problem });
   }
 
@@ -77,7 +83,8 @@ export class Chat {
   }
 
   async #send(message) {
-    const body = { message, session_id: this.id, backend: $("#backend").value, plan: $("#plan").checked };
+    // A message never switches plan mode off: another tab may have switched it on.
+    const body = { message, session_id: this.id, backend: $("#backend").value, plan: $("#plan").checked || null };
     const response = await request("/api/chat/stream", { body, signal: this.#leaving.signal });
     const source = sourceOf(response);
     this.#setId(source.id);
