@@ -405,7 +405,9 @@ def _checked(name: str, value: Any, source: str) -> Any:
     try:
         return msgspec.convert(value, _FIELDS[name], strict=False, dec_hook=lambda _, v: _path(v))
     except msgspec.ValidationError as error:
-        raise InputError(f"{source}: {error}") from None
+        is_protocol = "protocol" in f"{name} {error}" and "enum" in str(error)
+        choices = f". Choose from {', '.join(get_args(ProtocolName))}." if is_protocol else ""
+        raise InputError(f"{source}: {error}{choices}") from None
 
 
 def _path(value: str | Path) -> Path:

@@ -105,7 +105,7 @@ def test_a_workspaces_file_cannot_send_a_key_anywhere_new(flags):
     ("table", "cause"),
     [
         ({"protocol": "chat"}, "needs a `base_url`"),
-        ({"base_url": "http://h", "protocol": "messages"}, "protocol"),
+        ({"base_url": "http://h", "protocol": "messages"}, "Choose from chat, responses"),
         ({"base_url": "http://h", "key": "sk-123"}, "unknown field `key`"),
         ({"base_url": "http://h", "key_variable": "sk-123"}, "not the key"),
         ({"base_url": "http://h", "key_variable": "UNSET"}, "Set UNSET"),
