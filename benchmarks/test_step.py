@@ -7,6 +7,7 @@ repair and a subscriber. Its tools touch real files, where the peers' return a c
 import asyncio
 import random
 import statistics
+import time
 from dataclasses import asdict, dataclass, field
 from itertools import count
 
@@ -94,7 +95,7 @@ class Race:
         self.watcher = Watcher()
         self.runner = Runner(furnished_settings(folder, f"{server}/v1"), hooks=[self.watcher])
         self.history = list(earlier(workload.earlier_messages))
-        self.gaps = {}
+        self.gaps, self.cpu = {}, {}
         self.sessions = count()
 
     async def open(self):
@@ -141,7 +142,9 @@ class Race:
         async with aiohttp.ClientSession(self.server) as http:
             protocol = name if name in CODECS else "chat"
             await http.post("/begin", json=asdict(self.workload) | {"protocol": protocol})
+            started = time.process_time()
             text = await self.contestants[name]()
+            self.cpu.setdefault(name, []).append(time.process_time() - started)
             gaps = await (await http.get("/gaps")).json()
         assert text.endswith(" word" * self.workload.tokens)
         assert len(gaps) == self.workload.steps
@@ -180,3 +183,6 @@ def test_native_step_on_each_protocol(benchmark, server, tmp_path, name):
     ms = {protocol: statistics.median(race.gaps[protocol]) * 1000 for protocol in CODECS}
     benchmark.extra_info["chat, ms"] = chat = ms.pop("chat")
     benchmark.extra_info |= {f"{protocol} / chat": value / chat for protocol, value in ms.items()}
+    for protocol in ms:  # Steadier than the clock on a busy machine, but of the whole turn.
+        ratio = statistics.median(race.cpu[protocol]) / statistics.median(race.cpu["chat"])
+        benchmark.extra_info[f"{protocol} / chat, CPU"] = ratio

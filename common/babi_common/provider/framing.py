@@ -51,7 +51,7 @@ class ChunkReader:
         if unfinished:
             self._line.append(unfinished)
         chunks: list[Chunk] = []
-        if received.startswith(b"id:"):  # On DashScope, three lines of each frame carry no content.
+        if _NO_CONTENT[1] in received:  # On DashScope, three lines of each frame carry no content.
             lines = [line for line in lines if line not in _NO_CONTENT and line[:3] != b"id:"]
         for line in lines:
             self._read_line(line, chunks)
