@@ -36,6 +36,8 @@ Delta = Token | Reasoning
 T = TypeVar("T")
 
 MAX_REPLY_BYTES = 256 * 2**20
+_SLICE_BYTES = 2**13
+"""Hundreds of parsed chunks at a time would set off full garbage collections."""
 
 # Finish reasons, which each provider spells in its own way.
 CUT_SHORT = re.compile("length|max.*tokens|limit|context_window|incomplete|truncat")
@@ -139,7 +141,10 @@ class ReplyReader(ABC):
         if self._bytes_read > MAX_REPLY_BYTES:
             raise ProviderError(f"The reply passed the limit of {MAX_REPLY_BYTES >> 20} MB.")
         start = len(self._deltas)
-        for chunk in self._frames.feed(received) if received else self._frames.finish():
+        for at in range(0, len(received), _SLICE_BYTES):
+            for chunk in self._frames.feed(received[at : at + _SLICE_BYTES]):
+                self.read_chunk(chunk)
+        for chunk in () if received else self._frames.finish():
             self.read_chunk(chunk)
         return self._deltas[start:]
 
