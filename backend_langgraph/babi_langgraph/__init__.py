@@ -1,5 +1,15 @@
 """The agent loop on LangGraph: `create_agent`, with one middleware that ties it to the turn."""
 
-from babi_langgraph.backend import LangGraphBackend
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["LangGraphBackend"]
+if TYPE_CHECKING:
+    from babi_langgraph.backend import LangGraphBackend as LangGraphBackend
+
+
+def __getattr__(name: str) -> Any:
+    """On first use, since the stock agent runs on releases that the backend does not."""
+    if name != "LangGraphBackend":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from babi_langgraph.backend import LangGraphBackend
+
+    return LangGraphBackend

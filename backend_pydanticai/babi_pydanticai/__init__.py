@@ -1,9 +1,19 @@
 """The agent loop on PydanticAI: one `Agent`, with a toolset and a capability tied to the turn."""
 
+from typing import TYPE_CHECKING, Any
+
 import pydantic_ai
 
-from babi_pydanticai.backend import PydanticAIBackend
+if TYPE_CHECKING:
+    from babi_pydanticai.backend import PydanticAIBackend as PydanticAIBackend
 
 pydantic_ai.BANNER_ENABLED = False  # The banner also starts a daily version check over the network.
 
-__all__ = ["PydanticAIBackend"]
+
+def __getattr__(name: str) -> Any:
+    """On first use, since the stock agent runs on releases that the backend does not."""
+    if name != "PydanticAIBackend":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from babi_pydanticai.backend import PydanticAIBackend
+
+    return PydanticAIBackend

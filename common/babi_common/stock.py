@@ -1,34 +1,164 @@
-"""What a framework's stock agent is: its own defaults, with no repair and no Runner.
+"""A framework's stock agent: written as its documentation teaches, with no help from Babi.
 
+The framework makes the schemas, validates, orders the calls, handles errors and keeps the history.
 Stock agents can lose data, so only the harness runs them, in throwaway workspaces.
 """
 
-from collections.abc import Awaitable, Callable
+import asyncio
+import copy
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
+from babi_common.errors import BabiError, ToolError
 from babi_common.events import Usage
 
+if TYPE_CHECKING:
+    from opentelemetry.sdk.trace import TracerProvider
+    from pydantic import BaseModel
+
 ENTRY_POINT_GROUP = "babi.stock_agents"
+
+Feature = Literal[
+    "structured output",  # `StockSetup.output_type`
+    "hand-off",  # `StockSetup.helper`
+    "approval",  # `StockTool.needs_approval`, and `decide`
+    "approval inside a tool",  # `StockTool.before_approval`, and `decide`
+    "approval after a restart",  # `decide`, in a new process with the same `store`
+    "stored sessions",  # `StockSetup.store`
+    "resume after a crash",  # `resume`, in a new process with the same `store`
+    "tracing",  # `StockSetup.tracer_provider`
+    "skills",  # `StockSetup.skills`
+    "workflows",  # On the framework's own graph engine.
+]
+
+Option = Literal[
+    "tool errors",  # Tell the model of any exception in a tool.
+    "ordered writes",  # Run the tools that have `writes` in the model's order.
+    "call limit",  # Stop a turn at `CALL_LIMIT` model calls.
+    "compaction",  # Keep the history within `StockSetup.context_tokens`.
+    "large results",  # Keep a tool's result within it.
+    "finish check",  # Refuse a stream that ends with no finish reason.
+    "stream retry",  # Ask again when a stream breaks.
+    "open calls",  # Answer the calls that a cancelled turn left without a result.
+    "private spans",  # Keep prompts and results out of spans.
+]
+"""What a documented option is for. Each framework has its own name for it, or none."""
+
+CALL_LIMIT = 10
+DENIED = "The user denied this call."
+
+
+class NotOfferedError(BabiError):
+    """The framework, or this release of it, has no documented way to do what was asked."""
+
+    code = "not_offered"
+
+
+@contextmanager
+def if_released(name: str) -> Iterator[None]:
+    """Around the import of something that an older release may lack."""
+    try:
+        yield
+    except ImportError:
+        raise NotOfferedError(f"This release has no {name}.") from None
 
 
 @dataclass(frozen=True)
 class StockTool:
+    function: Callable[..., Any]
+    """Typed, with a name and a docstring, and plain or async. It is for the framework's decorator.
+
+    It raises `ToolError` for an expected failure, such as a missing file, which the model must
+    read. Any other exception is a bug in the tool, and is the framework's to handle.
+    """
+    writes: bool = False
+    needs_approval: bool = False
+    before_approval: Callable[[], None] | None = None
+    """Code that the tool runs first. Then it asks for approval, and then it runs `function`."""
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    @property
+    def description(self) -> str:
+        return inspect.getdoc(self.function) or ""
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """A JSON Schema, for a framework that cannot make its own."""
+        return self.arguments_model().model_json_schema()
+
+    def arguments_model(self) -> "type[BaseModel]":
+        from pydantic import create_model
+
+        fields: dict[str, Any] = {
+            name: (each.annotation, ... if each.default is each.empty else each.default)
+            for name, each in inspect.signature(self.function).parameters.items()
+        }
+        return create_model(self.name, **fields)
+
+    async def call(self, /, **arguments: Any) -> Any:
+        """For a loop that has no way of its own to run a tool."""
+        if inspect.iscoroutinefunction(self.function):
+            return await self.function(**arguments)
+        return await asyncio.to_thread(self.function, **arguments)
+
+    def raising(self, failure: Callable[[str], Exception]) -> Callable[..., Any]:
+        """`function`, with the framework's own exception for an expected failure."""
+
+        @contextmanager
+        def translated() -> Iterator[None]:
+            try:
+                yield
+            except ToolError as error:
+                raise failure(error.message) from None
+
+        @wraps(self.function)
+        async def run(**arguments: Any) -> Any:
+            with translated():
+                return await self.function(**arguments)
+
+        return run if inspect.iscoroutinefunction(self.function) else translated()(self.function)
+
+
+@dataclass(frozen=True)
+class Expertise:
+    """A second agent, or a skill. The model sees the instructions only once it has chosen it."""
+
     name: str
     description: str
-    parameters: dict[str, Any]
-    call: Callable[..., Awaitable[str]]
-    """Takes the arguments by keyword, as the framework parsed them."""
+    instructions: str
 
 
 @dataclass(frozen=True)
 class StockSetup:
+    """The harness sets a feature's field only for an agent that offers the feature."""
+
     base_url: str
     api_key: str
     model: str
     system_prompt: str
-    tools: list[StockTool]
+    tools: Sequence[StockTool]
     show_text: Callable[[str], None]
+    """Takes each piece of the answer as it streams."""
+    is_limited: bool = False
+    """The harness limits the model calls, so the framework's own limit must be lifted."""
+    store: Path | None = None
+    """A folder for the framework's own store. Without it, sessions are kept in memory."""
+    output_type: "type[BaseModel] | None" = None
+    helper: Expertise | None = None
+    """A second agent, on the same model and with no tools, that the first can hand work to."""
+    skills: Sequence[Expertise] = ()
+    tracer_provider: "TracerProvider | None" = None
+    option: Option | None = None
+    """The one option to turn on. Everything else keeps its default."""
+    context_tokens: int = 128_000
 
 
 @dataclass(frozen=True)
@@ -36,9 +166,46 @@ class StockAnswer:
     text: str
     steps: int
     usage: Usage
+    output: Any = None
+    """What the framework returned for `output_type`."""
+    needs_approval: bool = False
+    """The turn has paused, and `decide` continues it."""
 
 
-class StockAgent(Protocol):
-    """Built from a `StockSetup` for one session, whose history it keeps in its own way."""
+class StockAgent:
+    """One session of an agent. Let the framework's exceptions, and cancellation, pass."""
 
-    async def ask(self, prompt: str) -> StockAnswer: ...
+    offers: ClassVar[frozenset[Feature]] = frozenset()
+    options: ClassVar[Mapping[Option, str]] = {}
+    """Each as the framework's documentation names it. The report shows it beside the default."""
+    elsewhere: ClassVar[Mapping[Feature | Option, str]] = {}
+    """For what it lacks: the separate package or service that its documentation points to."""
+
+    session_id = "main"
+
+    def __init__(self, setup: StockSetup) -> None:
+        """Raises `NotOfferedError` if the installed release cannot do what `setup` asks."""
+        self.setup = setup
+
+    async def ask(self, prompt: str) -> StockAnswer:
+        raise NotImplementedError
+
+    async def decide(self, approved: bool) -> StockAnswer:
+        """Answer what the turn paused for, and continue it."""
+        raise NotOfferedError("It cannot pause for approval.")
+
+    async def resume(self) -> StockAnswer:
+        """Continue the turn that a killed process left in the store."""
+        raise NotOfferedError("It cannot resume a turn.")
+
+    def session(self, session_id: str) -> Self:
+        """Another session of the same agent, so keep histories by `session_id`.
+
+        Override this if the framework wants one agent object for each session.
+        """
+        other = copy.copy(self)
+        other.session_id = session_id
+        return other
+
+    async def close(self) -> None:
+        """Called once, for all sessions. Flush the spans, and close the connections."""

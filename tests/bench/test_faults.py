@@ -17,6 +17,7 @@ QUIRKS = {task.name: task for task in load_quirks()}
 @pytest.mark.parametrize(
     ("stock", "name", "verdict", "reason"),
     [
+        ("native", "control-tools", "right", ""),
         ("langgraph", "control-tools", "right", ""),
         ("pydanticai", "control-tools", "right", ""),
         ("langgraph", "length-mid-args", "silently wrong", "it ran write_file"),

@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from babi_bench.contestants.kinds import abilities
+from babi_bench.contestants.naming import stock_names
 from babi_bench.runs.records import Contestant, Manifest
 from babi_bench.runs.redaction import as_stored
 from babi_common.backends import backend_names
@@ -23,7 +24,8 @@ def stored_contestants(folder: Path, manifest: Manifest, defaults: AgentSpec) ->
     contestants = []
     for each in manifest.contestants:
         agent = each.agent
-        is_installed = abilities(each).has_babi_tools and agent.backend in backend_names()
+        installed = stock_names() if each.kind == "stock" else backend_names()
+        is_installed = abilities(each).has_babi_tools and agent.backend in installed
         is_plain = agent == replace(agent.without_extensions(), role=Role())
         if not (is_installed and is_plain) or each.requirements:
             raise InputError(

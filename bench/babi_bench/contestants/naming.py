@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from babi_bench.runs.records import Contestant
 from babi_common import plugins
-from babi_common.backends import backend_names, backend_reference
+from babi_common.backends import BUILT_IN, backend_names, backend_reference
 from babi_common.errors import InputError
 from babi_common.settings import AgentSpec
 from babi_common.stock import ENTRY_POINT_GROUP
@@ -49,11 +49,15 @@ def parse_contestants(
 
 
 def stock_names() -> list[str]:
-    """The backends that have a stock agent."""
-    return sorted(plugins.registered(ENTRY_POINT_GROUP))
+    """The frameworks that have a stock agent, the built-in ones first."""
+    names = plugins.registered(ENTRY_POINT_GROUP)
+    return [name for name in BUILT_IN if name in names] + sorted(names.keys() - BUILT_IN)
 
 
 def stock_reference(name: str) -> str:
+    """Where its class is. `name` is a registered name or already `module:Class`."""
+    if ":" in name:
+        return name
     if name not in stock_names():
         raise InputError(f"{name} has no stock agent. These have: {', '.join(stock_names())}.")
     return plugins.registered(ENTRY_POINT_GROUP)[name]

@@ -1,31 +1,51 @@
 """A framework's stock agent as a contestant: Babi's prompt and tools, and none of its help."""
 
+import inspect
+import json
+import keyword
+import re
+import time
+from collections.abc import Callable
 from itertools import count
-from typing import Any
-
-import msgspec
+from typing import Annotated, Any, Literal, Optional, Union
 
 from babi_bench.contestants.backend import Ask, Backend
 from babi_bench.contestants.messages import TrialSetup
 from babi_bench.contestants.naming import stock_reference
 from babi_common import plugins
-from babi_common.agent.context import Tool
-from babi_common.agent.dispatch import Dispatcher
-from babi_common.agent.hooks import Hooks
-from babi_common.events import Done, Error, Outcome, Token
-from babi_common.messages import Call
+from babi_common.agent.context import Arguments, Context, Tool, ToolOutput
+from babi_common.agent.hooks import Hooks, Stop
+from babi_common.agent.permissions import authorize
+from babi_common.errors import DeniedError, ToolError
+from babi_common.events import Done, Error, Outcome, Token, ToolCall, ToolResult
+from babi_common.messages import Call, Message
 from babi_common.provider.endpoint import resolve_endpoint
 from babi_common.runner import Runner
 from babi_common.session.store import Session, new_id
 from babi_common.settings import Settings
 from babi_common.stock import StockAgent, StockSetup, StockTool
+from babi_common.text import well_formed
+
+Schema = dict[str, Any]
+
+_SCALARS = {"string": str, "integer": int, "number": float, "boolean": bool, "null": None}
 
 
 class Stock(Backend):
+    _session: "StockSession | None" = None
+
     async def conversation(self, trial: TrialSetup) -> Ask:
-        session = StockSession(self.runner, trial.settings, trial.settings.backend, new_id())
-        await session.prepare()
-        return session.run
+        if self._session:
+            await self._session.close()
+        self._session = StockSession(self.runner, trial.settings, trial.settings.backend, new_id())
+        await self._session.prepare()
+        return self._session.run
+
+
+def stock_class(name: str) -> type[StockAgent]:
+    """A class that has only `ask` gets the other methods' defaults, and offers no feature."""
+    found = plugins.load(stock_reference(name))
+    return found if issubclass(found, StockAgent) else type(name, (found, StockAgent), {})
 
 
 class StockSession:
@@ -34,7 +54,7 @@ class StockSession:
     def __init__(self, runner: Runner, settings: Settings, name: str, session_id: str) -> None:
         self._runner = runner
         self._context = runner.context(settings, Session(session_id, settings.workspace))
-        self._build = plugins.load(stock_reference(name))
+        self._build = stock_class(name)
         self._agent: StockAgent | None = None
         self._call_numbers = count(1)
 
@@ -42,6 +62,10 @@ class StockSession:
         """Build the agent. An application does so once, so it is no part of a turn's time."""
         self._agent = self._agent or self._build(await self._setup())
         return self._agent
+
+    async def close(self) -> None:
+        if self._agent:
+            await self._agent.close()
 
     async def run(self, prompt: str) -> Outcome:
         session_id = self._context.session.id
@@ -62,22 +86,107 @@ class StockSession:
         context = self._context
         system_prompt = await self._runner.set_up(context)
         endpoint = resolve_endpoint(context.settings)
+        offered = filter(context.offers, context.tools.values())
         return StockSetup(
             endpoint.base_url,
             endpoint.key or "unused",
             endpoint.model,
             system_prompt,
-            [self._stock_tool(tool) for tool in context.tools.values() if context.offers(tool)],
+            [StockTool(self._function(tool), writes=not tool.read_only) for tool in offered],
             lambda text: context.emit(Token(text)),
+            is_limited=True,
         )
 
-    def _stock_tool(self, tool: Tool) -> StockTool:
-        async def call(**arguments: Any) -> str:
-            # A dispatcher for each call: the same permissions and output, but no ordering.
-            number = next(self._call_numbers)
-            made = Call(f"stock{number}", tool.name, msgspec.json.encode(arguments).decode())
-            dispatcher = Dispatcher(self._context, Hooks(self._context, self._runner.hooks))
-            dispatcher.accept((made,), {tool.name: tool})
-            return (await dispatcher.run(made.id)).content
+    def _function(self, tool: Tool) -> Callable[..., Any]:
+        """The tool as a plain typed function."""
+        parameters = _parameters(tool.parameters)
+        defaults = {each.name: each.default for each in parameters}
+        names = {_identifier(name): name for name in tool.parameters.get("properties", ())}
 
-        return StockTool(tool.name, tool.description, tool.parameters, call)
+        async def function(**arguments: Any) -> str:
+            # Frameworks fill in the defaults, and checks expect what the model wrote.
+            given = {
+                names.get(name, name): value
+                for name, value in arguments.items()
+                if name not in defaults or value != defaults[name]
+            }
+            text = json.dumps(given, default=lambda model: model.model_dump(exclude_unset=True))
+            call = Call(f"stock{next(self._call_numbers)}", tool.name, text)
+            hooks = Hooks(self._context, self._runner.hooks)
+            return await _run_tool(self._context, hooks, tool, call)
+
+        function.__name__, function.__doc__ = tool.name, tool.description
+        function.__annotations__ = {each.name: each.annotation for each in parameters}
+        function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        return function
+
+
+async def _run_tool(context: Context, hooks: Hooks, tool: Tool, call: Call) -> str:
+    """With the user's permission rules, hooks and secrets kept. Every exception passes."""
+    arguments: Arguments = json.loads(call.arguments)
+    context.emit(ToolCall(call.id, call.name, arguments))
+    redactor, started = context.settings.redactor, time.perf_counter()
+    try:
+        arguments = await hooks.apply("before_tool", call, value=arguments)
+        await authorize(context, tool, arguments)
+        result = await tool.run(context, arguments)
+        output = ToolOutput(result) if isinstance(result, str) else result
+        text, state = await hooks.apply("after_tool", call, value=output.text), output.state
+    except (Stop, ToolError) as error:
+        text, state = error.message, "denied" if isinstance(error, Stop | DeniedError) else "error"
+    seconds = time.perf_counter() - started
+    await redactor.refresh()
+    text = well_formed(redactor.blank(text)) or "(no output)"
+    context.provenance.results.append((call, Message("tool", text, state=state)))
+    context.emit(ToolResult(call.id, call.name, state, text, seconds))
+    if state != "success":
+        raise ToolError(text)
+    return text
+
+
+def _parameters(schema: Schema) -> list[inspect.Parameter]:
+    """From a JSON Schema, which is all that an MCP server's or a skill's tool has."""
+    from pydantic import Field
+
+    parameters = []
+    for name, about in schema.get("properties", {}).items():
+        about = about if isinstance(about, dict) else {}
+        kind = _python_type(name, about)
+        default: Any = inspect.Parameter.empty
+        if name not in schema.get("required", ()):
+            default = about.get("default")
+            kind = Optional[kind] if default is None else kind  # noqa: UP045
+        if description := about.get("description"):
+            kind = Annotated[kind, Field(description=description)]
+        name, by_name = _identifier(name), inspect.Parameter.KEYWORD_ONLY
+        parameters.append(inspect.Parameter(name, by_name, default=default, annotation=kind))
+    return parameters
+
+
+def _identifier(name: str) -> str:
+    """A schema's names can be any text, such as `from` or `max-age`."""
+    is_usable = name.isidentifier() and not keyword.iskeyword(name) and name[0] != "_"
+    return name if is_usable else "arg_" + re.sub(r"\W", "_", name)
+
+
+def _python_type(name: str, schema: Schema) -> Any:
+    from pydantic import create_model
+
+    match schema:
+        case {"enum": [_, *_] as values}:
+            return Literal[tuple(values)]
+        case {"anyOf": [_, *_] as options}:
+            return Union[tuple(_python_type(name, each) for each in options)]  # noqa: UP007
+        case {"type": "array"}:
+            return list[_python_type(name, schema.get("items", {}))]  # type: ignore[misc]
+        case {"properties": dict(names)} if names and all(n == _identifier(n) for n in names):
+            fields: dict[str, Any] = {
+                each.name: (each.annotation, ... if each.default is each.empty else each.default)
+                for each in _parameters(schema)
+            }
+            return create_model(name.title(), **fields)
+        case {"type": "object"}:
+            return dict[str, _python_type(name, schema.get("additionalProperties", {}))]  # type: ignore[misc]
+        case {"type": str(kind)}:
+            return _SCALARS.get(kind, Any)
+    return Any

@@ -44,6 +44,7 @@ def test_contestants_are_each_agent_on_each_model():
     )
     assert found[0].requirements == ["langgraph>=1,<2", "openai==3"]
     assert [(c.kind, c.code) for c in found[1:]] == [
+        ("stock", "native"),
         ("stock", "langgraph"),
         ("stock", "pydanticai"),
     ]
@@ -53,7 +54,7 @@ def test_contestants_are_each_agent_on_each_model():
     ("asked", "complaint"),
     [
         ({"backends": ("langraph",)}, "Did you mean `langgraph`"),
-        ({"backends": ("native:stock",)}, "no stock agent"),
+        ({"backends": ("nonesuch:stock",)}, "no stock agent"),
         ({"backends": ("native@--index-url=x",)}, "a package and its version"),
         ({"commands": ("x=no-such-program-here",)}, "no such program"),
         ({"commands": ("x=sh 'open",)}, "quotation"),
@@ -143,7 +144,7 @@ def test_a_setting_that_a_contestant_cannot_follow_is_named():
 
 def test_the_fault_suite_brings_the_stock_agents():
     run = prepare(Options(load_settings(), suites=("faults",)))
-    assert [c.kind for c in run.manifest.contestants].count("stock") == 2
+    assert [c.kind for c in run.manifest.contestants].count("stock") == 3
 
 
 def test_the_order_is_seeded_and_finished_trials_leave_the_rest_in_place():
