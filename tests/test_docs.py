@@ -99,4 +99,5 @@ def test_every_setting_is_documented():
         "keys",
         "default_provider",
         "has_one_server",
+        "hermetic",
     ]

@@ -11,7 +11,9 @@ Secret = tuple[str, str]
 ENV_FILE = re.compile(
     r"\.env(rc)?([._~-].*)?|.+\.env|\.flaskenv|\.dev\.vars.*|\.npmrc|\.pypirc", re.IGNORECASE
 )
-_NOT_FOR_SECRETS = re.compile(r"(example|sample|template|\.dist|\.tpl)[^/]*$|/\.git/config$", re.I)
+_NOT_FOR_SECRETS = re.compile(
+    r"(example|sample|template|\.dist|\.tpl)[^/]*$|\.git/(modules/.*/)?config$", re.I
+)
 
 _SECRET_NAME = re.compile(
     r"SECRET|PASS(WORD|WD|PHRASE|CODE)|CREDENTIAL|(KEY|TOKEN)S?(?![A-Z])"

@@ -6,6 +6,10 @@ import msgspec
 
 ToolState = Literal["success", "error", "interrupted", "denied"]
 
+# The first line of an interrupted call's result, if its outcome is known.
+NOT_RUN = "This call did not run: the turn ended while it waited for approval or for its turn."
+STOPPED = "This call was interrupted, and was stopped before it finished. Its output so far:"
+
 
 class Usage(msgspec.Struct, frozen=True):
     """Cache reads and writes are parts of the input, and reasoning is part of the output."""
@@ -70,6 +74,16 @@ class ToolCall(Event, tag="tool_call"):
     id: str
     name: str
     arguments: dict[str, Any]
+
+
+class CommandOutput(Event, tag="command_output"):
+    """What a running command has printed. The call's result has its final form."""
+
+    id: str
+    text: str
+    """The complete lines since the last such event."""
+    line: str = ""
+    """The unfinished line after them, such as a progress bar. The next event replaces it."""
 
 
 class ToolResult(Event, tag="tool_result"):

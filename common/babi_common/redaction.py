@@ -45,7 +45,7 @@ class _Folder(NamedTuple):
 
 class Redactor:
     def __init__(self, workspace: Path | None, keys: Iterable[str] = ()) -> None:
-        self._workspace = workspace
+        self._roots = [str(workspace)] if workspace else []
         self._folders: dict[str, _Folder] = {}
         self._next_search = 0.0
         self._files: dict[str, tuple[int | None, bytes]] = {}
@@ -78,6 +78,34 @@ class Redactor:
         with self._lock:
             return cast(T, self._blank_data(value)) if self._known else value
 
+    def include(self, folders: Iterable[Path]) -> None:
+        """Search these too, since the agent can read them."""
+        for folder in map(str, folders):
+            if folder not in self._roots:
+                self._roots.append(folder)
+                self._next_search = 0.0
+
+    def include_git_folder(self, folder: Path) -> None:
+        for path in _git_configs(str(folder)):
+            self._read(path)
+
+    def safe_end(self, text: str) -> int:
+        """How much of a text that will continue can be shown: its end may start a secret."""
+        end = len(text)
+        with self._lock:
+            # Whether a common word is the secret depends on the character after it.
+            words = {f"{value}@" for _, value in self._known if value not in self._anywhere}
+            for secret in self._anywhere | words:
+                at = text.find(secret[0], max(len(text) - len(secret) + 1, 0))
+                while 0 <= at < end and not secret.startswith(text[at:]):
+                    at = text.find(secret[0], at + 1)
+                end = at if 0 <= at < end else end
+        return end
+
+    def add_file(self, path: str, text: str) -> None:
+        """Blank the secrets of a file that is not on disk."""
+        self._learn(envfiles.secrets_in_file(path, text))
+
     def add(self, name: str, value: str) -> None:
         """Blank what is secret in this setting too, such as the password in a proxy's URL."""
         self._learn(envfiles.secrets_in(name, value))
@@ -96,17 +124,20 @@ class Redactor:
 
     def _update(self, search: bool = False) -> Iterator[None]:
         """Yields after each millisecond or so of work."""
-        if self._workspace and (search or time.monotonic() >= self._next_search):
-            yield from self._search(str(self._workspace))
+        if self._roots and (search or time.monotonic() >= self._next_search):
+            yield from self._search()
         else:
             for path in list(self._files):
                 self._read(path)
 
-    def _search(self, workspace: str) -> Iterator[None]:
+    def _search(self) -> Iterator[None]:
         settled = time.time_ns() - _UNSETTLED_NS
-        folders, pending, entries, pause_at = {}, [workspace], 0, 500
+        folders, pending, entries, pause_at = {}, self._roots[:], 0, 500
+        seen = set()
         while pending:
-            path = pending.pop()
+            if (path := pending.pop()) in seen:  # One root can hold another.
+                continue
+            seen.add(path)
             with contextlib.suppress(OSError):
                 changed, folder = os.stat(path).st_ctime_ns, self._folders.get(path)
                 if folder is None or folder.changed != changed:
@@ -188,8 +219,18 @@ def _folder(changed: int, listing: list[os.DirEntry[str]]) -> _Folder:
         elif entry.name not in _NOT_SEARCHED:
             folder.subfolders.append(entry.path)
         elif entry.name == ".git":
-            folder.env_files.append(f"{entry.path}/config")  # A remote's URL can hold a token.
+            folder.env_files.extend(_git_configs(entry.path))
     return folder
+
+
+def _git_configs(git_folder: str) -> list[str]:
+    """A remote's URL can hold a token, also in a submodule."""
+    found = [f"{git_folder}/config"]
+    for folder, subfolders, files in os.walk(f"{git_folder}/modules"):
+        if "config" in files:
+            found.append(f"{folder}/config")
+            subfolders[:] = {"modules"}.intersection(subfolders)
+    return found
 
 
 def _spellings(value: str) -> set[str]:

@@ -24,7 +24,9 @@ from babi_common.events import Error, Event, Outcome, TurnStart
 from babi_common.features import (
     delegation,
     files,
+    instructions,
     mcp,
+    mcp_json,
     memory,
     plans,
     prompt,
@@ -34,11 +36,13 @@ from babi_common.features import (
     undo,
     web,
 )
+from babi_common.features.prompt import tell_new_date
 from babi_common.messages import Message
 from babi_common.provider.client import ModelClient
 from babi_common.provider.exchange import Exchange, Profiles
 from babi_common.provider.profile import Profile
 from babi_common.provider.retries import Breaker
+from babi_common.sandbox.private import PrivateFolder
 from babi_common.session.leases import Lease
 from babi_common.session.records import Ending, TurnRecord
 from babi_common.session.store import Session, Store, new_id, open_store
@@ -48,6 +52,7 @@ from babi_common.text import well_formed
 
 FEATURES: Sequence[Feature] = (
     prompt.setup,
+    instructions.setup,
     files.setup,
     shell.setup,
     undo.setup,
@@ -57,8 +62,10 @@ FEATURES: Sequence[Feature] = (
     plans.setup,
     python_tools.setup,
     mcp.setup,
+    mcp_json.setup,
     delegation.setup,
     prompt.answer_format,
+    prompt.environment,
 )
 
 CONTINUE = "Continue."
@@ -179,6 +186,10 @@ class Runner:
             running.interrupt()
         return running is not None
 
+    async def end_commands(self, session_id: str | None = None) -> bool:
+        """Stop the background jobs of one session, or of all. False if none ran a command."""
+        return await shell.end_commands(self._resources, session_id)
+
     async def start(self, prompt: str, **options: Unpack[TurnOptions]) -> RunningTurn:
         """Begin a turn in the background. Subscribe before the next `await` to see all of it.
 
@@ -254,6 +265,8 @@ class Runner:
         prompt = typed_prompt(message) if message else ""
         context.emit(TurnStart(session.id, name, model, provider, prompt, session.parent_id))
         close_open_calls(context)
+        if message:
+            tell_new_date(session)
         record = TurnRecord(len(session.messages), time.time(), name, model, provider=provider)
         record.id, record.is_retry = session.lease.token if session.lease else "", not message
         session.turns.append(record)
@@ -276,6 +289,9 @@ class Runner:
         try:
             with suppress(asyncio.CancelledError):  # It is too late to interrupt.
                 await uninterrupted(lease.aclose())
+                is_last = session.store is None and session.parent_id is None
+                if is_last and await uninterrupted(self.end_commands(session.id)):
+                    await asyncio.to_thread(PrivateFolder(settings.home, session.id).remove)
         except BabiError as error:
             outcome = _failure(error, context, outcome.steps)
         del self.running[session.id]

@@ -202,6 +202,12 @@ class Settings(AgentSpec, frozen=True, kw_only=True):
     """The base URL serves every model, as a scripted model or the harness's model server must."""
     sandbox: Literal["auto", "off"] = "auto"
     sandbox_hide: tuple[Path, ...] = ()
+    sandbox_read: tuple[Path, ...] = ()
+    sandbox_write: tuple[Path, ...] = ()
+    sandbox_env: tuple[str, ...] = ()
+    hermetic: bool = False
+    """Requests must not depend on where and when the agent runs, as in a trial. So it reads
+    nothing above the workspace, and is told neither its folder nor the date."""
     undo: bool = True
     database_url: str = ""
     """Never with its password, which moves to `keys`."""
@@ -301,9 +307,10 @@ def _without_password(url: str) -> tuple[str, str]:
 
 
 _FIELDS = {info.name: info.type for info in msgspec.structs.fields(Settings)}
-del _FIELDS["workspace_named"], _FIELDS["role"]
+del _FIELDS["workspace_named"], _FIELDS["role"], _FIELDS["hermetic"]
 del _FIELDS["default_provider"], _FIELDS["has_one_server"]
-_LISTS = {"sandbox_hide", "allowed_hosts", "tools", "hooks"}
+_SHARED_FOLDERS = {"sandbox_read", "sandbox_write"}
+_LISTS = {"sandbox_hide", *_SHARED_FOLDERS, "sandbox_env", "allowed_hosts", "tools", "hooks"}
 _NOT_IN_CONFIG = {"home", "keys"}
 _NOT_IN_ENVIRONMENT = {"keys", "extra_body", "permissions", "mcp_servers", "providers"}
 _ADDRESS_VARIABLES = {
@@ -394,7 +401,7 @@ def _from_environment(environ: Mapping[str, str]) -> dict[str, Any]:
     for name in _FIELDS.keys() - _NOT_IN_ENVIRONMENT:
         variable = f"BABI_{name.upper()}"
         if text := environ.get(variable, "").strip():
-            value = [item.strip() for item in text.split(",")] if name in _LISTS else text
+            value = [*filter(None, map(str.strip, text.split(",")))] if name in _LISTS else text
             values[name] = _checked(name, value, variable)
     return values
 
@@ -402,12 +409,25 @@ def _from_environment(environ: Mapping[str, str]) -> dict[str, Any]:
 def _checked(name: str, value: Any, source: str) -> Any:
     if name not in _FIELDS:
         raise InputError(f"{source} is not a setting.{did_you_mean(name, _FIELDS)}")
+    # Programs in the sandbox look for a shared folder by its usual name, which may be a link.
+    as_path = _named_path if name in _SHARED_FOLDERS else _path
     try:
-        return msgspec.convert(value, _FIELDS[name], strict=False, dec_hook=lambda _, v: _path(v))
+        value = msgspec.convert(
+            value, _FIELDS[name], strict=False, dec_hook=lambda _, v: as_path(v)
+        )
     except msgspec.ValidationError as error:
         is_protocol = "protocol" in f"{name} {error}" and "enum" in str(error)
         choices = f". Choose from {', '.join(get_args(ProtocolName))}." if is_protocol else ""
         raise InputError(f"{source}: {error}{choices}") from None
+    if name == "sandbox_env" and not all(re.fullmatch(r"[A-Za-z_]\w*", each) for each in value):
+        raise InputError(f"{source}: give only names of variables, such as DATABASE_URL")
+    return value
+
+
+def _named_path(value: str | Path) -> Path:
+    if not str(value).strip() or "\0" in str(value):
+        raise ValueError("a path is empty or holds a NUL")
+    return Path(os.path.abspath(os.path.expanduser(value)))
 
 
 def _path(value: str | Path) -> Path:

@@ -119,6 +119,7 @@ async def _model_problem(settings: Settings, model: str | None) -> str | None:
             home=Path(scratch, "home"),
             database_url="",
             workspace=Path(scratch).resolve(),
+            hermetic=True,
             backend="native",
             model=model,
             fallback_model=None,

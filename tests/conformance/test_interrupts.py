@@ -1,4 +1,4 @@
-"""An interrupt cannot stop a synchronous tool's thread."""
+"""What an interrupt leaves of a call. It cannot stop a synchronous tool's thread."""
 
 import asyncio
 import threading
@@ -6,7 +6,8 @@ import threading
 import pytest
 
 from babi_common import tool
-from babi_common.events import Notice
+from babi_common.events import NOT_RUN, STOPPED, ApprovalRequest, CommandOutput, Notice
+from babi_common.settings import Rule
 from babi_common.tools import threads
 from tests.support.provider import call
 from tests.support.workspace import lay_out, until
@@ -68,3 +69,36 @@ async def test_a_tool_that_raises_stop_iteration_has_failed(native_agent, provid
     native_agent.runner.tools = [first]
     provider.play(call("first"), "Done.")
     assert "StopIteration" in (await native_agent.turn()).results[0].output
+
+
+async def interrupt_at(agent, kind, **options):
+    """The first event of this kind, and the turn's stored results."""
+    async for event in agent.runner.stream("Go.", session_id="s", **options):
+        if isinstance(event, kind):
+            first = event
+            agent.runner.interrupt("s")
+    messages = (await agent.runner.store.load("s")).messages
+    return first, [(m.state, m.content) for m in messages if m.role == "tool"]
+
+
+async def test_a_commands_output_shows_live_and_is_kept(agent, provider):
+    class Shout:
+        def after_tool(self, context, call, text):
+            return text.replace("half", "HALF")
+
+    agent.runner.hooks = [Shout()]
+    command = r"echo API_KEY=a1b2c3d4e5f6g7 | tee .env; printf 'none\rhalf'; sleep 300"
+    calls = [call("shell_command", command=command), call("read_file", file_path="a")]
+    provider.play(calls)
+    settings = agent.runner.settings.replace(sandbox="off")
+    live, (stopped, waiting) = await interrupt_at(agent, CommandOutput, settings=settings)
+    assert (live.id, live.text) == (calls[0]["id"], "API_KEY=[key]\n")
+    assert stopped[1].startswith(f"{STOPPED}\nAPI_KEY=[key]\nHALF\n")
+    assert (stopped[0], waiting) == ("interrupted", ("interrupted", NOT_RUN))
+
+
+async def test_a_call_that_waited_for_approval_did_not_run(agent, provider):
+    provider.play(call("shell_command", command=":"))
+    settings = agent.runner.settings.replace(permissions=(Rule("ask", "*"),))
+    options = {"settings": settings, "approver": lambda _: asyncio.Event().wait()}
+    assert (await interrupt_at(agent, ApprovalRequest, **options))[1] == [("interrupted", NOT_RUN)]

@@ -60,7 +60,7 @@ async def test_without_a_sandbox_a_command_needs_consent(agent, provider, worksp
     provider.play(call("shell_command", command=": > ran"), "Done.")
     (refused,) = (await agent.turn()).results
     assert refused.state == "denied"
-    assert "Install bubblewrap" in refused.output
+    assert "apt install bubblewrap" in refused.output
     assert "--sandbox off" in refused.output
     assert not (workspace / "ran").exists()
 
@@ -102,7 +102,10 @@ async def test_in_plan_mode_no_consent_runs_a_command_unconfined(agent, provider
 async def test_no_process_outlives_babi(provider, workspace, sandbox, ending):
     command = """git init; : > .git/hooks/pre-commit; trap '' INT TERM HUP
         (setsid sleep 300 &); sleep 300 & : > started; wait"""
-    provider.play(call("shell_command", command=command), "Done.")
+    job = call("shell_command", command="setsid sleep 300 & sleep 300", background=True)
+    provider.play(
+        *([job] if ending == signal.SIGKILL else []), call("shell_command", command=command)
+    )
     options = ["--workspace", workspace, "--base-url", provider.url, "--model", "test-model"]
     process = await start_babi("run", "Go.", "--sandbox", sandbox, *options)
     await until((workspace / "started").exists)

@@ -94,3 +94,36 @@ def test_memory_is_shown_edited_and_cleared(settings, tmp_path, monkeypatch):
     assert babi("memory").stdout == "- saved \\x07\n- edited\n- meanwhile\n"
     babi("memory", "clear")
     assert babi("memory").stdout == ""
+
+
+def test_an_update_follows_the_source_and_keeps_what_the_user_changed(tmp_path, settings):
+    for name in ("new", "same", "edited", "gone"):
+        define(tmp_path / f"source/{name}/SKILL.md")
+    babi("skills", "add", tmp_path / "source")
+    define(settings.home / "skills/mine.md")
+    for name in ("new", "edited"):
+        write(tmp_path / f"source/{name}/more.txt", "Newer.")
+    define(settings.home / "skills/edited/SKILL.md", "My own.")
+    shutil.rmtree(tmp_path / "source/gone")
+    result = babi("skills", "update")
+    said = dict(line.split(": ", 1) for line in result.output.splitlines())
+    assert {name: " ".join(text.split()[:3]) for name, text in said.items()} == {
+        "mine": "Its source is",
+        "edited": "You have changed",
+        "gone": "It is kept",
+        "new": f"Updated from {tmp_path}/source.",
+        "same": "Up to date.",
+    }
+    assert (result.exit_code, len(names())) == (1, 5)
+    assert "My own." in babi("skills", "show", "edited").stdout
+    assert babi("skills", "update", "edited", "--force").exit_code == 0
+    assert sorted(path.parent.name for path in settings.home.rglob("more.txt")) == ["edited", "new"]
+
+
+@pytest.mark.parametrize("folder", ["skills", "other"])
+@pytest.mark.parametrize("skill", ["pdf/SKILL.md", "pdf.md"])
+def test_a_projects_own_documents_are_not_installed(tmp_path, folder, skill):
+    for name in ("THIRD_PARTY_NOTICES.md", "SECURITY.md", "notice.md", "README.zh-CN.md", skill):
+        write(tmp_path / folder / name, "Some text.")
+    babi("skills", "add", tmp_path / folder)
+    assert names() == ["pdf"]

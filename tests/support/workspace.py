@@ -3,11 +3,14 @@
 import asyncio
 import shutil
 import subprocess
-from types import SimpleNamespace
+from contextlib import AsyncExitStack
 
 import psutil
 import pytest
 
+from babi_common.agent.context import Context, Resources
+from babi_common.bus import Bus
+from babi_common.errors import ToolError
 from babi_common.features.files import TOOLS
 from babi_common.features.shell import shell_command
 from babi_common.sandbox import sandbox_problem
@@ -22,10 +25,19 @@ class Tools:
     """`await tools.read_file(file_path="a.py")`, and so on."""
 
     def __init__(self, settings, *, readable=(), read_only=False):
-        self.context = SimpleNamespace(
-            settings=settings, workspace=settings.workspace, readable=readable, read_only=read_only
+        self.opened = AsyncExitStack()
+        """Close it to end background jobs."""
+        session = Session("test", settings.workspace)
+        session.state.planning = read_only
+        self.context = Context(
+            settings,
+            session,
+            bus=Bus(),
+            resources=Resources(self.opened),
+            memory=None,
+            run_worker=None,
         )
-        self.context.session, self.context.state = Session("s", settings.workspace), {}
+        self.context.readable += readable
 
     def __getattr__(self, name):
         (tool,) = [tool for tool in (*TOOLS, shell_command) if tool.name == name]
@@ -54,3 +66,11 @@ async def until(condition):
     async with asyncio.timeout(60):
         while not condition():
             await asyncio.sleep(0.02)
+
+
+async def said(call):
+    """What a tool's call gives the model, whether it succeeds or fails."""
+    try:
+        return await call
+    except ToolError as error:
+        return error.message

@@ -8,6 +8,7 @@ from babi_bench.suites.workspace import copy_workspace
 from babi_common.agent.context import Context
 from babi_common.errors import InputError
 from babi_common.features.files.paths import private_paths
+from babi_common.features.instructions import outer_instructions
 from babi_common.session.memory import write_memory_file
 from babi_common.settings import Settings
 
@@ -32,10 +33,22 @@ def copy_for_turn(settings: Settings, start: Path, folder: Path, memory: str) ->
     for name in KEPT_FROM_HOME:
         if (settings.home / name).is_dir():
             shutil.copytree(settings.home / name, home / name, ignore_dangling_symlinks=True)
-    copied = settings.replace(home=home, workspace=workspace, undo=False)
+    copied = _with_outer_context(
+        settings, settings.replace(home=home, workspace=workspace, undo=False)
+    )
     if memory:
         write_memory_file(copied, memory)
     return copied
+
+
+def _with_outer_context(settings: Settings, copied: Settings) -> Settings:
+    """Each backend gets the same prompt, with the instructions from outside the workspace."""
+    if text := outer_instructions(settings):
+        copied.home.mkdir(exist_ok=True)
+        (copied.home / "AGENTS.md").write_text(text, encoding="utf-8")
+    shared = (*settings.sandbox_read, *settings.sandbox_write)  # A comparison changes nothing real.
+    hidden = (*settings.sandbox_hide, settings.home)
+    return copied.replace(hermetic=True, sandbox_read=shared, sandbox_write=(), sandbox_hide=hidden)
 
 
 class SharedPackages:

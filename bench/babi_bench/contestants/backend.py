@@ -47,7 +47,8 @@ class Backend:
 
     async def open(self, trial: Json) -> "WatchedSession":
         with _as_harness_error():
-            return WatchedSession(self.runner, await self.conversation(convert(trial, TrialSetup)))
+            setup = convert(trial, TrialSetup)
+            return WatchedSession(self.runner, await self.conversation(setup), setup.turns)
 
     async def conversation(self, trial: TrialSetup) -> Ask:
         runner, settings = self.runner, trial.settings
@@ -61,7 +62,8 @@ class Backend:
 
 
 class WatchedSession:
-    def __init__(self, runner: Runner, ask: Ask) -> None:
+    def __init__(self, runner: Runner, ask: Ask, turns: int) -> None:
+        self._runner, self._turns_left = runner, turns
         self._bus, self._ask, self._seen = runner.bus, ask, TurnEvents()
 
     async def ask(self, prompt: str) -> Json:
@@ -69,6 +71,9 @@ class WatchedSession:
         # Every session of the Runner is this trial's, since a worker runs one at a time.
         with _as_harness_error(), self._bus.listen(self._seen.add):
             outcome: Json = msgspec.to_builtins(await self._ask(prompt))
+        self._turns_left -= 1
+        if not self._turns_left or outcome["type"] == "error":
+            await self._runner.end_commands()  # No background job may run beside the checks.
         return outcome
 
     def measured(self) -> Json:

@@ -18,6 +18,7 @@ class TrialSetup(Struct):
     settings: Settings
     """The contestant's, with the trial's `workspace`, and the model server as `base_url`."""
     flow: str | None = None
+    turns: int = 1
 
 
 class TurnRequest(Struct):

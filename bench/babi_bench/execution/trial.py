@@ -132,7 +132,9 @@ class TrialRunner:
             settings = settings.replace(sandbox_hide=(*settings.sandbox_hide, *sources))
             if task.quirk:  # A quirk is written in chat completions.
                 settings = settings.replace(idle_timeout=IDLE_TIMEOUT, protocol="chat")
-            async with self.pool.session(TrialSetup(settings, task.flow)) as session:
+            async with self.pool.session(
+                TrialSetup(settings, task.flow, len(task.prompts))
+            ) as session:
                 with meter.enforcing(timeout, on_stop=session.stop):
                     for prompt in task.prompts:
                         meter.start_turn()
@@ -147,6 +149,8 @@ def worker_settings(settings: Settings, folder: Path, url: str) -> Settings:
         undo=False,
         home=folder / "home",
         workspace=folder / "workspace",
+        hermetic=True,
+        **dict.fromkeys(["sandbox_read", "sandbox_write", "sandbox_env"], ()),
         # The relay watches for a silent provider, and may hold a request for a rate limit.
         idle_timeout=min(settings.idle_timeout + 2 * PATIENCE_SECONDS, 86_400),
     )

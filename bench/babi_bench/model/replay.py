@@ -23,6 +23,8 @@ _UNSTABLE = re.compile(
     r"\b\d+(\.\d+)? ?(ms|s|secs?|seconds?)\b|\b0x[0-9a-f]{6,}\b|/tmp/[\w./-]+"
     r"|\b(\d{4}-\d\d-\d\d[T ]|[A-Z][a-z]{2} +\d\d? )?\d\d:\d\d(:\d\d(\.\d+)?)?"
 )
+# The part of Babi's system prompt that tells of the machine. Older recordings have none.
+_ENVIRONMENT = re.compile(r"\n\n# Environment\n\n- Platform: .*(\n- .*)+")
 
 
 class Replay:
@@ -111,7 +113,7 @@ def _normalized(request: Request) -> Parts:
     for number, message in enumerate(request.messages, 1):
         calls = [f"{made.name}({wire.canonical(made.arguments)})" for made in message.calls]
         text = " ".join([message.content.strip(), *calls]).strip()
-        text = _UNSTABLE.sub("…", text) if message.role == "tool" else text
+        text = _UNSTABLE.sub("…", text) if message.role == "tool" else _ENVIRONMENT.sub("", text)
         parts.append((f"message {number} ({message.role})", text))
     return parts
 

@@ -8,6 +8,7 @@ import re
 import time
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -117,6 +118,19 @@ class Tool:
         return {"type": "function", "function": about}
 
 
+@dataclass
+class RunningCall:
+    """What its result will say if the turn is interrupted."""
+
+    id: str
+    has_started: bool = True
+    output_so_far: str | None = None
+    """A tool sets this as it is cancelled, if its work has then stopped."""
+
+
+current_call: ContextVar[RunningCall] = ContextVar("current_call")
+
+
 class Resources:
     """What tools share among turns, such as a connection pool. They close with the Runner."""
 
@@ -163,6 +177,8 @@ class Context:
         lambda *_: nullcontext()
     )
     """Is entered for each permitted call, so that what the call changes can be undone."""
+    note_on_call: Callable[[Context, Tool, Arguments], str] = lambda *_: ""
+    """Gives text to add to a call's result, such as the instructions of a folder that it names."""
     provenance: Provenance = field(init=False)
 
     def __post_init__(self) -> None:
@@ -175,6 +191,11 @@ class Context:
     def root(self) -> Context:
         """The turn that the user started."""
         return self.parent.root if self.parent else self
+
+    @property
+    def shell_id(self) -> str:
+        """Whose background jobs and `/tmp` it has: the user's session's, or the workflow run's."""
+        return self.root.session.parent_id or self.root.session.id
 
     @property
     def role(self) -> Role:

@@ -4,19 +4,27 @@ import asyncio
 import re
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 import msgspec
 
 from babi_common.agent.arguments import as_used, corrected
-from babi_common.agent.context import Arguments, Context, Tool, ToolOutput
+from babi_common.agent.context import (
+    Arguments,
+    Context,
+    RunningCall,
+    Tool,
+    ToolOutput,
+    current_call,
+)
 from babi_common.agent.hooks import Hooks, Stop
 from babi_common.agent.permissions import authorize
 from babi_common.agent.repeats import Repeats
 from babi_common.agent.retries import retrying
-from babi_common.errors import DeniedError, StorageError, ToolError, did_you_mean
-from babi_common.events import ToolCall, ToolResult
+from babi_common.errors import BabiError, DeniedError, StorageError, ToolError, did_you_mean
+from babi_common.events import NOT_RUN, STOPPED, ToolCall, ToolResult
 from babi_common.messages import INVALID_ARGUMENTS, Call, Message
 from babi_common.redaction import MARK, Redactor
 from babi_common.text import well_formed
@@ -56,6 +64,8 @@ class Dispatcher:
         """
         self._calls = {call.id: call for call in calls}
         self._tools, self._results, self._waits_for, self._finished = offered, {}, {}, {}
+        self._running = {call.id: RunningCall(call.id, has_started=False) for call in calls}
+        self._context.state["running calls"] = self._running
         self.repeats.next_reply()
         last_write: list[asyncio.Event] = []
         since_write: list[asyncio.Event] = []
@@ -136,7 +146,7 @@ class Dispatcher:
             await authorize(context, tool, arguments)
             async with context.around_change(context, tool, arguments):
                 started = time.perf_counter()
-                output = await (execute(arguments) if execute else self.call(call.name, arguments))
+                output = await self._execute(call, arguments, execute)
                 seconds = time.perf_counter() - started
                 await redactor.refresh()
                 if output.state != "denied":
@@ -148,6 +158,21 @@ class Dispatcher:
         except ToolError as error:  # The preview for an approval found that the call would fail.
             output = ToolOutput(f"Error: {error.message}", state="error")
         self._finish(call, arguments, output, seconds, partial(self._unshown.__setitem__, call.id))
+
+    async def _execute(
+        self, call: Call, arguments: Arguments, execute: Execute | None
+    ) -> ToolOutput:
+        running = self._running[call.id]
+        running.has_started = True
+        current_call.set(running)
+        try:
+            return await (execute(arguments) if execute else self.call(call.name, arguments))
+        except asyncio.CancelledError:
+            if text := running.output_so_far:
+                running.output_so_far = None  # It is stored only if the hooks have seen it.
+                with suppress(BabiError):
+                    running.output_so_far = await self._hooks.apply("after_tool", call, value=text)
+            raise
 
     def _failed_edit_before(self, call: Call) -> str | None:
         """Its tool's name. A test or a commit that followed would act on half of a change."""
@@ -169,6 +194,8 @@ class Dispatcher:
         show: Show | None = None,
     ) -> None:
         warning = self.repeats.record(call.name, self._tools.get(call.name), arguments, output)
+        if output.state != "denied" and self._running[call.id].has_started:
+            warning += self._context.note_on_call(self._context, self._tools[call.name], arguments)
         self._results[call.id] = _add_result(self._context, call, output, seconds, warning, show)
 
 
@@ -180,9 +207,19 @@ def close_open_calls(context: Context) -> None:
             for call in message.calls:
                 if call.id not in answered:
                     _announce(context, call)
-                    _add_result(context, call, ToolOutput(OUTCOME_UNKNOWN, state="interrupted"))
+                    text = _interruption(context.state.get("running calls", {}).get(call.id))
+                    _add_result(context, call, ToolOutput(text, state="interrupted"))
             return
         answered.add(message.call_id)
+
+
+def _interruption(call: RunningCall | None) -> str:
+    """After a crash, nothing is known of a call."""
+    if call and not call.has_started:
+        return NOT_RUN
+    if call and call.output_so_far is not None:
+        return f"{STOPPED}\n{call.output_so_far.rstrip() or '(no output)'}"
+    return OUTCOME_UNKNOWN
 
 
 def _announce(context: Context, call: Call, arguments: Arguments | None = None) -> None:

@@ -1,14 +1,15 @@
-"""The system prompt. It holds no time or counter, so that provider caches keep hitting."""
+"""The system prompt. Within a session it stays the same, so that provider caches keep hitting."""
 
 import json
+import platform
+import time
 
 from babi_common.agent.context import Context
-from babi_common.errors import BabiError
-from babi_common.events import Notice
-from babi_common.features.files.paths import resolve
-from babi_common.userfiles import read_text
-
-MAX_AGENTS_MD = 32_000
+from babi_common.features.shell import is_confined, shell_command
+from babi_common.messages import Message
+from babi_common.sandbox.access import Access
+from babi_common.session.store import Session
+from babi_common.text import printable
 
 BASE = """\
 You are Babi, a coding agent. You work in the user's workspace through tools.
@@ -24,7 +25,7 @@ You are Babi, a coding agent. You work in the user's workspace through tools.
 
 
 async def setup(context: Context) -> str:
-    return "\n\n".join(filter(None, [BASE, context.role.prompt, _agents_md(context)]))
+    return "\n\n".join(filter(None, [BASE, context.role.prompt]))
 
 
 async def answer_format(context: Context) -> str:
@@ -36,16 +37,43 @@ async def answer_format(context: Context) -> str:
     )
 
 
-def _agents_md(context: Context) -> str:
-    path = context.workspace / "AGENTS.md"
-    if not path.is_file():
-        return ""
-    try:
-        # A cloned repository could link it to any of the user's files.
-        text = read_text(resolve(context.settings, path.name)).strip()
-    except BabiError as error:
-        context.emit(Notice(f"AGENTS.md is not used. {error.message}"))
-        return ""
-    if len(text) > MAX_AGENTS_MD:
-        text = f"{text[:MAX_AGENTS_MD]}\n[Cut here. Read AGENTS.md for the rest.]"
-    return f"# The workspace's AGENTS.md\n\n{text}" if text else ""
+async def environment(context: Context) -> str:
+    """A replay leaves this section out when it compares requests, and finds it by its start."""
+    access = Access.of(context.settings)
+    lines = [f"Platform: {platform.system().replace('Darwin', 'macOS')}"]
+    if not context.settings.hermetic:
+        lines += [f"Date: {_first_date(context)}", f"Workspace: {context.workspace}"]
+    if access.top != access.workspace:
+        lines.append(f"It is part of the Git repository {access.top}, which you can read.")
+    if access.read:
+        lines.append(f"You can also read: {', '.join(map(str, access.read))}")
+    if access.write:
+        lines.append(f"You can also write: {', '.join(map(str, access.write))}")
+    if context.offers(shell_command):
+        lines.append(
+            "Each command starts anew in a sandbox, with no network unless you ask. It can write "
+            "the workspace, commit, and use a private /tmp and ~ that last for this session."
+            if is_confined(context.settings)
+            else "Each command starts anew, with no sandbox, so it can change all the user's files."
+        )
+    lines.append("A result may end with a folder's AGENTS.md. Follow it in that folder.")
+    lines = [printable(line).replace("\n", "\\n") for line in lines]
+    return "\n- ".join(["# Environment\n", *lines])
+
+
+def _first_date(context: Context) -> str:
+    state = context.session.state
+    state.date = state.date or today()
+    return state.date
+
+
+def tell_new_date(session: Session) -> None:
+    """Before a turn on a later day. It is a message, so that all that was sent before stays."""
+    state = session.state
+    if state.date and (date := today()) != (state.latest_date or state.date):
+        state.latest_date = date
+        session.messages.append(Message("user", f"[The date is now {date}.]", from_babi=True))
+
+
+def today() -> str:
+    return time.strftime("%Y-%m-%d")

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from babi_common.sandbox.environment import find_program
-from babi_common.sandbox.paths import links_to, work_tree
-from babi_common.sandbox.repositories import is_git_folder
+from babi_common.sandbox.paths import links_to, user_folder, within, work_tree
+from babi_common.sandbox.repositories import is_git_folder, small_text
 
 # The user's settings that decide what a commit holds. The rest of their config may hold tokens.
 _CARRIED = re.compile(
@@ -24,6 +24,14 @@ class Setting(NamedTuple):
     origin: Path
     key: str
     value: str
+
+
+class Repository(NamedTuple):
+    top: Path
+    own: Path
+    """The Git folder with this work tree's HEAD and index."""
+    common: Path
+    """The one with the objects and branches. Only for a linked work tree is it another."""
 
 
 def obeys(path: Path, workspace: Path) -> bool:
@@ -73,26 +81,50 @@ def carried_config(workspace: Path) -> str:
     return "".join(lines)
 
 
-def needed_outside(workspace: Path) -> Iterator[Path]:
-    """What Git must be able to read beyond the workspace."""
-    # Without the user's own ignore file, `git add -A` would commit their `.env`.
+def ignore_file(workspace: Path) -> Iterator[Path]:
+    """The user's own, without which `git add -A` would commit their `.env`."""
     # A repository's config came with the workspace, and could name any of the user's files.
     found = {key: value for _, key, value in _settings(None, workspace)}
     ignore = Path(os.path.expanduser(found.get("core.excludesfile", _user_folder() / "ignore")))
     agent_controls = any(link.is_relative_to(workspace) for link in links_to(ignore))
     if ignore.is_absolute() and os.path.isfile(ignore) and not agent_controls:
         yield ignore
-    # The Git folder that a linked work tree belongs to, if that folder says so too.
-    with contextlib.suppress(OSError, ValueError):
-        if (link := workspace / ".git").is_file():
-            own = (workspace / link.read_text().removeprefix("gitdir:").strip()).resolve()
-            outside = own.parent.name == "worktrees" and not own.is_relative_to(workspace)
-            if outside and (own / (own / "gitdir").read_text().strip()).resolve() == link:
-                yield own.parent.parent
+
+
+def find_repository(workspace: Path) -> Repository | None:
+    """The repository that holds the workspace, unless all of it lies inside.
+
+    A `.git` file came with the project, so the folder that it names counts only if that folder
+    names the project too.
+    """
+    top = work_tree(workspace)
+    if top is None or os.path.islink(link := top / ".git"):
+        return None
+    own = common = link
+    if not link.is_dir():
+        try:
+            own = common = (
+                top / (small_text(str(link)) or "").removeprefix("gitdir:").strip()
+            ).resolve()
+            if own.parent.name == "worktrees":
+                common, named = (
+                    own.parent.parent,
+                    own / os.fsdecode((own / "gitdir").read_bytes()).strip(),
+                )
+            else:  # A submodule.
+                found = {key: value for _, key, value in _settings(top, workspace)}
+                named = own / found["core.worktree"] / ".git"
+            if named.resolve() != link:
+                return None
+        except (OSError, ValueError, KeyError, RuntimeError):
+            return None
+    if within(common, workspace) or within(workspace, own) or not (own / "HEAD").is_file():
+        return None
+    return Repository(top, own, common)
 
 
 def _user_folder() -> Path:
-    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git")
+    return user_folder("XDG_CONFIG_HOME", ".config") / "git"
 
 
 def _config_files(tree: Path | None, settings: list[Setting]) -> set[Path]:
@@ -108,8 +140,9 @@ def _config_files(tree: Path | None, settings: list[Setting]) -> set[Path]:
 
 def _settings(tree: Path | None, workspace: Path) -> list[Setting]:
     """What is in force in a work tree. Git is asked again only when one of its files changes."""
-    settings = _ask_git(tree, workspace, _stamp(_config_files(tree, [])))
-    if (files := _config_files(tree, settings)) != _config_files(tree, []):
+    usual = _config_files(tree, [])
+    settings = _ask_git(tree, workspace, _stamp(usual))
+    if settings and (files := _config_files(tree, settings)) != usual:
         return _ask_git(tree, workspace, _stamp(files))
     return settings
 

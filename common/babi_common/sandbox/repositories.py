@@ -5,6 +5,7 @@ as it ends. If Babi dies first, this file runs as a script, so it needs the stan
 """
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -33,6 +34,8 @@ class Before(NamedTuple):
     """The `entry_id` of each control that the command found there."""
     links: dict[str, str | None]
     """Protected paths that were links, with their targets, or that did not exist."""
+    sealed: list[str]
+    """Git folders that the command could not write. What changes there is the user's doing."""
 
 
 class _Folder(NamedTuple):
@@ -42,7 +45,9 @@ class _Folder(NamedTuple):
     has_dot_git: bool
 
 
-_last_walk: dict[str, _Folder] = {}
+@functools.lru_cache(maxsize=16)
+def _last_walk(_root: str) -> list[dict[str, _Folder]]:
+    return [{}]
 
 
 def is_git_folder(names: Container[str]) -> bool:
@@ -50,12 +55,12 @@ def is_git_folder(names: Container[str]) -> bool:
     return "HEAD" in names and ("commondir" in names or ("objects" in names and "refs" in names))
 
 
-def find(workspace: str) -> tuple[list[str], list[str]]:
+def find(roots: list[str]) -> tuple[list[str], list[str]]:
     """The Git folders, and the folders that hold a `.git`. Unchanged folders are not reread."""
-    global _last_walk
+    last = _last_walk(roots[0])
     # File times are coarse, so a folder that changed just now may change again unnoticed.
     settled = time.time_ns() - 2 * 10**9
-    known, walk, pending = _last_walk, {}, [workspace]
+    known, walk, pending = last[0], {}, roots.copy()
     git_folders, trees = [], []
     while pending:
         path = pending.pop()
@@ -73,7 +78,7 @@ def find(workspace: str) -> tuple[list[str], list[str]]:
             git_folders.append(path)
         if folder.has_dot_git:
             trees.append(path)
-    _last_walk = walk
+    last[0] = walk
     return sorted(git_folders), sorted(trees)
 
 
@@ -103,7 +108,16 @@ def _unlocked(folder: str, needs: int = os.R_OK) -> Iterator[None]:
 def controls(git_folders: list[str], trees: list[str]) -> list[str]:
     """Where these repositories could be told to run a program. A `.git` file leads elsewhere."""
     paths = {f"{folder}/{name}" for folder in git_folders for name in CONTROLS}
-    return sorted(paths | {f"{tree}/.git" for tree in trees}.difference(git_folders))
+    files = {f"{tree}/.git" for tree in trees}.difference(git_folders)
+    return sorted(paths.union(filter(_leads_somewhere, files)))
+
+
+def _leads_somewhere(path: str) -> bool:
+    """uv keeps an empty `.git` in its cache, and fails if it cannot write that."""
+    with contextlib.suppress(OSError):
+        status = os.lstat(path)
+        return bool(status.st_size) or not stat.S_ISREG(status.st_mode)
+    return False
 
 
 def entry_id(path: str) -> str:
@@ -112,27 +126,35 @@ def entry_id(path: str) -> str:
     return f"{os.lstat(folder).st_ino}/{name}/{_link_target(path) or ''}"
 
 
-def sweep(workspace: str, before: Before) -> list[str]:
-    """Set aside what a command put in a protected place, and return those places."""
+def sweep(roots: list[str], before: Before) -> list[str]:
+    """Set aside what a command put in a protected place, and return those places.
+
+    `roots` are the folders that it could write, the workspace first.
+    """
     changed = []
+    writable, sealed = (tuple(f"{path}/" for path in each) for each in (roots, before.sealed))
     for path, target in before.links.items():
         with contextlib.suppress(OSError):
-            inside = f"{os.path.realpath(os.path.dirname(path))}/".startswith(f"{workspace}/")
+            inside = f"{os.path.realpath(os.path.dirname(path))}/".startswith(writable)
             if inside and (_link_target(path) != target if target else os.path.lexists(path)):
                 changed.append(path)
                 _set_aside(path, link=target)
 
-    git_folders, trees = find(workspace)
+    git_folders, trees = find(roots)
     known = set(before.controls)
     for path in controls(git_folders, trees):
         with contextlib.suppress(OSError):
-            if os.path.lexists(path) and entry_id(path) not in known:
+            if (
+                os.path.lexists(path)
+                and not path.startswith(sealed)
+                and entry_id(path) not in known
+            ):
                 text = small_text(path)
                 if not _is_harmless(path, text, git_folders):
                     changed.append(path)
                     is_config = os.path.basename(path).startswith("config")
                     _set_aside(path, text=harmless_config(text) if text and is_config else "")
-    return [os.path.relpath(path, workspace) for path in changed]
+    return [os.path.relpath(path, roots[0]) for path in changed]
 
 
 def _link_target(path: str) -> str | None:
@@ -197,4 +219,4 @@ def harmless_config(text: str) -> str:
 
 
 if __name__ == "__main__":
-    sweep(sys.argv[1], Before(*json.loads(sys.argv[2])))
+    sweep(sys.argv[2:], Before(*json.loads(sys.argv[1])))

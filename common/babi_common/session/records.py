@@ -28,6 +28,12 @@ class SessionState(Struct, omit_defaults=True):
     todos: list[Todo] = []
     skills: list[str] = []
     """The skills in use."""
+    instructions: list[str] = []
+    """The instruction files that came with tool results, relative to the workspace."""
+    date: str = ""
+    """The date in the system prompt, which stays as it is so that provider caches keep hitting."""
+    latest_date: str = ""
+    """The last one that the model was told since."""
     planning: bool = False
     grants: list[str] = []
     """What the user approved for the rest of the session."""

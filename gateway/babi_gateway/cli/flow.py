@@ -39,7 +39,7 @@ def flow(as_json: bool, graph: bool, list_: bool, delete: str | None, **given: A
     from babi_gateway.terminal.printer import FlowPrinter, JsonPrinter
 
     if delete is not None:
-        from babi_common.features.undo import forget
+        from babi_common.features.leftovers import forget
 
         with_store(lambda store: store.delete_flow_run(delete), given["settings"])
         forget(given["settings"].home, delete)

@@ -128,7 +128,7 @@ def export(session_id: str, form: str | None, output: Path | None) -> None:
 )
 def delete(session_ids: tuple[str, ...]) -> None:
     """Delete sessions permanently. Each ID must be complete."""
-    from babi_common.features.undo import forget
+    from babi_common.features.leftovers import forget
     from babi_common.settings import load_settings
 
     async def delete_all(store: "Store") -> None:

@@ -1,4 +1,4 @@
-"""`babi skills`: list, show, add and remove skills."""
+"""`babi skills`: list, show, add, update and remove skills."""
 
 import json
 
@@ -13,7 +13,7 @@ from babi_gateway.cli.options import workspace_option, workspace_settings
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.pass_context
 def skills(ctx: click.Context, workspace: str | None, as_json: bool) -> None:
-    """List skills and where each came from; show, add or remove one."""
+    """List skills and where each came from; show, add, update or remove one."""
     ctx.default_map = {"list": {"as_json": as_json}}
     if ctx.invoked_subcommand is None:
         ctx.invoke(list_, workspace=workspace, as_json=as_json)
@@ -75,6 +75,24 @@ def add(source: str, only: tuple[str, ...], force: bool) -> None:
     for skill in added.items:
         click.echo(printable(f"Added {skill.name}: {skill.path}"))
     _print_problems(added.problems)
+
+
+@skills.command()
+@click.argument("names", nargs=-1)
+@click.option("--force", is_flag=True, help="Also replace a skill that you have changed.")
+@click.pass_context
+def update(ctx: click.Context, names: tuple[str, ...], force: bool) -> None:
+    """Install skills again from where they came: those named, or all."""
+    from babi_common.features.skills.install import update_skills
+
+    outcomes = []
+    for done in update_skills(workspace_settings(None), names, force):
+        outcomes.append(done.failed)
+        line = printable(f"{done.name}: {done.outcome}")
+        click.secho(line, fg="yellow" if done.failed else None, err=done.failed)
+    if not outcomes:
+        click.echo("No skills are installed.")
+    ctx.exit(int(any(outcomes)))
 
 
 @skills.command()

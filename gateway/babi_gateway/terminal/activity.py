@@ -6,7 +6,7 @@ from typing import Any
 
 from click import style
 
-from babi_common.events import Todo, ToolCall, ToolResult, Usage
+from babi_common.events import NOT_RUN, STOPPED, CommandOutput, Todo, ToolCall, ToolResult, Usage
 from babi_common.text import count, printable, shortened
 
 DIFF_LINES = 40
@@ -20,6 +20,7 @@ _MARKS = {
     "denied": ("⊘", "yellow"),
     "interrupted": ("■", "yellow"),
 }
+_INTERRUPTIONS = {NOT_RUN: "not run", STOPPED: "interrupted"}
 _DIFF_COLORS = {"+": "green", "-": "red", "@": "cyan"}
 
 
@@ -62,7 +63,8 @@ def result_lines(title: str, result: ToolResult, *, full: bool = False) -> list[
     notes = [f"{result.seconds:.1f} s"] if result.seconds >= 1 else []
     details = _display_lines(result.display, full)
     if result.state == "interrupted":
-        notes.append("interrupted: its outcome is unknown")
+        notes.append(_INTERRUPTIONS.get(output[0], "interrupted: its outcome is unknown"))
+        details = [dim(line) for line in _excerpt(output[1:], OUTPUT_LINES, full, from_end=True)]
     elif result.state != "success":
         # The first line says what failed, and the last ones most often why.
         cause = _excerpt(output[:1], 1, full) + _excerpt(
@@ -75,6 +77,11 @@ def result_lines(title: str, result: ToolResult, *, full: bool = False) -> list[
         notes.append(count(len(output), "line"))
     note = dim(f" ({', '.join(notes)})") if notes else ""
     return [f"{style(mark, fg=color)} {title}{note}", *(f"    {line}" for line in details)]
+
+
+def live_lines(earlier: list[str], event: CommandOutput) -> list[str]:
+    """The last lines of a running command. The very last is the unfinished one, or is empty."""
+    return [*earlier[:-1], *event.text.splitlines(), event.line][-OUTPUT_LINES - 1 :]
 
 
 def todo_lines(todos: Sequence[Todo]) -> list[str]:

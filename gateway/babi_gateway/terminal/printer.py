@@ -61,6 +61,7 @@ class Printer:
         self._reply = (LiveReply if live else HeldReply)(self.screen)
         self._reasoning: list[str] = []
         self._running: dict[tuple[str, str], str] = {}
+        self._output: dict[tuple[str, str], list[str]] = {}
         self._turn: events.TurnStart | None = None
         self._started = time.monotonic()
         self._next_frame: asyncio.TimerHandle | None = None
@@ -113,7 +114,11 @@ class Printer:
                 self._running[session_id, event.id] = label + title
                 if not self.screen.live:
                     self.log(f"→ {label}{title}")
+            case events.CommandOutput():
+                key = session_id, event.id
+                self._output[key] = activity.live_lines(self._output.get(key, []), event)
             case events.ToolResult():
+                self._output.pop((session_id, event.id), None)
                 title = self._running.pop((session_id, event.id), label + one_line(event.name))
                 self.log(*activity.result_lines(title, event, full=self._detail == "verbose"))
             case events.Todos(todos):
@@ -173,7 +178,9 @@ class Printer:
         spinner = style(_SPINNER[int(seconds / FRAME_SECONDS) % len(_SPINNER)], fg="cyan")
         with suppress(OSError):  # The terminal is gone, and its hang-up will stop the turn.
             rows = tail_rows(self._reasoning, self.screen.size.columns) + self._reply.live_rows()
-            rows += [f"{spinner} {title}" for title in self._running.values()]
+            for key, title in self._running.items():
+                lines = [line.expandtabs() for line in self._output.get(key, ()) if line]
+                rows += [f"{spinner} {title}", *(f"    {dim(line[:500])}" for line in lines)]
             doing = "Thinking" if self._reasoning else "Working"
             lead = " " if self._running else spinner
             self.screen.show([*rows, f"{lead} " + dim(f"{doing}, {seconds:.0f} s. Ctrl-C stops.")])

@@ -1,7 +1,9 @@
 """Real workers behind the real model server."""
 
 import os
+import re
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -19,6 +21,7 @@ from babi_common.sandbox import sandbox_problem
 from babi_common.settings import Keys, Rule, load_settings
 from tests.support.bench import by_task, run_bench, step, task, workload
 from tests.support.provider import Failure, Stream, call, chunk
+from tests.support.workspace import lay_out
 
 KEY = "sk-a-real-looking-key"
 UNRULY = "tests.support.bench:unruly"
@@ -229,6 +232,23 @@ async def test_a_suite_that_is_not_built_in_is_confined(tmp_path):
     confined, denied = folder.detail(by_task(folder)["t"]).tools
     assert "No such file" in confined.output
     assert (denied.state, notes.read_text()) == ("denied", "mine")
+
+
+async def test_a_trial_reads_no_instructions_of_the_machine_and_its_jobs_end(tmp_path, monkeypatch):
+    lay_out(tmp_path, {"AGENTS.md": "<above>", ".git/HEAD": "", "tmp/a": ""})
+    lay_out(Path.home(), {".babi/AGENTS.md": "<user>", ".claude/CLAUDE.md": "<user>"})
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "tmp"))
+    job = step("shell_command", command="echo $$ > pid; sleep 300", background=True)
+    checks = [{"command": "test -s pid; ! kill -0 $(cat pid)"}]
+    folder = await run_bench(
+        tmp_path, [task("t", job, files={"AGENTS.md": "<own>"}, checks=checks)]
+    )
+    trial = by_task(folder)["t"]
+    system_prompt = folder.detail(trial).calls[0].request["messages"][0]["content"]
+    assert (trial.outcome, re.findall("<.*>|Date|Workspace:", system_prompt)) == (
+        "passed",
+        ["<own>"],
+    )
 
 
 async def test_installed_hooks_and_tools_stay_out_of_workers(tmp_path, monkeypatch):

@@ -10,5 +10,7 @@ def settings(workspace):
 
 
 @pytest.fixture
-def tools(settings):
-    return Tools(settings)
+async def tools(settings):
+    tools = Tools(settings)
+    async with tools.opened:
+        yield tools

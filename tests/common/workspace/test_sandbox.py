@@ -171,7 +171,7 @@ async def test_babis_home_cannot_be_read_or_replaced(settings, workspace, monkey
 @needs_sandbox
 async def test_a_command_cannot_make_the_config_of_a_new_home(settings, workspace):
     tools = Tools(settings.replace(home=workspace / "state"))
-    await tools.shell_command(command="mkdir state; echo x > state/config.toml")
+    await tools.shell_command(command="mkdir state; echo x > state/config.toml; true")
     assert not (workspace / "state/config.toml").exists()
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from babi_common.sandbox.repositories import harmless_config
-from tests.support.workspace import Tools, git, lay_out, needs_git, needs_sandbox
+from tests.support.workspace import git, lay_out, needs_git, needs_sandbox
 
 pytestmark = [needs_sandbox, needs_git]
 
@@ -103,23 +103,11 @@ async def test_an_ignore_file_kept_in_the_workspace_shows_nothing_else(tools, wo
     assert "hunter2" not in await tools.shell_command(command="cat ~/mine ~/diary; true")
 
 
-async def test_in_a_subfolder_the_model_is_told_why_git_fails(settings, repository):
-    lay_out(repository, {"part/a": ""})
-    tools = Tools(settings.replace(workspace=repository / "part"))
-    assert "Do not run git init" in await tools.shell_command(command="git log | head")
-
-
 async def test_a_new_repository_keeps_its_harmless_settings(tools, workspace):
     command = "git init -q; git remote add origin ../x; git config alias.st '!sh'"
     assert (await tools.shell_command(command=command)).endswith("*.untrusted: .git/config]")
     assert git(workspace, "remote") == "origin\n"
     assert "!sh" in (workspace / ".git/config.untrusted").read_text()
-
-
-async def test_a_linked_work_tree_can_read_its_history(settings, repository):
-    git(repository, "worktree", "add", "../linked")
-    tools = Tools(settings.replace(workspace=repository.parent / "linked"))
-    assert await tools.shell_command(command="git log --format=%s") == "First"
 
 
 async def test_a_work_tree_out_of_sight_is_not_pruned(tools, repository):

@@ -13,6 +13,11 @@ TOOL_ALIASES = {
     "read": "read_file",
     "write": "write_file",
     "edit": "edit_file",
+    "multiedit": "edit_file",
+    "ls": "glob_files",
+    "task": "delegate",
+    "agent": "delegate",
+    "skill": "use_skill",
     "glob": "glob_files",
     "grep": "code_search",
     "bash": "shell_command",
@@ -69,7 +74,7 @@ def _backend(document: Document) -> str | None:
     return installed[name.lower()]
 
 
-AGENTS = Kind("agent", "AGENT.md", _build)
+AGENTS = Kind("agent", "AGENT.md", _build, has_groups=True)
 
 
 def load_agents(settings: Settings) -> Catalog[Role]:

@@ -73,6 +73,8 @@ class Tree:
         workspace, tops = settings.workspace, [folder]
         if folder.is_relative_to(workspace):
             tops = [work_tree(workspace) or workspace, workspace, folder]
+        elif (above := work_tree(workspace)) and folder.is_relative_to(above):
+            tops = [above, folder]
         for top in tops:
             start = "".join(f"{part}/" for part in folder.relative_to(top).parts)
             if (rules := _rules_down_to(str(top), start)) is not None:

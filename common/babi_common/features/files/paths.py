@@ -9,11 +9,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
+from babi_common.agent.context import Context
 from babi_common.agent.retries import TRANSIENT_ERRNOS
 from babi_common.errors import ToolError, TransientToolError
 from babi_common.sandbox import git
-from babi_common.sandbox.mounts import SYSTEM_SECRETS, agent_writes, home_secrets
-from babi_common.sandbox.paths import within
+from babi_common.sandbox.access import Access
+from babi_common.sandbox.mounts import SYSTEM_SECRETS, home_secrets
+from babi_common.sandbox.paths import agent_writes, within
+from babi_common.sandbox.private import PrivateFolder
 from babi_common.settings import Settings
 
 MAX_PATH = 4096
@@ -38,24 +41,41 @@ def resolve(
         raise ToolError("~ is not expanded. Use a path relative to the workspace.")
     real = os.path.realpath(os.path.join(settings.workspace, path))
     private = private_paths(settings)
-    if within(real, settings.workspace) and not f"{real.lower()}/".startswith(_prefixes(private)):
-        if write and git.obeys(Path(real), settings.workspace):
+    is_private = f"{real.lower()}/".startswith(_prefixes(private))
+    is_inside = within(real, settings.workspace) and not is_private
+    access = Access(settings.workspace) if is_inside else Access.of(settings)
+    writable = [settings.workspace] if is_inside else access.writable()
+    if not is_private and (root := next((w for w in writable if within(real, w)), None)):
+        if write and git.obeys(Path(real), root):
             raise ToolError(
                 f"{path} is protected: Git runs its hooks and config outside the sandbox. "
                 "Ask the user to make this change."
             )
         return _as_path(real)
     shared = [
-        path for path in readable if not agent_writes(path, settings.workspace, [settings.home])
+        os.path.realpath(p) for p in readable if not agent_writes(p, writable, [settings.home])
     ]
-    for folder in map(os.path.realpath, shared):
-        if within(real, folder) and not any(within(secret, folder) for secret in private):
-            if write:
-                raise ToolError(f"{path} is read-only.")
-            return Path(real)
-    if within(real, settings.workspace):
+    shared = [folder for folder in shared if not any(within(secret, folder) for secret in private)]
+    if within(real, *shared, *([] if is_private else access.readable())):
+        if write:
+            raise ToolError(f"{path} is read-only: it is outside the workspace.")
+        return Path(real)
+    if within(real, settings.workspace, *access.readable()):
         raise ToolError(f"{path} is private: tools cannot use Babi's own files or credentials.")
     raise ToolError(f"{path} is outside the workspace. {_advice(settings, real)}")
+
+
+def resolve_to_read(context: Context, path: str) -> Path:
+    """Like `resolve`, and it also finds a file that a command left in the session's own /tmp."""
+    try:
+        return resolve(context.settings, path, readable=context.readable)
+    except ToolError:
+        if path.startswith("/tmp/") and "\0" not in path:
+            tmp = os.path.realpath(PrivateFolder(context.settings.home, context.shell_id).tmp)
+            real = os.path.realpath(tmp + path.removeprefix("/tmp"))
+            if within(real, tmp) and os.path.isfile(real) and os.path.getsize(real):
+                return Path(real)
+        raise
 
 
 def _advice(settings: Settings, outside: str) -> str:
@@ -71,13 +91,17 @@ def _advice(settings: Settings, outside: str) -> str:
 
 def private_paths(settings: Settings) -> tuple[str, ...]:
     """What no tool may read or write, even inside the workspace."""
-    return _private_paths(settings.home, settings.workspace, os.environ.get("HOME"))
+    hidden = settings.sandbox_hide
+    return _private_paths(settings.home, settings.workspace, hidden, os.environ.get("HOME"))
 
 
 @functools.lru_cache(maxsize=64)
-def _private_paths(home: Path, workspace: Path, user_home: str | None) -> tuple[str, ...]:
+def _private_paths(
+    home: Path, workspace: Path, hidden: tuple[Path, ...], user_home: str | None
+) -> tuple[str, ...]:
     # The config may be a link into the workspace, as when that is a repository of dotfiles.
     paths = [*map(os.path.realpath, (home, home / "config.toml")), *_real_secrets(user_home)]
+    paths += [path for path in map(os.path.realpath, hidden) if not within(path, workspace)]
     return tuple(path for path in paths if not str(workspace).startswith(f"{path.rstrip('/')}/"))
 
 

@@ -12,7 +12,12 @@ from babi_common.errors import InputError, ToolError
 from babi_common.features.files import versions
 from babi_common.features.files.conventions import is_utf_16
 from babi_common.features.files.missing import with_nearest
-from babi_common.features.files.paths import MissingFileError, as_tool_error, open_file, resolve
+from babi_common.features.files.paths import (
+    MissingFileError,
+    as_tool_error,
+    open_file,
+    resolve_to_read,
+)
 from babi_common.tools.definition import tool
 from babi_common.userfiles import MAX_FILE_BYTES
 
@@ -32,7 +37,7 @@ async def read_file(
     first, limit = offset or 1, min(limit or PAGE_LINES, PAGE_LINES)
     if first < 0 or limit < 0:
         raise ToolError("offset and limit cannot be negative.")
-    path = resolve(context.settings, file_path, readable=context.readable)
+    path = resolve_to_read(context, file_path)
     context.settings.redactor.watch(path)
     try:
         with as_tool_error(file_path), open_file(path) as file:

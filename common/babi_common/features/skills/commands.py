@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from babi_common.agent.context import Arguments, Context, Tool, ToolOutput
+from babi_common.agent.context import Arguments, Context, Tool, ToolOutput, current_call
 from babi_common.agent.permissions import authorize
 from babi_common.errors import did_you_mean
 from babi_common.features.skills.documents import Document
@@ -101,7 +101,10 @@ def command_tool(command: Command, folder: Path) -> CommandTool:
             arguments["timeout"] = command.timeout
         if command.network:
             arguments["network"] = True
+        call = current_call.get()
+        call.has_started = False
         await authorize(context, shell, arguments)
+        call.has_started = True
         return await shell.run(context, arguments)
 
     about = command.name, command.description, parameters.schema

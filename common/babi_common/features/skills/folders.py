@@ -1,6 +1,7 @@
 """Finds skills or agents in the user's folders and the workspace's, again on each turn."""
 
 import os
+import re
 import stat
 import time
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ from typing import Generic, Protocol, TypeVar
 from babi_common.errors import InputError, NotFoundError, ToolError, did_you_mean
 from babi_common.features.files.paths import private_paths, resolve
 from babi_common.features.skills.documents import MAX_DOCUMENT, Document, read_document
+from babi_common.sandbox.access import Access
 from babi_common.sandbox.paths import within
 from babi_common.settings import Settings
 from babi_common.text import printable
@@ -21,7 +23,11 @@ MAX_FOLDER_BYTES = 64 * 2**20
 SETTLING_SECONDS = 2.0
 """A file changed this recently could change again with the same time stamp, so is not cached."""
 
-NOT_DEFINITIONS = {"readme.md", "license.md", "changelog.md", "contributing.md", "agents.md"}
+NOT_A_DEFINITION = re.compile(
+    r"(readme([._-][a-z]{2}([_-][a-z]{2,4})?)?|licen[cs]es?|copying|notices?|changelog|contributing"
+    r"|third[_ -]?party[_ -]?(notices?|licen[cs]es?)|code[_-]of[_-]conduct|agents|claude)\.md",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,8 @@ class Kind(Generic[T]):
     main_file: str
     build: Callable[[Document, str, Folder], T]
     """From the document, the name that its place gives it, and the folder."""
+    has_groups: bool = False
+    """A folder without the main file is a group of flat files, as in `.claude/agents/review/`."""
 
 
 @dataclass
@@ -74,12 +82,16 @@ def folders(settings: Settings, kind: Kind[T]) -> list[Folder]:
     """In order: a later one wins."""
     found = []
     if settings.user_skills:
-        shared = Folder(os.path.expanduser(f"~/.agents/{kind.noun}s"), "user", confined=False)
-        found = [shared, installed_folder(settings, kind)]
-    for parent in (".qoder", ".agents"):
-        path = os.path.join(settings.workspace, parent, f"{kind.noun}s")
-        if all(path != folder.path for folder in found):
-            found.append(Folder(path, "workspace", confined=True))
+        shared = [
+            os.path.expanduser(f"~/{parent}/{kind.noun}s") for parent in (".claude", ".agents")
+        ]
+        found = [Folder(path, "user", confined=False) for path in shared]
+        found.append(installed_folder(settings, kind))
+    for level in Access.of(settings).levels():
+        for parent in (".claude", ".qoder", ".agents"):
+            path = f"{level}/{parent}/{kind.noun}s"
+            if all(path != folder.path for folder in found):
+                found.append(Folder(path, "workspace", confined=True))
     return found
 
 
@@ -108,7 +120,8 @@ def _in_workspace(settings: Settings, path: str) -> bool:
     if os.path.islink(path):  # Its target may have become a link that leads out again.
         places.append(os.path.abspath(os.path.join(os.path.dirname(path), os.readlink(path))))
     private = private_paths(settings)
-    return any(within(at, settings.workspace) and not within(at, *private) for at in places)
+    writable = Access.of(settings).writable()
+    return any(within(at, *writable) and not within(at, *private) for at in places)
 
 
 def _confine(settings: Settings, path: str) -> None:
@@ -125,7 +138,7 @@ def _scan(
     settings: Settings, kind: Kind[T], folder: Folder, problems: list[str]
 ) -> Iterator[tuple[str, T]]:
     try:
-        entries = _entries(settings, folder)
+        entries = _entries(settings, kind, folder)
     except (InputError, OSError) as error:
         problems.append(_problem(error))
         return
@@ -149,14 +162,21 @@ def _scan(
             problems.append(_problem(error))
 
 
-def _entries(settings: Settings, folder: Folder) -> list[os.DirEntry[str]]:
+def _entries(settings: Settings, kind: Kind[T], folder: Folder) -> list[os.DirEntry[str]]:
     if folder.confined:
         _confine(settings, folder.path)
-    with os.scandir(folder.path) as listing:
-        entries = [entry for entry in listing if not entry.name.startswith((".", "_"))]
-    if len(entries) > MAX_ENTRIES:
-        raise InputError(f"{folder.path}: more than the limit of {MAX_ENTRIES:,} entries")
-    return sorted(entries, key=lambda entry: entry.name)
+    entries, pending = list[os.DirEntry[str]](), [folder.path]
+    while pending:
+        with os.scandir(pending.pop()) as listing:
+            for entry in (entry for entry in listing if not entry.name.startswith((".", "_"))):
+                may_be_group = kind.has_groups and entry.is_dir(follow_symlinks=False)
+                if may_be_group and os.access(entry, os.R_OK) and not main_file(entry.path, kind):
+                    pending.append(entry.path)
+                else:
+                    entries.append(entry)
+        if len(entries) + len(pending) > MAX_ENTRIES:
+            raise InputError(f"{folder.path}: more than the limit of {MAX_ENTRIES:,} entries")
+    return sorted(entries, key=lambda entry: entry.path)
 
 
 def _locate(
@@ -172,7 +192,7 @@ def _locate(
         path, name = main_file(entry.path, kind), entry.name
         if path is None:
             raise InputError(f"{entry.path}: a folder with no {kind.main_file}")
-    elif lower.endswith(".md") and lower not in NOT_DEFINITIONS:
+    elif lower.endswith(".md") and not NOT_A_DEFINITION.fullmatch(lower):
         path, name = entry.path, entry.name[:-3]
     else:
         return None

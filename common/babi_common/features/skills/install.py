@@ -1,21 +1,25 @@
 """Installs skills into `$BABI_HOME/skills`, from a folder, a file or a git repository."""
 
+import hashlib
 import os
 import re
 import shutil
 import subprocess
-from collections.abc import Collection
-from contextlib import ExitStack
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import unquote
 
+import msgspec
+
 from babi_common.errors import BabiError, InputError, NotFoundError
+from babi_common.features.files.paths import write_atomically
 from babi_common.features.skills.catalog import SKILLS, Skill, build_skill, load_skills
 from babi_common.features.skills.documents import read_document
 from babi_common.features.skills.folders import (
-    NOT_DEFINITIONS,
+    NOT_A_DEFINITION,
     Catalog,
     Folder,
     installed_folder,
@@ -23,6 +27,8 @@ from babi_common.features.skills.folders import (
     main_file,
 )
 from babi_common.settings import Settings
+from babi_common.text import without_passwords
+from babi_common.userfiles import read_text
 
 MAX_FILES = 20_000
 MAX_BYTES = 500 * 2**20
@@ -31,25 +37,125 @@ CLONE_SECONDS = 300
 _GIT_URL = re.compile(r"(?:https?|ssh|git|file)://|[\w.-]+@[\w.-]+:")
 _PAGE_URL = re.compile(r"(.+?://.+?/.+?)/(?:-/)?(?:tree|blob)/([^/]+)/?(.*)")
 _NOT_COPIED = {".git", "__pycache__"}
+_ORIGINS = ".origins.json"
+
+
+class Origin(msgspec.Struct):
+    source: str
+    digest: str
+    """Of the skill as it was installed, which tells whether the user has changed it."""
+
+
+class Origins(msgspec.Struct):
+    version: int = 1
+    skills: dict[str, Origin] = {}
+    """By the skill's name, in lower case."""
+
+
+@dataclass
+class Update:
+    name: str
+    outcome: str
+    failed: bool = False
 
 
 def add_skills(
     settings: Settings, source: str, only: Collection[str] = (), force: bool = False
 ) -> Catalog[Skill]:
     """Install the source's skills, all or none. Gives them, and what was wrong with others."""
-    with ExitStack() as stack:
-        if _GIT_URL.match(source):
-            root, start = _clone(source, Path(stack.enter_context(TemporaryDirectory())))
-        elif (start := Path(source).expanduser().resolve()).exists():
-            root = start if start.is_dir() else start.parent
-        else:
-            raise InputError(f"{source} is not a folder, a file or a git URL.")
+    with _fetched(source) as (root, start):
         found = _discover(root, start)
         if not found.items:
             raise InputError(" ".join([f"There is no skill in {source}.", *found.problems]))
         if only:
             found = Catalog("skill", [found.find(name) for name in dict.fromkeys(only)], [])
-        return Catalog("skill", _install(settings, found.items, root, force), found.problems)
+        origin = source if _GIT_URL.match(source) else str(start)
+        return Catalog(
+            "skill", _install(settings, found.items, root, origin, force), found.problems
+        )
+
+
+def update_skills(settings: Settings, names: Collection[str], force: bool) -> Iterator[Update]:
+    """Install these skills again, or all, from where they came. Each source is fetched once."""
+    installed, origins = (
+        load(settings, SKILLS, [installed_folder(settings, SKILLS)]),
+        _origins(settings),
+    )
+    by_source: dict[str, list[Skill]] = {}
+    for skill in [installed.find(name) for name in dict.fromkeys(names)] or installed.items:
+        if origin := origins.skills.get(skill.name.casefold()):
+            by_source.setdefault(origin.source, []).append(skill)
+        else:
+            advice = "Its source is not known. Run `babi skills add SOURCE --force` once."
+            yield Update(skill.name, advice, failed=bool(names))
+    for source, skills in by_source.items():
+        try:
+            with _fetched(source) as (root, start):
+                found = _discover(root, start)
+                for skill in skills:
+                    origin = origins.skills[skill.name.casefold()]
+                    yield _update(settings, skill, origin, found, root, force)
+        except BabiError as error:
+            yield from (Update(s.name, without_passwords(error.message), True) for s in skills)
+
+
+def _update(
+    settings: Settings, old: Skill, origin: Origin, found: Catalog[Skill], root: Path, force: bool
+) -> Update:
+    source = without_passwords(origin.source)
+    try:
+        new = found.find(old.name)
+        with TemporaryDirectory() as folder:
+            Copier(root).copy(_entry(new), Path(folder, "new"))
+            newest, present = _digest(Path(folder, "new")), _digest(_entry(old))
+        if newest == present or (newest == origin.digest and not force):
+            return Update(old.name, "Up to date.")
+        if present != origin.digest and not force:
+            return Update(old.name, "You have changed it. Add --force to replace it.", True)
+        _install(settings, [new], root, origin.source, force=True)
+    except NotFoundError:
+        said = " ".join([f"It is kept as it is, since {source} no longer has it.", *found.problems])
+        return Update(old.name, said, True)
+    except (InputError, OSError) as error:
+        return Update(old.name, str(error), True)
+    return Update(old.name, f"Updated from {source}.")
+
+
+@contextmanager
+def _fetched(source: str) -> Iterator[tuple[Path, Path]]:
+    """The source's top, and the place in it to look for skills."""
+    if _GIT_URL.match(source):
+        with TemporaryDirectory() as scratch:
+            yield _clone(source, Path(scratch))
+    elif (start := Path(source).expanduser().resolve()).exists():
+        yield start if start.is_dir() else start.parent, start
+    else:
+        raise InputError(f"{source} is not a folder, a file or a git URL.")
+
+
+def _origins(settings: Settings) -> Origins:
+    if not (path := Path(installed_folder(settings, SKILLS).path, _ORIGINS)).exists():
+        return Origins()
+    try:
+        return msgspec.json.decode(read_text(path), type=Origins)
+    except msgspec.DecodeError as error:
+        raise InputError(f"{path}: {error}. Delete it to forget where skills came from.") from None
+
+
+def _save_origins(settings: Settings, origins: Origins) -> None:
+    folder = Path(installed_folder(settings, SKILLS).path).resolve()
+    if origins.skills:
+        write_atomically(folder / _ORIGINS, msgspec.json.format(msgspec.json.encode(origins)))
+    else:
+        (folder / _ORIGINS).unlink(missing_ok=True)
+
+
+def _digest(entry: Path) -> str:
+    digest = hashlib.sha256()
+    for path in [entry] if entry.is_file() else sorted(entry.rglob("*")):
+        if path.is_file() and _NOT_COPIED.isdisjoint((name := path.relative_to(entry)).parts):
+            digest.update(os.fsencode(name) + hashlib.sha256(path.read_bytes()).digest())
+    return digest.hexdigest()
 
 
 def remove_skill(settings: Settings, name: str) -> Path:
@@ -60,6 +166,9 @@ def remove_skill(settings: Settings, name: str) -> Path:
     if entry is None:
         place = _entry(load_skills(settings).find(name))
         raise NotFoundError(f"Babi did not install {name}. To remove it, delete {place}.")
+    origins = _origins(settings)
+    origins.skills.pop(name.casefold(), None)
+    _save_origins(settings, origins)
     if entry.is_dir() and not entry.is_symlink():
         shutil.rmtree(entry)
     else:
@@ -120,15 +229,28 @@ def _skill_files(start: Path) -> list[Path]:
             folders.clear()
             continue
         names = [n for n in sorted(files) if n.lower().endswith(".md")]
-        paths = [Path(directory, n) for n in names if n.lower() not in NOT_DEFINITIONS]
-        if Path(directory).name == "skills":
+        paths = [Path(directory, n) for n in names if not NOT_A_DEFINITION.fullmatch(n)]
+        # A repository may itself be named `skills`, and keep other documents at its top.
+        if Path(directory).name == "skills" and not os.path.exists(f"{directory}/.git"):
             flat += paths
         elif Path(directory) == start:
             beside = paths
-    return main + flat or beside
+    if main or flat:
+        beside = list(filter(_is_described, beside)) if start.name == "skills" else []
+    # Projects name their own documents in capitals, as SECURITY.md.
+    return main + [path for path in flat + beside if not path.stem.isupper() or _is_described(path)]
 
 
-def _install(settings: Settings, skills: list[Skill], root: Path, force: bool) -> list[Skill]:
+def _is_described(path: Path) -> bool:
+    with suppress(InputError):
+        return path.is_file() and not {"name", "description"}.isdisjoint(read_document(path).fields)
+    return False
+
+
+def _install(
+    settings: Settings, skills: list[Skill], root: Path, source: str, force: bool
+) -> list[Skill]:
+    origins = _origins(settings)
     folder, present = Path(installed_folder(settings, SKILLS).path), _installed(settings)
     targets = [folder / (_file_name(s.name) + ("" if s.bundled else ".md")) for s in skills]
     conflicts = {target for target in targets if os.path.lexists(target)}
@@ -149,6 +271,9 @@ def _install(settings: Settings, skills: list[Skill], root: Path, force: bool) -
             entry.rename(Path(staging, f".replaced-{entry.name}"))
         for target in targets:
             Path(staging, target.name).rename(target)
+    for skill, target in zip(skills, targets, strict=True):
+        origins.skills[skill.name.casefold()] = Origin(source, _digest(target))
+    _save_origins(settings, origins)
     return [
         replace(skill, path=target / skill.path.name if skill.bundled else target)
         for skill, target in zip(skills, targets, strict=True)

@@ -23,15 +23,10 @@ _OF_THE_MAIN_TREE = re.compile(rb"(logs/)?[A-Z_]+|index(\.lock)?|(rebase-\w+|seq
 
 def folders_outside(workspace: Path) -> list[Path]:
     """The Git folder of a workspace that is a subfolder of a repository, or a linked work tree."""
-    tree = work_tree(workspace)
-    if tree is None or tree in user_homes() - {workspace}:
+    repository = git.find_repository(workspace)
+    if repository is None or repository.top in user_homes() - {workspace}:
         return []
-    found = [tree / ".git", *git.needed_outside(tree)]
-    return [
-        folder.resolve()
-        for folder in found
-        if (folder / "HEAD").is_file() and not folder.is_relative_to(workspace)
-    ]
+    return [repository.common]
 
 
 def repository_of(path: bytes, workspace: bytes, outside: list[bytes]) -> bytes | None:

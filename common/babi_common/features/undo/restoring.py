@@ -260,7 +260,7 @@ def _git_controls_checked(changes: Changes, plan: Plan) -> Iterator[None]:
     archive, workspace = changes.archive, os.fsdecode(changes.record.workspace)
 
     def controls() -> set[str]:
-        return set(filter(os.path.lexists, repositories.controls(*repositories.find(workspace))))
+        return set(filter(os.path.lexists, repositories.controls(*repositories.find([workspace]))))
 
     before = controls()
     yield
@@ -279,7 +279,7 @@ def _git_controls_checked(changes: Changes, plan: Plan) -> Iterator[None]:
     ]
     doubtful = {c for c in touched if _holds_any(c, written)}
     trusted = [repositories.entry_id(control) for control in after - doubtful]
-    for path in repositories.sweep(workspace, repositories.Before(trusted, {})):
+    for path in repositories.sweep([workspace], repositories.Before(trusted, {}, [])):
         plan.kept[os.fsencode(f"{workspace}/{path}")] = SET_ASIDE
 
 

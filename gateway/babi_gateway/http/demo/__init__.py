@@ -69,6 +69,7 @@ async def demo_settings(users: Settings) -> AsyncIterator[Settings]:
                 backend=users.backend,
                 sandbox=users.sandbox,
                 user_skills=False,
+                hermetic=True,
                 hooks=(__name__,),
                 permissions=(Rule("ask", "shell_command", "rm *"),),
             )

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from babi_common.errors import InputError
 from babi_common.events import ApprovalRequest, Event, Outcome, Usage
-from babi_common.features import undo
+from babi_common.features.leftovers import forget
 from babi_common.flows.graph import Flow
 from babi_common.flows.loading import load_flow
 from babi_common.flows.progress import step_infos
@@ -149,7 +149,8 @@ async def read_a_workflow_run(run_id: str, service: Served) -> Response:
 async def delete_a_workflow_run(run_id: str, service: Served) -> dict[str, bool]:
     """With the sessions of its steps. Refused with 409 while it runs."""
     await service.runner.store.delete_flow_run(run_id)
-    await asyncio.to_thread(undo.forget, service.settings.home, run_id)
+    await service.runner.end_commands(run_id)
+    await asyncio.to_thread(forget, service.settings.home, run_id)
     return {"deleted": True}
 
 

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 
 from babi_common.errors import InputError, NotFoundError
 from babi_common.events import Answer, ApprovalRequest, Error, Event, Todo
-from babi_common.features import undo
+from babi_common.features.leftovers import forget
 from babi_common.messages import Message
 from babi_common.session.records import SessionInfo, TurnRecord
 from babi_gateway.http.following import TURN_EVENT, Follower
@@ -192,7 +192,8 @@ async def delete_a_session(session_id: str, service: Served) -> dict[str, bool]:
     """Refused with 409 in the middle of a turn."""
     await service.runner.store.delete(session_id)
     service.changes.tell(session_id)
-    await asyncio.to_thread(undo.forget, service.settings.home, session_id)
+    await service.runner.end_commands(session_id)
+    await asyncio.to_thread(forget, service.settings.home, session_id)
     return {"deleted": True}
 
 

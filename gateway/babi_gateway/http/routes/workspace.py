@@ -53,6 +53,8 @@ def locate(settings: Settings, path: str) -> Path:
         real = paths.resolve(settings, path)
     except ToolError as error:
         raise BabiError(error.message, code="forbidden") from None
+    if not real.is_relative_to(settings.workspace):  # The agent may read more than is served.
+        raise BabiError(f"{path} is outside the workspace.", code="forbidden")
     if not os.path.exists(real):
         raise NotFoundError(f"There is no file {path!r} in the workspace.")
     return real
