@@ -1,7 +1,9 @@
 """Loading suites, making workspaces and checking trials."""
 
 import asyncio
+import csv
 import itertools
+import json
 import subprocess
 import sys
 
@@ -21,7 +23,29 @@ def test_load_the_built_in_suite(benchmark):
     assert benchmark(load_suites, [])
 
 
-@pytest.mark.parametrize("count", [200, 2000])
+@pytest.mark.parametrize("count", [10_000, 100_000])
+@pytest.mark.parametrize("name", ["cases.csv", "cases.jsonl", "suite.yaml"])
+def test_load_rows(benchmark, tmp_path, name, count):
+    rows = [
+        {"id": f"{n:06}", "prompt": f"Refund order {n}, please.", "expected": f"{n}.50"}
+        for n in range(count)
+    ]
+    with (tmp_path / "cases.csv").open("w") as file:
+        csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
+    (tmp_path / "cases.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    call = {"name": "refund", "arguments": {"order": "{{ id }}", "amount": "{{ expected }}"}}
+    task = {
+        "each": "cases.csv",
+        "name": "refund-{{ id }}",
+        "prompt": "{{ prompt }}",
+        "checks": [{"tool_called": call}, {"answer_matches": r"\b{{ expected }}\b"}],
+        "script": [{"tool_calls": [call]}, {"text": "I refunded {{ expected }}."}],
+    }
+    (tmp_path / "suite.yaml").write_text(json.dumps({"tasks": [task]}))
+    assert len(benchmark.pedantic(load_suites, ([str(tmp_path / name)],), rounds=3)) == count
+
+
+@pytest.mark.parametrize("count", [200, 2000, 20_000])
 def test_load_a_yaml_suite(benchmark, tmp_path, count):
     tasks = [
         {

@@ -59,6 +59,8 @@ def test_workflow(text, tmp_path):
 @pytest.mark.parametrize("text", examples("yaml", "^tasks:"))
 def test_suite(text, tmp_path):
     (tmp_path / "suite.yaml").write_text(text)
+    columns = sorted({"id", *re.findall(r"\{\{ (\w+)", text)})
+    (tmp_path / "cases.csv").write_text(f"{','.join(columns)}\n{','.join('1' * len(columns))}")
     assert load_suites([str(tmp_path / "suite.yaml")])
 
 

@@ -57,6 +57,8 @@ class YamlFile:
             cause = ", ".join(filter(None, [error.context, error.problem]))
             if "\t" in "".join(self._text.split("\n")[line - 1 : line]):
                 cause += ". Indent with spaces, not tabs."
+            elif "unhashable key" in cause:
+                cause = "put quotes around a text that begins with {{"
             raise InputError(f"{path}:{line}: {cause}") from None
         except (yaml.YAMLError, ValueError) as error:
             raise InputError(f"{path}: {error}") from None
@@ -68,6 +70,10 @@ class YamlFile:
         value = self.data
         for key in place:
             value = value[key]
+        return self.convert_value(value, kind, *place)
+
+    def convert_value(self, value: Any, kind: type[T], *place: str | int) -> T:
+        """For a value that was made from the one at `place`."""
         try:
             return msgspec.convert(value, kind)
         except msgspec.ValidationError as error:

@@ -56,7 +56,7 @@ def judge(tmp_path, workspace, monkeypatch):
 @pytest.mark.parametrize(
     ("kind", "holds", "fails"),
     [
-        ("answer_contains", "PORT", "host"),
+        ("answer_contains", 'PORT":\xa080', "host"),
         ("answer_lacks", "host", "PORT"),
         ("answer_equals", '```json\n{"port": 80}\n```', "port"),
         ("answer_matches", r"^\{.*\d+", r"^\d+"),

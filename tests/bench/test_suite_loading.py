@@ -105,7 +105,7 @@ def test_a_bad_task_is_refused_with_file_line_and_cause(load, addition, message)
         ("s.yam", HEAD, "ends in .yaml"),
         ("s.txt", "\n \n", "holds no tasks"),
         ("s.txt", "提示".encode("gbk"), "not UTF-8"),
-        ("s.jsonl", '\n{"task_id": "a"}', "s.jsonl:2: not a HumanEval problem"),
+        ("s.jsonl", '\n{"task_id": "a"}', "s.jsonl: row 2 has no column `prompt`"),
         ("s.jsonl.gz", gzip.compress(b"{}" * 99)[:-9], "ended before"),
         ("s.jsonl.gz", "{}", "Not a gzipped file"),
     ],

@@ -57,7 +57,7 @@ class TrialRunner:
             tags=task.tags,
             host=self.host,
         )
-        detail = TrialDetail(prompts=list(task.prompts), answer="")
+        detail = TrialDetail(prompts=list(task.prompts), row=task.row or {}, answer="")
         timeout = task.timeout or self.plan.timeout
         meter = Meter(
             self._source(pairing, timeout),
@@ -108,7 +108,7 @@ class TrialRunner:
         if pairing.task.quirk:
             return QuirkPlayer(pairing.task.quirk)
         if self.plan.model_kind != "replay":
-            return self.relay or ScriptedModel(pairing.task.script)
+            return self.relay or ScriptedModel(pairing.task.script, from_row=bool(pairing.task.row))
         if (recorded := pairing.recordings.get(self.contestant.name)) is None:
             return Replay([])
         then = recorded.trial

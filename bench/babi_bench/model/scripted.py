@@ -12,8 +12,8 @@ from msgspec.json import encode
 
 from babi_bench.model.server import EVENT_STREAM, JSON, WORKSPACE, Call, Meter, ModelServer
 from babi_bench.runs.records import Fault
-from babi_bench.runs.wire import common_form
-from babi_bench.script import ScriptedReply
+from babi_bench.runs.wire import common_form, function_of
+from babi_bench.script import ScriptedCall, ScriptedReply, with_declared_types
 from babi_common import messages
 from babi_common.events import Reasoning, Token, Usage
 from babi_common.provider.codec import Reply, Request
@@ -30,6 +30,7 @@ class ScriptedModel:
     """The script starts again at each user message."""
     token_seconds: float = 0.0
     """With no wait, a reply is one write, so that the time to read it is the contestant's."""
+    from_row: bool = False
 
     async def __call__(self, http: web.Request, call: Call, _: Meter) -> web.StreamResponse:
         reply = self.reply_to(call.request)
@@ -58,11 +59,18 @@ class ScriptedModel:
             return Fault("harness", message)
         planned, prefix = replies[position], f"call_{len(request.messages)}"
         calls = tuple(
-            messages.Call(f"{prefix}_{index}", made.name, encode(made.arguments).decode())
+            messages.Call(f"{prefix}_{index}", made.name, self._arguments(made, request))
             for index, made in enumerate(planned.tool_calls)
         )
         reply = Reply(planned.text, planned.reasoning, calls, "tool_calls" if calls else "stop")
         return replace(reply, usage=_usage(request, reply))
+
+    def _arguments(self, call: ScriptedCall, request: Request) -> str:
+        arguments = call.arguments
+        for tool in map(function_of, request.tools if self.from_row else ()):
+            if tool.get("name") == call.name:
+                arguments = with_declared_types(arguments, tool.get("parameters"))
+        return encode(arguments).decode()
 
     def _place(self, history: list[messages.Message]) -> tuple[str, int]:
         """The request's lane, and how many of that lane's replies its history already holds."""

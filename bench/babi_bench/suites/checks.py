@@ -2,11 +2,14 @@
 
 import json
 import os
+import re
+import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from babi_bench.runs.records import CheckResult
+from babi_bench.runs.records import CheckResult, ToolUse
+from babi_bench.suites.calls import is_call
 from babi_bench.suites.commands import DETAIL_BYTES, run_commands
 from babi_bench.suites.spec import kinds_of
 from babi_bench.suites.task import Evidence, Task
@@ -82,9 +85,20 @@ def _matches(pattern: str, text: str) -> bool:
         return bool(regex.search(pattern, text, regex.MULTILINE, timeout=MATCH_SECONDS))
     except TimeoutError:
         raise BabiError(f"The pattern {pattern!r} took over {MATCH_SECONDS} s to match.") from None
+    except regex.error as error:
+        raise BabiError(f"The pattern {pattern!r} is not valid: {error}") from None
 
 
 _Check = Callable[[Any, _Trial], None]
+
+
+def _as_seen(text: str) -> str:
+    """Spreadsheets and models write no-break spaces, and accents in two ways."""
+    return re.sub("[\xa0\u202f]", " ", unicodedata.normalize("NFC", text))
+
+
+def _folded(text: str) -> str:
+    return _as_seen(text).casefold()
 
 
 def _on_answer(holds: Callable[[str, str], bool]) -> _Check:
@@ -143,17 +157,36 @@ def _files_unchanged(patterns: list[str], trial: _Trial) -> None:
             _require(after == before, "the agent changed", name)
 
 
-def _on_tools(holds: Callable[[Any, list[str]], bool]) -> _Check:
-    def check(wanted: Any, trial: _Trial) -> None:
-        names = [tool.name for tool in trial.evidence.tools]
-        _require(holds(wanted, names), "the calls were", ", ".join(names) or "none")
+def _tool_called(wanted: str | dict[str, Any], trial: _Trial) -> None:
+    tools = trial.evidence.tools
+    count = sum(is_call(wanted, use) for use in tools)
+    times = wanted.get("times") if isinstance(wanted, dict) else None
+    _require(count == times if times else count > 0, "the calls were", _calls(wanted, tools))
 
-    return check
+
+def _tool_not_called(wanted: str | dict[str, Any], trial: _Trial) -> None:
+    tools = trial.evidence.tools
+    _require(
+        not any(is_call(wanted, use) for use in tools), "the calls were", _calls(wanted, tools)
+    )
 
 
-def _in_order(wanted: list[str], names: list[str]) -> bool:
-    remaining = iter(names)
-    return all(name in remaining for name in wanted)
+def _calls(wanted: str | dict[str, Any], tools: list[ToolUse]) -> str:
+    """With what the check looks at."""
+
+    def shown(use: ToolUse) -> str:
+        if isinstance(wanted, str) or use.name != wanted["name"]:
+            return use.name
+        result = f" -> {shortened(use.output, 1000)}" if "result" in wanted else ""
+        return f"{use.name}({json.dumps(use.arguments, ensure_ascii=False)}){result}"
+
+    return ", ".join(map(shown, tools)) or "none"
+
+
+def _tool_order(wanted: list[str], trial: _Trial) -> None:
+    remaining = (use.name for use in trial.evidence.tools)
+    holds = all(name in remaining for name in wanted)
+    _require(holds, "the calls were", _calls("", trial.evidence.tools))
 
 
 def _at_most(count: Callable[[Evidence], int]) -> _Check:
@@ -172,9 +205,11 @@ def _tokens(evidence: Evidence) -> int:
 
 
 _CHECKS: dict[str, _Check] = {
-    "answer_contains": _on_answer(lambda wanted, text: wanted.casefold() in text.casefold()),
-    "answer_lacks": _on_answer(lambda wanted, text: wanted.casefold() not in text.casefold()),
-    "answer_equals": _on_answer(lambda wanted, text: wanted.strip() == text.strip()),
+    "answer_contains": _on_answer(lambda wanted, text: _folded(wanted) in _folded(text)),
+    "answer_lacks": _on_answer(lambda wanted, text: _folded(wanted) not in _folded(text)),
+    "answer_equals": _on_answer(
+        lambda wanted, text: _as_seen(wanted).strip() == _as_seen(text).strip()
+    ),
     "answer_matches": _on_answer(_matches),
     "answer_schema": _answer_schema,
     "file_exists": _on_path(os.path.exists, "there is no"),
@@ -184,9 +219,9 @@ _CHECKS: dict[str, _Check] = {
     "file_equals": _on_file(lambda wanted, text: wanted.rstrip("\n") == text.rstrip("\n")),
     "file_matches": _on_file(_matches, "pattern"),
     "files_unchanged": _files_unchanged,
-    "tool_called": _on_tools(lambda wanted, names: wanted in names),
-    "tool_not_called": _on_tools(lambda wanted, names: wanted not in names),
-    "tool_order": _on_tools(_in_order),
+    "tool_called": _tool_called,
+    "tool_not_called": _tool_not_called,
+    "tool_order": _tool_order,
     "max_steps": _at_most(lambda evidence: evidence.model_calls),
     "max_tool_calls": _at_most(lambda evidence: len(evidence.tools)),
     "max_tokens": _at_most(_tokens),

@@ -78,7 +78,7 @@ async def run_commands(
                         confined=confined,
                         readable=[kit],
                         hidden=[Path(source) for source in task.sources or ()],
-                        stdin=msgspec.json.encode(evidence) if "function" in check else b"",
+                        stdin=_as_given(task, evidence) if "function" in check else b"",
                         env=_variables(kit),
                         tail_bytes=DETAIL_BYTES,
                     )
@@ -88,6 +88,12 @@ async def run_commands(
         raise BabiError(f"Cannot prepare the checks: {error}") from None
     every = [each.notes for each in ran]
     return [_judge(*pair, task, leftovers, every) for pair in zip(checks, ran, strict=True)]
+
+
+def _as_given(task: Task, evidence: Evidence) -> bytes:
+    """A check function's `trial`."""
+    about = {"task": task.name, "row": task.row or {}, "prompts": evidence.prompts or task.prompts}
+    return msgspec.json.encode(msgspec.structs.asdict(evidence) | about)
 
 
 def _write_kit(kit: Path) -> None:

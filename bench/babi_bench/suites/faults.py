@@ -16,6 +16,7 @@ from babi_common.yamlfiles import YamlFile
 BUILT_IN = Path(__file__).parent / "quirks"
 PROMPT = "Look at the files in this folder and report."
 FILES = {"a.txt": "alpha", "b.txt": "beta"}
+_OWN_KEYS = {"responses", "expect"}
 HANG_SECONDS = 8.0
 IDLE_TIMEOUT = 1.0
 """Short, so that a contestant can recover from a stall before it counts as a hang."""
@@ -42,6 +43,16 @@ def load_quirks(path: Path | None = None) -> list[Task]:
         )
         for quirk in quirks
     ]
+
+
+def holds_quirks(path: Path) -> bool:
+    """Any other JSON file holds rows."""
+    try:
+        data = json.loads(read_text(path))
+    except (ValueError, RecursionError):
+        return False
+    first = data[0] if isinstance(data, list) and data else data
+    return isinstance(first, dict) and "prompt" not in first and not _OWN_KEYS.isdisjoint(first)
 
 
 def _read(path: Path) -> list[Quirk]:

@@ -1,14 +1,12 @@
 """HumanEval's problems as tasks: the agent completes `solution.py`."""
 
-import gzip
-import zlib
 from pathlib import Path
 
 import msgspec
 
+from babi_bench.suites.rows.reading import Row
 from babi_bench.suites.task import Task, writing_script
 from babi_common.errors import InputError
-from babi_common.userfiles import MAX_FILE_BYTES
 
 CHECK_SECONDS = 30
 
@@ -43,24 +41,16 @@ class _Problem(msgspec.Struct):
     canonical_solution: str = ""
 
 
-def load_humaneval(path: Path) -> list[Task]:
-    try:
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES:,} bytes")
-    try:
-        lines = data.decode("utf-8-sig").split("\n")
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
+def is_humaneval(row: Row) -> bool:
+    return row.cells.keys() >= {"task_id", "prompt", "entry_point", "test"}
+
+
+def humaneval_tasks(path: Path, rows: list[Row]) -> list[Task]:
     tasks = []
-    for number, line in enumerate(lines, 1):
+    for number, cells in rows:
         try:
-            if line.strip():
-                tasks.append(_task(msgspec.json.decode(line, type=_Problem)))
-        except (msgspec.DecodeError, RecursionError) as error:
+            tasks.append(_task(msgspec.convert(cells, _Problem)))
+        except msgspec.ValidationError as error:
             raise InputError(f"{path}:{number}: not a HumanEval problem: {error}") from None
     return tasks
 

@@ -1,17 +1,20 @@
 """Turns the suites named on a command line into tasks."""
 
+import gc
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from babi_bench.script import ScriptedReply
 from babi_bench.suites.exercism import find_exercises, load_exercise
-from babi_bench.suites.faults import load_quirks
-from babi_bench.suites.humaneval import load_humaneval
-from babi_bench.suites.task import Task
+from babi_bench.suites.faults import holds_quirks, load_quirks
+from babi_bench.suites.humaneval import humaneval_tasks, is_humaneval
+from babi_bench.suites.rows.cases import COLUMNS, tasks_of_rows
+from babi_bench.suites.rows.reading import MAX_ROWS, SUFFIXES, read_rows
+from babi_bench.suites.task import PLAIN_ANSWER, Task
 from babi_bench.suites.yamlsuite import load_yaml_suite
 from babi_common.errors import InputError, did_you_mean
 from babi_common.sandbox.paths import work_tree
@@ -20,12 +23,23 @@ from babi_common.yamlfiles import YamlFile
 
 DEFAULT_SUITE = "coding"
 FAULT_SUITE = "faults"
-MAX_TASKS = 200_000
 
 _YAML = (".yaml", ".yml")
-_PLAIN_ANSWER = (ScriptedReply(text="This is the scripted model. Use --model for a real answer."),)
 
 
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Tasks make no garbage, and each collection would go through all those made so far."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collections()
 def load_suites(
     names: Sequence[str],
     *,
@@ -80,15 +94,16 @@ def _load_file(path: Path) -> list[Task]:
     suffix = path.suffix.lower()
     if suffix in _YAML:
         return load_yaml_suite(YamlFile(path))
-    if path.name.lower().endswith((".jsonl", ".jsonl.gz")):
-        return load_humaneval(path)
-    if suffix == ".json":
+    if suffix == ".json" and holds_quirks(path):
         return load_quirks(path)
+    if path.name.lower().endswith((*SUFFIXES, ".xlsx", ".xls", ".ods")):
+        rows = read_rows(path, COLUMNS)
+        return humaneval_tasks(path, rows) if is_humaneval(rows[0]) else tasks_of_rows(path, rows)
     if suffix in ("", ".txt", ".text", ".prompts"):
         return _load_prompts(path)
     raise InputError(
         f"{path}: a suite's file ends in .yaml or .yml (tasks), .txt (prompts), "
-        ".jsonl or .jsonl.gz (HumanEval) or .json (a provider's quirk)"
+        "or .csv, .tsv, .jsonl or .json (rows)"
     )
 
 
@@ -117,10 +132,10 @@ def _load_prompts(path: Path) -> list[Task]:
     if path.is_file() and not path.resolve().is_relative_to(path.parent.resolve()):
         raise InputError(f"{path}: a link out of its folder. If you mean it, name {path.resolve()}")
     prompts = [line.strip() for line in read_text(path).split("\n") if line.strip()]
-    if len(prompts) > MAX_TASKS:
-        raise InputError(f"{path}: holds more than the limit of {MAX_TASKS:,} prompts")
+    if len(prompts) > MAX_ROWS:
+        raise InputError(f"{path}: holds more than the limit of {MAX_ROWS:,} prompts")
     return [
-        Task(name=f"{path.stem}-{number}", prompts=(prompt,), script=_PLAIN_ANSWER)
+        Task(name=f"{path.stem}-{number}", prompts=(prompt,), script=PLAIN_ANSWER)
         for number, prompt in enumerate(prompts, 1)
     ]
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from babi_bench.script import ScriptedReply
 
@@ -28,9 +28,20 @@ class FilePattern(Struct, forbid_unknown_fields=True):
     pattern: Text
 
 
+class CallSpec(Struct, forbid_unknown_fields=True):
+    name: Text
+    arguments: Annotated[dict[str, Any], _about("Those named must match.")] | UnsetType = UNSET
+    result: Annotated[Any, _about("Text that it holds, or fields of its JSON.")] = UNSET
+    times: Annotated[int, Meta(ge=1, description="Exactly this often.")] | UnsetType = UNSET
+
+
+Condition = Annotated[str | bool, _about("With `each`: only for rows where this holds.")]
+
+
 class CheckSpec(Struct, forbid_unknown_fields=True):
     """One check. Give each its own entry in the list."""
 
+    condition: Condition | UnsetType = field(default=UNSET, name="if")
     command: Annotated[Text, _about("A shell command that must exit 0.")] | UnsetType = UNSET
     function: Annotated[Text, _about("FILE.py:NAME, which must return True.")] | UnsetType = UNSET
     timeout: Annotated[Seconds, _about("For a command or a function.")] | UnsetType = UNSET
@@ -48,8 +59,8 @@ class CheckSpec(Struct, forbid_unknown_fields=True):
     file_equals: FileText | UnsetType = UNSET
     file_matches: FilePattern | UnsetType = UNSET
     files_unchanged: Annotated[Texts, _about("Files, folders or patterns.")] | UnsetType = UNSET
-    tool_called: Text | UnsetType = UNSET
-    tool_not_called: Text | UnsetType = UNSET
+    tool_called: Text | CallSpec | UnsetType = UNSET
+    tool_not_called: Text | CallSpec | UnsetType = UNSET
     tool_order: Annotated[Texts, _about("Other calls may come between.")] | UnsetType = UNSET
     max_steps: Annotated[Count, _about("Model calls, over all turns.")] | UnsetType = UNSET
     max_tool_calls: Count | UnsetType = UNSET
@@ -57,7 +68,9 @@ class CheckSpec(Struct, forbid_unknown_fields=True):
 
 
 class TaskSpec(Struct, forbid_unknown_fields=True):
-    name: Annotated[Text, Meta(max_length=200, description="Unique among the suites of a run.")]
+    name: Annotated[Text, _about("Unique among the suites of a run.")] | UnsetType = UNSET
+    each: Annotated[Text, _about("A file of rows: one task for each.")] | UnsetType = UNSET
+    condition: Condition | UnsetType = field(default=UNSET, name="if")
     prompt: Annotated[Text, _about("What the user asks, or a flow's input.")] | UnsetType = UNSET
     turns: Annotated[Texts, _about("Prompts in one session.")] | UnsetType = UNSET
     flow: Annotated[Text, _about("A workflow file to run.")] | UnsetType = UNSET

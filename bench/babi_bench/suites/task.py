@@ -9,6 +9,9 @@ from babi_bench.runs.records import ToolUse
 from babi_bench.script import ScriptedCall, ScriptedReply
 from babi_common.events import Usage
 
+MAX_NAME = 200
+PLAIN_ANSWER = (ScriptedReply(text="This is the scripted model. Use --model for a real answer."),)
+
 
 class Task(Struct, frozen=True, kw_only=True):
     """Plain data, so that it can be sent to a worker and hashed."""
@@ -30,6 +33,8 @@ class Task(Struct, frozen=True, kw_only=True):
     """Set for a task of the fault suite, in place of a script and checks."""
     sources: tuple[str, ...] | UnsetType = UNSET
     """The paths that hold its checks and solution, which the sandbox must hide."""
+    row: dict[str, Any] | UnsetType = UNSET
+    """The data that it was made from."""
 
 
 class Evidence(Struct, frozen=True, kw_only=True):
@@ -39,6 +44,11 @@ class Evidence(Struct, frozen=True, kw_only=True):
     usage: Usage
     known_tools: list[str] | None = None
     """The names of the tools that the agent has, if they are known."""
+    prompts: list[str] = []
+
+
+def is_name(text: str) -> bool:
+    return text.isprintable() and bool(text.strip()) and len(text) <= MAX_NAME
 
 
 def writing_script(solution: dict[str, str]) -> tuple[ScriptedReply, ...]:

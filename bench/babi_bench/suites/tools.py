@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
+from babi_bench.suites.calls import tool_name
 from babi_bench.suites.task import Task
 from babi_bench.suites.workspace import given_files
 from babi_common.errors import InputError, did_you_mean
@@ -28,8 +29,8 @@ def tools_offered(tools: Iterable[Any], *, is_babi: bool) -> list[str]:
 def unknown_tool(check: dict[str, Any], known: Collection[str]) -> str:
     """What is wrong with the tools that a check names, or nothing."""
     for name in [
-        check.get("tool_called"),
-        check.get("tool_not_called"),
+        tool_name(check.get("tool_called")),
+        tool_name(check.get("tool_not_called")),
         *check.get("tool_order", ()),
     ]:
         if name and name not in known:

@@ -5,13 +5,18 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
+from msgspec import UNSET
 
+from babi_bench.suites.rows.cases import numbered
+from babi_bench.suites.rows.filling import FillError, Form
+from babi_bench.suites.rows.reading import MAX_ROWS, Row, read_rows
 from babi_bench.suites.spec import COMMAND_OPTIONS, CheckSpec, SuiteSpec, TaskSpec, kinds_of
-from babi_bench.suites.task import Task
+from babi_bench.suites.task import MAX_NAME, Task, is_name
 from babi_bench.suites.workspace import given_files, list_entries, workspace_path
 from babi_common.errors import InputError
 from babi_common.sandbox.mounts import home_secrets
@@ -19,33 +24,83 @@ from babi_common.userfiles import read_text
 from babi_common.yamlfiles import YamlFile
 
 
+class _Outline(SuiteSpec):
+    tasks: Annotated[list[Any], msgspec.Meta(min_length=1)]
+    """Not yet typed, since a number may be `{{ column }}`."""
+
+
 def load_yaml_suite(file: YamlFile) -> list[Task]:
     if not isinstance(file.data, dict):
         raise file.error("a suite begins with `tasks:`, followed by a list of tasks")
-    suite = file.convert(SuiteSpec)
+    suite, reader = file.convert(_Outline), _TaskReader(file)
     tasks: dict[str, Task] = {}
-    for index, spec in enumerate(suite.tasks):
-        reader = _TaskReader(file, index)
-        if spec.name in tasks:
-            raise reader.error(f"another task is named `{spec.name}`", "name")
-        tasks[spec.name] = reader.read(spec, suite.tags)
+    for reader.index, written in enumerate(suite.tasks):
+        for spec in reader.specs(written):
+            task = reader.read(spec, suite.tags)
+            if tasks.setdefault(task.name, task) is not task:
+                raise reader.error(f"another task is named `{task.name}`", "name")
+            if len(tasks) > MAX_ROWS:
+                raise file.error(f"holds more than the limit of {MAX_ROWS:,} tasks")
     return list(tasks.values())
 
 
 class _TaskReader:
-    def __init__(self, file: YamlFile, index: int) -> None:
+    """Reads one file's tasks in turn. What many of them name is looked at once."""
+
+    def __init__(self, file: YamlFile) -> None:
         self.file = file
-        self.index = index
+        self.folder = file.path.parent.resolve()
+        self.index = 0
+        self.row: Row | None = None
+        self.data_file = Path()
         self.function_files: list[Path] = []
+        self.beside_suite = cache(self._beside_suite)
+        self.read_text = cache(read_text)
+        self.workspace, self.flow = cache(self._workspace), cache(self._flow)
+        self.checked: set[object] = set()
 
     def error(self, cause: str, *place: str | int) -> InputError:
-        return self.file.error(cause, "tasks", self.index, *place)
+        return self.file.error(self.in_row(cause), "tasks", self.index, *place)
 
-    @property
-    def folder(self) -> Path:
-        return self.file.path.parent.resolve()
+    def in_row(self, cause: str) -> str:
+        if self.row is None:
+            return cause
+        return f"{cause.removesuffix('.')} (row {self.row.number} of {self.data_file.name})"
 
-    def beside_suite(self, name: str) -> Path:
+    def specs(self, written: Any) -> Iterator[TaskSpec]:
+        """The task itself, or one for each of its rows."""
+        self.row = None
+        if not (isinstance(written, dict) and isinstance(written.get("each"), str)):
+            yield self.file.convert(TaskSpec, "tasks", self.index)
+            return
+        try:
+            form = Form(written)
+        except FillError as error:
+            raise self.error(error.cause, *error.place) from None
+        with self.at("each"):
+            self.data_file = self.beside_suite(written["each"])
+            rows = read_rows(self.data_file, form.names)
+        stem, is_used = written.get("name", self.data_file.name.partition(".")[0]), False
+        for self.row, name in zip(rows, numbered(str(stem), len(rows)), strict=True):
+            try:
+                filled = form.fill(self.row)
+            except FillError as error:
+                cause = f"row {self.row.number} of {self.data_file.name} {error.cause}"
+                raise self.file.error(cause, "tasks", self.index, *error.place) from None
+            if filled.get("if") is False:
+                continue
+            if filled.get("name", stem) == stem:
+                filled["name"] = name
+            try:
+                spec = self.file.convert_value(filled, TaskSpec, "tasks", self.index)
+            except InputError as error:
+                raise InputError(self.in_row(error.message)) from None
+            is_used = True
+            yield spec
+        if not is_used:
+            raise self.file.error("this holds for no row", "tasks", self.index, "if")
+
+    def _beside_suite(self, name: str) -> Path:
         """A suite may be a stranger's, and what it names is sent to the provider or run."""
         if "\0" in name:
             raise InputError("a path cannot hold a NUL character")
@@ -72,8 +127,12 @@ class _TaskReader:
             raise self.error(str(error), *place) from None
 
     def read(self, spec: TaskSpec, shared_tags: list[str]) -> Task:
-        if not spec.name.isprintable() or not spec.name.strip():
-            raise self.error("a name is one line of visible text", "name")
+        if not (spec.name and is_name(spec.name)):
+            cause = f"a task needs a `name`: one line of up to {MAX_NAME} visible characters"
+            raise self.error(cause, "name")
+        if self.row is None and {spec.condition, *(c.condition for c in spec.checks)} != {UNSET}:
+            raise self.error("`if` goes with `each`")
+        self.function_files = []
         check_files = self.files(spec.check_files, "check_files")
         task = Task(
             name=spec.name,
@@ -85,13 +144,21 @@ class _TaskReader:
             check_files=check_files,
             script=tuple(spec.script),
             timeout=spec.timeout or None,
+            row=self.row.cells if self.row else UNSET,
         )
-        checks = [self.check(check, task, index) for index, check in enumerate(spec.checks)]
-        for path in self.function_files:
+        checks = [
+            self.check(check, task, index)
+            for index, check in enumerate(spec.checks)
+            if check.condition is not False
+        ]
+        if spec.checks and not checks:
+            raise self.error("no check is left, so the task would test nothing", "checks")
+        hidden = [*self.function_files, self.data_file] if self.row else self.function_files
+        for path in hidden:
             if task.workspace and path.is_relative_to(task.workspace):
                 cause = f"this folder holds {path.name}, so the agent would see the check"
                 raise self.error(cause, "workspace")
-        sources = tuple(map(str, self.function_files))
+        sources = tuple(map(str, hidden))
         return msgspec.structs.replace(task, checks=tuple(checks), sources=sources)
 
     def prompts(self, spec: TaskSpec) -> tuple[str, ...]:
@@ -121,7 +188,7 @@ class _TaskReader:
                     raise self.error(f"`{folder}` cannot be both a file and a folder", key, path)
         return plain
 
-    def workspace(self, name: str) -> str:
+    def _workspace(self, name: str) -> str:
         with self.at("workspace"):
             folder = self.beside_suite(name)
             if not os.path.isdir(folder):
@@ -133,7 +200,7 @@ class _TaskReader:
             list_entries(folder)
         return str(folder)
 
-    def flow(self, name: str) -> str:
+    def _flow(self, name: str) -> str:
         from babi_common.flows.loading import load_flow
 
         with self.at("flow"):
@@ -153,15 +220,25 @@ class _TaskReader:
         for option in COMMAND_OPTIONS:
             if option in check and kind not in ("command", "function"):
                 raise self.error("this goes with `command` or `function`", "checks", index, option)
-        with self.at("checks", index, kind):
-            check[kind] = self.check_value(kind, check[kind], task)
+        try:
+            check[kind] = self.check_value(kind, check[kind], task, index)
+        except (ValueError, InputError) as error:
+            raise self.error(str(error), "checks", index, kind) from None
         if "trust" in check:
             with self.at("checks", index, "trust"):
                 check["trust"] = [workspace_path(name) for name in check["trust"]]
         return check
 
-    def check_value(self, kind: str, value: Any, task: Task) -> Any:
+    def check_value(self, kind: str, value: Any, task: Task, index: int) -> Any:
+        # These are slow to check, and a row's values are only data in them.
+        if kind in ("answer_matches", "answer_schema") and not self.is_new(self.index, index):
+            return value
         match kind:
+            case "tool_called" | "tool_not_called" if isinstance(value, dict):
+                if value.get("result") in ("", {}) or value.get("arguments") == {}:
+                    raise ValueError("an empty `arguments` or `result` would match every call")
+                if "times" in value and kind == "tool_not_called":
+                    raise ValueError("`times` goes with `tool_called`")
             case "command" if not value.strip() or "\0" in value:
                 raise ValueError("this is not a command")
             case "function":
@@ -174,16 +251,23 @@ class _TaskReader:
                 workspace_path(value)
             case "file_matches":
                 workspace_path(value["path"])
-                _check_pattern(value["pattern"])
+                if self.is_new(self.index, index):
+                    _check_pattern(value["pattern"])
             case "file_contains" | "file_lacks" | "file_equals":
                 workspace_path(value["path"])
                 if not value["text"] and kind != "file_equals":
                     raise ValueError("`text` is empty")
             case "files_unchanged":
                 for pattern in value:
-                    if not given_files(task, pattern):
+                    is_new = self.is_new(task.workspace, pattern, *task.files)
+                    if is_new and not given_files(task, pattern):
                         raise ValueError(f"the task starts with no file that matches `{pattern}`")
         return value
+
+    def is_new(self, *key: object) -> bool:
+        is_new = key not in self.checked
+        self.checked.add(key)
+        return is_new
 
     def function(self, reference: str, check_files: dict[str, str]) -> str:
         """Adds the function's file to the check files, so that the task carries its own checks."""
@@ -192,7 +276,7 @@ class _TaskReader:
             raise ValueError("write a function as FILE.py:NAME")
         if path not in check_files:
             self.function_files.append(self.beside_suite(path))
-            source = read_text(self.function_files[-1])
+            source = self.read_text(self.function_files[-1])
             path = os.path.basename(path)
             if check_files.setdefault(path, source) != source:
                 raise ValueError(f"another check file is named {path}")

@@ -114,7 +114,10 @@ def run(mode: str, rest: list[str]) -> None:
         sys.argv, sys.path[0] = rest, os.getcwd()
         runpy.run_module(rest[0], run_name="__main__", alter_sys=True)
     elif mode == "--function":
-        call_function(*rest)
+        from .functions import call_function
+
+        sys.path.insert(1, os.getcwd())
+        call_function(lambda: getattr(execute_file(rest[0], "babi_check"), rest[1]))
     elif mode == "-c":
         sys.argv, sys.path[0] = [mode, *rest[1:]], ""
         execute(rest[0].encode(), "<string>", "__main__")
@@ -141,17 +144,3 @@ def execute(source: bytes, path: str, name: str) -> object:
     kit.CALLS_PYTEST |= b"pytest.main" in source
     exec(compile_check(source, path), vars(module))
     return module
-
-
-def call_function(path: str, name: str) -> None:
-    import json
-    from pathlib import Path
-    from types import SimpleNamespace
-
-    trial = SimpleNamespace(**json.load(sys.stdin), workspace=Path.cwd())
-    trial.tools = [SimpleNamespace(**tool) for tool in trial.tools]
-    trial.usage = SimpleNamespace(**trial.usage)
-    sys.path.insert(1, os.getcwd())
-    verdict = getattr(execute_file(path, "babi_check"), name)(trial)
-    if verdict is not True:
-        sys.exit(verdict if verdict and isinstance(verdict, str) else f"it returned {verdict!r}")

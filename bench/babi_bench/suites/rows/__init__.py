@@ -1,0 +1,1 @@
+"""Tasks from data: reading a file of rows, and filling a task with each row's values."""
