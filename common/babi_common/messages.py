@@ -76,11 +76,16 @@ class Message(msgspec.Struct, eq=False, omit_defaults=True):
     call_id: str = ""
     tool_name: str = ""
     state: ToolState | None = None
+    """Of a result. A reply has `interrupted` if its turn ended before it was complete."""
     display: dict[str, Any] | None = None
 
     images: tuple[Image, ...] = ()
     from_babi: bool = False
     """Babi wrote it in the user's role, so it is not the user's own words."""
+
+    @property
+    def is_unfinished(self) -> bool:
+        return self.state == "interrupted" and self.role == "assistant"
 
     def echo_for(self, origin: str, model: str) -> Echo | None:
         """The echo, if it may go to this provider. Another provider would refuse it."""

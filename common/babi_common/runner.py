@@ -337,7 +337,7 @@ def _message_for_retry(session: Session) -> Message | None:
     if not session.messages:
         raise NotFoundError(f"There is no session {session.id!r}.")
     last = session.messages[-1]
-    answered = last.role == "assistant" and not last.calls
+    answered = last.role == "assistant" and not (last.calls or last.is_unfinished)
     ending = session.turns[-1].ending if session.turns else None
     if (ending and ending.code == "done") or (answered and not session.turns):
         cause = f"The last turn of session {session.id} did not fail, so it is not tried again."

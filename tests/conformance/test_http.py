@@ -72,6 +72,9 @@ async def test_a_busy_session_refuses_a_second_turn_until_it_is_interrupted(gate
     assert await gateway.call("POST", f"{turn.path}/interrupt") == (200, {"interrupted": True})
     assert (await gateway.call("POST", "/api/chat/send", again))[1]["text"] == "Back."
     assert [event["code"] for event in await turn.until()] == ["interrupted"]
+    assert (await gateway.get(turn.path))["messages"][1]["state"] == "interrupted"
+    stopped = (await gateway.get(f"{turn.path}/turns"))["turns"][0]
+    assert [event["type"] for event in stopped["events"]] == ["turn_start", "token", "error"]
 
 
 async def test_an_approval_waits_for_a_client(gateway, provider, workspace):

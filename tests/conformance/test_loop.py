@@ -122,13 +122,6 @@ async def interrupted_at(agent, kind):
     return events
 
 
-async def test_an_interrupt_in_a_stream_stores_no_half_answer(agent, provider):
-    provider.play(Stream([chunk({"content": "Half"})], then="stall"), "Whole.")
-    await interrupted_at(agent, Token)
-    assert [m.role for m in (await agent.runner.store.load("s")).messages] == ["user"]
-    assert (await agent.turn("Again.", session_id="s")).outcome.text == "Whole."
-
-
 async def test_an_interrupt_in_a_tool_waits_for_its_clean_up(agent, provider):
     cleaned = []
 

@@ -207,7 +207,7 @@ async def test_an_answer_cut_by_a_full_context_is_tried_once_more(agent, provide
     provider.play(lambda body: "GIST" if is_summary_request(body) else cut_answer(8000, 192))
     events = await agent.turn(session_id="s")
     assert (events.outcome.code, len(events.of(Retry))) == ("length", 1)
-    assert (await agent.runner.store.load("s")).messages[-1].role == "user"
+    assert (await agent.runner.store.load("s")).messages[-1].is_unfinished
 
 
 async def test_a_cut_answer_does_not_shrink_the_rest_of_the_turn(agent, provider):

@@ -26,6 +26,7 @@ from babi_common.events import (
     Notice,
     Outcome,
     Retry,
+    Token,
     ToolState,
     Usage,
 )
@@ -179,6 +180,8 @@ class Context:
     """Is entered for each permitted call, so that what the call changes can be undone."""
     note_on_call: Callable[[Context, Tool, Arguments], str] = lambda *_: ""
     """Gives text to add to a call's result, such as the instructions of a folder that it names."""
+    shown: list[str] = field(default_factory=list)
+    """The tokens of the reply in progress."""
     provenance: Provenance = field(init=False)
 
     def __post_init__(self) -> None:
@@ -240,8 +243,12 @@ class Context:
             self.parent.add_usage(usage)
 
     def emit(self, event: Event) -> None:
-        if type(event) in _NOTED:
+        if type(event) is Token:
+            self.shown.append(event.text)
+        elif type(event) in _NOTED:
             self.note(event)
+            if type(event) is Retry:
+                self.shown.clear()
         self.bus.publish(self.session.id, event)
 
     def note(self, event: Event) -> None:

@@ -6,6 +6,7 @@ The transcript is the only state. Whatever goes wrong, the remedy is to run the 
 import asyncio
 import time
 from collections.abc import AsyncGenerator, Iterable
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Protocol
@@ -30,8 +31,10 @@ from babi_common.provider.failures import (
     TransientError,
 )
 from babi_common.provider.markup import without_reasoning
+from babi_common.provider.text_calls import before_calls
 from babi_common.provider.truncation import is_round, tokens_read
 from babi_common.session.history import MIN_BUDGET, History, estimate_tokens, summary_request
+from babi_common.text import well_formed
 
 
 class Backend(Protocol):
@@ -133,7 +136,12 @@ class Turn:
         echo = received.echo and msgspec.structs.replace(received.echo, origin=endpoint.origin)
         source = endpoint.model, context.settings.backend
         reply = Message("assistant", text, reasoning, tuple(calls), echo, *source, usage)
-        reply = await self._hooks.apply("after_model", value=reply)
+        try:
+            reply = await self._hooks.apply("after_model", value=reply)
+        except BabiError:
+            context.shown.clear()  # What a hook has refused is not kept.
+            raise
+        context.shown.clear()
         context.session.messages.append(reply)
         await context.session.save()
         self.exchange.used_call_ids.update(call.id for call in reply.calls)
@@ -155,8 +163,27 @@ class Turn:
     # What the Runner calls.
 
     async def run(self, backend: Backend) -> Done:
-        context, schema = self.context, self.context.settings.role.output_schema
         current_turn.set(self)  # The turn has its own task, so this is the turn's alone.
+        try:
+            return await self._answer(backend)
+        except (Exception, asyncio.CancelledError):
+            await self._keep_shown_text()
+            raise
+
+    async def _keep_shown_text(self) -> None:
+        """The user may refer to it. A provider would refuse half a call or unsigned reasoning."""
+        context = self.context
+        if not (text := before_calls(without_reasoning("".join(context.shown))).rstrip()):
+            return
+        reply = Message("assistant", well_formed(text), usage=Usage(), state="interrupted")
+        reply.model, reply.backend = self.exchange.endpoint.model, context.settings.backend
+        with suppress(BabiError):  # It is kept only if the hooks let it pass.
+            if text := (await self._hooks.apply("after_model", value=reply)).content:
+                kept = msgspec.structs.replace(reply, content=text, usage=None)
+                context.session.messages.append(kept)
+
+    async def _answer(self, backend: Backend) -> Done:
+        context, schema = self.context, self.context.settings.role.output_schema
         corrections = 0
         while True:
             reply = await self._final_reply(backend)
@@ -181,7 +208,7 @@ class Turn:
             await self._retry(*self._recover(error))
 
         last = self.context.session.messages[-1]
-        if last.role == "assistant" and not last.calls:
+        if last.role == "assistant" and not (last.calls or last.is_unfinished):
             return last
         if self.steps_left > 0:
             raise BabiError("The backend stopped before the model answered.", code="backend")

@@ -79,6 +79,13 @@ def calls_in_text(
     raise error
 
 
+def before_calls(text: str) -> str:
+    """An unfinished text, up to the first markup that may begin a call."""
+    is_quoted = in_quotation(text)
+    starts = (marker.start() for marker in _MARKER.finditer(text))
+    return text[: next((at for at in starts if not (is_quoted(at) and is_quoted(at - 1))), None)]
+
+
 def _first_marker(text: str, tools: Container[str]) -> re.Match[str] | None:
     """The first markup that begins a call, and is not quoted or part of a sentence."""
     if not _MARKER.search(text):

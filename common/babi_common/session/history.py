@@ -22,6 +22,8 @@ MIN_BUDGET = 500
 MIN_CLIP = 130
 """The fewest tokens that a result or a summary is cut to."""
 
+UNFINISHED = "\n\n[This reply was interrupted here. The user has seen it this far.]"
+
 SUMMARY_PROMPT = """\
 Summarise this earlier part of a coding session for the agent that will carry on without it.
 Keep the user's requests and constraints, decisions, files read and changed, results, errors, and \
@@ -74,7 +76,8 @@ def _sharing(texts: list[str], tokens: int) -> list[str]:
 
 def _as_text(message: Message) -> str:
     calls = "".join(f"\n-> {call.name} {call.arguments}" for call in message.calls)
-    return f"[{message.tool_name or message.role}] {message.content}{calls}"
+    mark = UNFINISHED if message.is_unfinished else ""
+    return f"[{message.tool_name or message.role}] {message.content}{calls}{mark}"
 
 
 def in_call_order(messages: list[Message]) -> list[Message]:
@@ -228,9 +231,14 @@ class History:
         self._catch_up(clip)
 
     def _catch_up(self, clip: int | None = None) -> None:
-        for message in in_call_order(self.session.messages[self._next :]):
+        added = in_call_order(self.session.messages[self._next :])
+        for following, message in enumerate(added, 1):
             if clip and message.role == "tool":
                 message = _clipped_result(message, clip)
+            elif message.is_unfinished:
+                if following == len(added) or added[following].role != "user":
+                    continue  # Its turn was tried again, so the model writes it anew.
+                message = replace(message, content=message.content + UNFINISHED)
             self._size += _tokens(message)
             self._view.append(message)
         self._next = len(self.session.messages)

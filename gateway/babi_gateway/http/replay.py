@@ -155,7 +155,9 @@ class _Events:
         del self.unannounced[:count]
 
     def add_message(self, message: Message) -> None:
-        if message.role == "assistant":
+        if message.is_unfinished:
+            self.all.append(Token(message.content))
+        elif message.role == "assistant":
             self.steps, self.usage = (
                 self.steps + 1,
                 self.usage + (usage := message.usage or Usage()),

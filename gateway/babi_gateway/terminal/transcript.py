@@ -42,6 +42,8 @@ def show_session(session: Session, *, last: int | None = None, verbose: bool = F
                 lines.append(activity.dim(message.reasoning.strip()))
             if message.content.strip():
                 lines += ["", _rendered(message.content), *([""] if message.calls else [])]
+            if message.is_unfinished:
+                lines.append(activity.warning("■ This reply was interrupted."))
             unanswered = [call for call in message.calls if call.id not in answered]
             lines += [f"→ {_title(call)} (no result)" for call in unanswered]
         else:
@@ -74,7 +76,7 @@ def _markdown_parts(message: Message) -> list[str]:
         return ["## Babi" if message.from_babi else "## User", _fenced(message.content)]
     if message.role == "tool":
         return ["### Result", _fenced(f"{message.tool_name}: {message.state}\n{message.content}")]
-    parts = ["## Assistant"]
+    parts = ["## Assistant (interrupted)" if message.is_unfinished else "## Assistant"]
     if message.content:
         parts.append(_fenced(message.content, "markdown"))
     for call in message.calls:

@@ -7,7 +7,7 @@ from markdown_it import MarkdownIt
 
 from babi_common.flows.loading import load_flow
 from babi_common.flows.running import run_flow
-from tests.support.provider import call, reply
+from tests.support.provider import Stream, call, chunk, reply
 
 ANSWER = "```\n<img src=x>\n```\n![a](http://other.example) \x1b[2J\x9b"
 
@@ -48,6 +48,16 @@ async def test_export(command, tmp_path):
     await command("sessions", "export", "abc1", "-o", tmp_path / "out.MD")
     page = MarkdownIt().render((tmp_path / "out.MD").read_text())
     assert ("<h2>Assistant</h2>" in page, "<img" in page) == (True, False)
+
+
+async def test_an_interrupted_reply_is_marked(command, native_agent, provider):
+    provider.play(Stream([chunk({"content": "Half"})], then="cut"))
+    await native_agent.turn(session_id="cut", settings={"max_retries": 0})
+    shown = (await command("sessions", "show", "cut")).stdout
+    assert shown.endswith("Half\n■ This reply was interrupted.\n")
+    export = "sessions", "export", "cut"
+    assert json.loads((await command(*export)).stdout)["messages"][-1]["state"] == "interrupted"
+    assert "## Assistant (interrupted)" in (await command(*export, "--format", "md")).stdout
 
 
 async def test_delete_takes_whole_ids_and_all_or_none(command):

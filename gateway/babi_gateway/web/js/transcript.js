@@ -91,6 +91,7 @@ export class Transcript {
       } else {
         if (message.reasoning) this.#add(reasoning("Reasoning", message.reasoning));
         if (content) this.#add(Markdown.of(content));
+        if (message.state === "interrupted") this.#add(el("p.note", {}, "This reply was interrupted."));
         for (const call of message.calls ?? []) {
           this.show({ ...call, type: "tool_call", arguments: JSON.parse(call.arguments) });
         }
