@@ -1,6 +1,7 @@
 """`babi serve` under load. The server is a process of its own; the model and clients are this one.
 They speak HTTP on bare sockets, since a library would need as much CPU as the server does.
-All of it takes about four minutes. For a quick look: `pytest benchmarks/test_gateway.py -k usual`.
+All of it takes about seven minutes. For a quick look: `pytest benchmarks/test_gateway.py -k usual`.
+The cases with PostgreSQL run under `.ci/postgres`.
 """
 
 import asyncio
@@ -10,7 +11,7 @@ import re
 import resource
 import statistics
 import time
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import asynccontextmanager, closing, nullcontext, suppress
 from functools import partial
 from itertools import chain
 
@@ -23,6 +24,7 @@ from babi_gateway.http.markup import render_markdown
 from tests.support.agent import start_babi
 from tests.support.browser import needs_chromium, open_page, say
 from tests.support.gateway import client, printed_link
+from tests.support.postgres import new_database
 from tests.support.provider import chunk
 
 TOKEN_SECONDS = 1 / 20
@@ -75,25 +77,31 @@ async def model(answer, token_seconds, reader, writer):
 
 
 @asynccontextmanager
-async def server(folder, backend="native", answer=numbered, token_seconds=TOKEN_SECONDS):
-    """A server that has run one turn."""
+async def server(
+    folder, backend="native", answer=numbered, token_seconds=TOKEN_SECONDS, workers=1, database=""
+):
+    """A server whose workers have each run a turn."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 4096), hard))
     provider = await asyncio.start_server(
         partial(model, answer, token_seconds), "127.0.0.1", backlog=2048
     )
-    (folder / "work").mkdir()
+    (folder / "work").mkdir(exist_ok=True)
     process = await start_babi(
         *("serve", "--port", 0, "--backend", backend, "--workspace", folder / "work"),
         *("--base-url", f"http://127.0.0.1:{provider.sockets[0].getsockname()[1]}/v1"),
-        env={"PATH": os.environ["PATH"], "HOME": str(folder)},
+        *("--workers", workers),
+        env={"PATH": os.environ["PATH"], "HOME": str(folder), "BABI_DATABASE_URL": database},
         stderr=asyncio.subprocess.DEVNULL,
     )
     try:
         link = await printed_link(process)
         async with client(*link.split("/#token=")) as gateway:
             gateway.link, gateway.process = link, psutil.Process(process.pid)
-            await gateway.call("POST", "/api/chat/send", {"message": "warm 1"})
+            gateway.workers = gateway.process.children() if workers > 1 else [gateway.process]
+            model_port = provider.sockets[0].getsockname()[1]
+            while not all(is_connected(worker, model_port) for worker in gateway.workers):
+                await timed_turn(gateway, "warm 1")
             yield gateway
     finally:
         process.terminate()
@@ -101,8 +109,12 @@ async def server(folder, backend="native", answer=numbered, token_seconds=TOKEN_
         provider.close()
 
 
-def megabytes(process):
-    return round(process.memory_info().rss / 1e6, 1)
+def is_connected(process, port):
+    return any(each.raddr and each.raddr.port == port for each in process.net_connections())
+
+
+def megabytes(*processes):
+    return round(sum(process.memory_info().rss for process in processes) / 1e6, 1)
 
 
 def cpu_seconds(process):
@@ -116,47 +128,65 @@ def p95(values):
 class Listener(asyncio.Protocol):
     def __init__(self):
         self.parts, self.first_token, self.closed = [], None, asyncio.Event()
+        self.began = asyncio.Event()
 
     def data_received(self, data):
         if self.first_token is None and b'"type":"token"' in data:
             self.first_token = time.perf_counter()
         self.parts.append(data)
+        self.began.set()
 
     def connection_lost(self, _):
         self.closed.set()
 
 
-async def timed_turn(gateway, prompt, delay=0):
-    """When the turn was asked for, gave its first token and ended, and its whole stream."""
-    await asyncio.sleep(delay)
-    body, port = json.dumps({"message": prompt}), int(gateway.url.rpartition(":")[2])
-    asked = time.perf_counter()
-    connection, got = await asyncio.get_running_loop().create_connection(
-        Listener, "127.0.0.1", port
-    )
+async def send(gateway, line, body=""):
+    port = int(gateway.url.rpartition(":")[2])
+    loop = asyncio.get_running_loop()
+    connection, got = await loop.create_connection(Listener, "127.0.0.1", port)
     connection.write(
-        "POST /api/chat/stream HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n"
+        f"{line} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n"
         f"Authorization: {gateway.http.headers['Authorization']}\r\n"
         f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
     )
+    return connection, got
+
+
+async def timed_turn(gateway, prompt, delay=0, reader=None):
+    """When the turn was asked for, gave its first token and ended, and its whole stream.
+
+    With `reader`, the stream is read from that other gateway.
+    """
+    await asyncio.sleep(delay)
+    asked = time.perf_counter()
+    connection, got = await send(gateway, "POST /api/chat/stream", json.dumps({"message": prompt}))
+    if reader:
+        await got.began.wait()
+        connection.close()
+        session_id = re.search(rb"(?i)x-session-id: (\w+)", got.parts[0])[1].decode()
+        _, got = await send(reader, f"GET /api/sessions/{session_id}/events")
     await got.closed.wait()
     return asked, got.first_token, time.perf_counter(), b"".join(got.parts)
 
 
-async def stream_many(gateway, sessions):
+async def stream_many(gateway, sessions, reader=None):
     prompts = [f"s{number} {TOKENS}" for number in range(sessions)]
-    cpu, peak = cpu_seconds(gateway.process), 0
+    processes = gateway.workers + (reader.workers if reader else [])
+    before, peak, gap = list(map(cpu_seconds, processes)), 0, SPREAD_SECONDS / sessions
     turns = asyncio.gather(
-        *(timed_turn(gateway, p, SPREAD_SECONDS * n / sessions) for n, p in enumerate(prompts))
+        *(timed_turn(gateway, prompt, gap * n, reader) for n, prompt in enumerate(prompts))
     )
     while not turns.done():
-        peak = max(peak, megabytes(gateway.process))
+        peak = max(peak, megabytes(*processes))
         await asyncio.wait([turns], timeout=0.1)
-    cpu = cpu_seconds(gateway.process) - cpu
+    cpu = [cpu_seconds(process) - then for process, then in zip(processes, before, strict=True)]
     asked, first, ended, streams = zip(*turns.result(), strict=True)
+    token_events = 0
     for prompt, stream in zip(prompts, streams, strict=True):
         events = [json.loads(line[6:]) for line in stream.split(b"\n") if line[:6] == b"data: "]
-        assert [e["text"] for e in events if e["type"] == "token"] == numbered(prompt)
+        texts = [event["text"] for event in events if event["type"] == "token"]
+        assert "".join(texts) == "".join(numbered(prompt))
+        token_events += len(texts)
         assert events[-1]["type"] == "done"
     waits = [1000 * (b - a) for a, b in zip(asked, first, strict=True)]
     late = [1000 * (b - a - TOKENS * TOKEN_SECONDS) for a, b in zip(asked, ended, strict=True)]
@@ -166,7 +196,9 @@ async def stream_many(gateway, sessions):
         "added_first_token_ms_p95": round(p95(waits), 1),
         "added_last_token_ms_p95": round(p95(late), 1),
         "peak_memory_mb": peak,
-        "server_cpu_us_per_token": round(1e6 * cpu / (sessions * TOKENS)),
+        "server_cpu_us_per_token": round(1e6 * sum(cpu) / (sessions * TOKENS)),
+        "cpu_seconds_by_process": [round(seconds, 1) for seconds in cpu],
+        "events_per_token": round(token_events / (sessions * TOKENS), 2),
     }
 
 
@@ -184,6 +216,38 @@ def test_sessions_streaming_at_once(benchmark, tmp_path, backend, sessions):
             return await stream_many(gateway, sessions)
 
     measure(benchmark, scenario)
+
+
+@pytest.mark.parametrize("backend", BUILT_IN)
+def test_500_sessions_on_two_workers(benchmark, tmp_path, backend):
+    async def scenario():
+        async with server(tmp_path, backend, workers=2) as gateway:
+            return await stream_many(gateway, 500)
+
+    measure(benchmark, scenario)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_500_sessions_on_postgres(benchmark, tmp_path, workers):
+    """The database's own CPU is not counted."""
+
+    async def scenario():
+        async with server(tmp_path, workers=workers, database=url) as gateway:
+            return await stream_many(gateway, 500)
+
+    with new_database() as url:
+        measure(benchmark, scenario)
+
+
+@sizes("sessions", 50)
+@pytest.mark.parametrize("database", ["sqlite", "postgres"])
+def test_sessions_read_from_another_gateway(benchmark, tmp_path, database, sessions):
+    async def scenario():
+        async with server(tmp_path, database=url) as one, server(tmp_path, database=url) as other:
+            return await stream_many(one, sessions, reader=other)
+
+    with new_database() if database == "postgres" else nullcontext("") as url:
+        measure(benchmark, scenario)
 
 
 @sizes("stalled", 2)
