@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from yarl import URL
 
-from babi_common.errors import InputError, StorageError
+from babi_common.errors import InputError, StorageError, UnreachableError
 from babi_common.events import ToolResult
 from babi_common.runner import Runner
 from babi_common.session import leases
@@ -121,17 +121,23 @@ async def test_a_turn_stops_before_others_may_take_it_from_a_silent_database(
         return Stream([], "stall")
 
     monkeypatch.setattr(leases, "LEASE_SECONDS", 0.8)
-    monkeypatch.setattr("babi_common.session.postgres.PATIENCE_SECONDS", -1)
     provider.play(fall_silent)
     async with Runner(settings.replace(database_url=link.url)) as runner:
-        monkeypatch.setattr("babi_common.session.postgres.ANSWER_SECONDS", 1)
-        monkeypatch.setattr("babi_common.session.postgres.CONNECT_SECONDS", 2)
         running = await runner.start("Go.", session_id="s")
         stopped = asyncio.Event()
         runner.store.leases.held["s"].on_lost = lambda: (running.interrupt(), stopped.set())
         await asyncio.wait_for(stopped.wait(), 30)
         link.restore()
         assert "does not answer" in (await running.outcome()).message
+
+
+async def test_a_call_to_a_silent_database_ends(settings, link, monkeypatch):
+    async with open_store(settings.replace(database_url=link.url)) as store:
+        monkeypatch.setattr("babi_common.session.postgres.ANSWER_SECONDS", 0.05)
+        monkeypatch.setattr("babi_common.session.postgres.PATIENCE_SECONDS", -1)
+        link.silence()
+        with pytest.raises(UnreachableError):
+            await store.sessions()
 
 
 def test_sqlites_data_is_copied_once_and_every_command_then_uses_it(

@@ -30,13 +30,25 @@ def agent(agent):
     return agent
 
 
-async def test_text_and_reasoning_stream_chunk_by_chunk(agent, provider):
+async def test_text_and_reasoning_stream_chunk_by_chunk(agent, provider, monkeypatch):
+    monkeypatch.setattr("babi_common.agent.sdk.BEHIND_SECONDS", 60)  # However busy the machine is.
     provider.play(reply("你好 <think> there </think>", reasoning="Let me see"))
     events = await agent.turn()
     assert [t.text for t in events.of(Token)] == ["你好", " <think>", " there", " </think>"]
     assert [r.text for r in events.of(Reasoning)] == ["Let", " me", " see"]
     assert events.outcome.text == "你好 <think> there </think>"
     assert (events.outcome.steps, events.outcome.usage) == (1, Usage(10, 5))
+
+
+async def test_a_framework_that_is_behind_gets_the_waiting_deltas_joined(
+    agent, provider, backend, monkeypatch
+):
+    monkeypatch.setattr("babi_common.agent.sdk.BEHIND_SECONDS", -1)
+    deltas = [{"reasoning_content": "a"}] * 3 + [{"content": "b"}] * 3
+    provider.play(Stream([chunk(delta) for delta in deltas] + [chunk({}, "stop")]))
+    events = await agent.turn()
+    assert ("".join(each.text for each in events.of(Reasoning)), events.shown) == ("aaa", "bbb")
+    assert (len(events.of(Token)) == 3) == (backend == "native")
 
 
 async def test_a_token_is_shown_before_the_reply_ends(agent, provider):

@@ -33,21 +33,23 @@ class Reader:
     async def until(self, kind=None):
         """The events up to the first of this type, or to the end."""
         assert self.response.status == 200, await self.response.text()
-        async with asyncio.timeout(120):  # Keep-alives would hold off the client's own.
-            return await self._until(kind)
-
-    async def _until(self, kind):
         events = []
-        async for line in self.response.content:
-            name, _, value = line.decode().rstrip("\n").partition(": ")
-            if name == "id":
-                self.last_id = value
-            elif name == "data":
-                events.append(json.loads(value))
-                if events[-1]["type"] == kind:
-                    return events
+        while event := await self.next_event():
+            events.append(event)
+            if event["type"] == kind:
+                return events
         assert kind is None, f"No {kind} among {events}"
         return events
+
+    async def next_event(self):
+        async with asyncio.timeout(120):  # Keep-alives would hold off the client's own.
+            async for line in self.response.content:
+                name, _, value = line.decode().rstrip("\n").partition(": ")
+                if name == "id":
+                    self.last_id = value
+                elif name == "data":
+                    return json.loads(value)
+        return None
 
 
 @dataclass

@@ -6,7 +6,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -21,6 +21,8 @@ Statement = tuple[str, Sequence[object]]
 
 LOCK_WAIT_SECONDS = 30
 MAX_DIRECT_STATEMENTS = 16
+MAX_DIRECT_READ_STEPS = 500
+"""Of SQLite's virtual machine: a few dozen rows."""
 WRITES_PER_CHECKPOINT = 500
 
 
@@ -72,8 +74,8 @@ def check_format(version: int, location: str) -> int:
 class Sqlite:
     """All that can wait (a lock, a read, a flush to the disk) runs on a thread.
 
-    A small write is first tried directly, where it gives up at once if the file is locked. It
-    only appends to the log, which takes less time than handing it to the thread.
+    A small read or write is first tried directly, where it gives up at once if the file is locked.
+    That takes less time than handing it to the thread: a write only appends to the log.
     """
 
     is_local = True
@@ -97,6 +99,12 @@ class Sqlite:
         self._thread.shutdown()
 
     async def read(self, query: str, *values: object) -> list[Any]:
+        self._direct.set_progress_handler(lambda: True, MAX_DIRECT_READ_STEPS)
+        try:
+            with suppress(sqlite3.Error, UnicodeEncodeError):  # The thread reports a real fault.
+                return self._direct.execute(query, values).fetchall()
+        finally:
+            self._direct.set_progress_handler(None, 0)
         return await self._on_thread(lambda: self._waiting.execute(query, values).fetchall())
 
     async def write(self, *statements: Statement) -> bool:

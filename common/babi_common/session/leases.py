@@ -248,4 +248,4 @@ class Leases:
         if not self._database.is_local:
             silent = f"The database {self._database.location} does not answer."
             for lease in held:
-                lease.lose(error or UnreachableError(f"{silent} What was finished is kept."))
+                lease.lose(error or UnreachableError(f"{silent} Continue when it is back."))

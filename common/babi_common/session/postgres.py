@@ -84,7 +84,7 @@ class Postgres:
                 await self.close()  # They were cut too.
                 self._down_since = self._down_since or time.monotonic()
                 if time.monotonic() - self._down_since > PATIENCE_SECONDS:
-                    raise self._failure(error, " What was finished is kept.") from None
+                    raise self._failure(error, " Continue when it is back.") from None
                 await asyncio.sleep(RETRY_SECONDS)
             else:
                 self._down_since = None

@@ -10,6 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from babi_common.errors import BabiError
 from babi_gateway.http.errors import MAX_BODY_BYTES, TOO_LARGE, error_response
 from babi_gateway.http.policy import HEADERS
+from babi_gateway.http.responses import DIRECT_SEND
 from babi_gateway.http.service import Options
 
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
@@ -44,6 +45,7 @@ class AccessControl:
                     headers.setdefault(name, value)
             await send(message)
 
+        scope[DIRECT_SEND] = send
         error = self._check(Request(scope))
         app = error_response(scope["path"], error) if error else self._app
         await app(scope, receive, send_with_headers)

@@ -9,6 +9,7 @@ import msgspec
 from fastapi import Header, Response
 from fastapi.responses import StreamingResponse
 from pydantic import AfterValidator
+from starlette.types import Receive, Scope, Send
 
 from babi_common.errors import BabiError, InputError
 from babi_common.text import well_formed
@@ -16,6 +17,8 @@ from babi_gateway.http.feed import Feed
 from babi_gateway.http.remote import LOST_EVENT, Remote
 
 JSON, SSE = "application/json", "text/event-stream"
+DIRECT_SEND = "babi.send"
+"""In a request's scope: the server's own `send`."""
 
 Text = Annotated[str, AfterValidator(well_formed)]
 """JSON can spell half of a character, which could be neither stored nor sent on."""
@@ -26,11 +29,23 @@ def json_response(value: Any, status: int = 200, headers: dict[str, str] | None 
     return Response(msgspec.json.encode(value), status, headers, JSON)
 
 
+class _EventStream(StreamingResponse):
+    """Its body skips the middleware, which has no use for it and would run for each token."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._direct: Send = scope[DIRECT_SEND]
+        await super().__call__(scope, receive, send)
+
+    async def stream_response(self, send: Send) -> None:
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        async for piece in self.body_iterator:
+            await self._direct({"type": "http.response.body", "body": piece, "more_body": True})
+        await send({"type": "http.response.body", "body": b""})
+
+
 def event_stream(pieces: AsyncIterator[bytes], session_id: str, feed_id: str = "") -> Response:
     headers = {"X-Session-Id": quote(session_id), "X-Accel-Buffering": "no"}
-    return StreamingResponse(
-        pieces, 200, headers | ({"X-Feed-Id": feed_id} if feed_id else {}), SSE
-    )
+    return _EventStream(pieces, 200, headers | ({"X-Feed-Id": feed_id} if feed_id else {}), SSE)
 
 
 def stream_response(feed: Feed, after: int = 0) -> Response:

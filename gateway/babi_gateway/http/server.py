@@ -205,7 +205,7 @@ def _stopped_by_signals() -> asyncio.Event:
     """Call it when the server is ready."""
     # Full collections would otherwise walk every imported module, and pause all streams.
     gc.freeze()
-    gc.set_threshold(20_000)
+    gc.set_threshold(20_000, 1, 60)  # With many turns, the usual middle generation takes 0.1 s.
     stopped = asyncio.Event()
     for stop in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(stop, stopped.set)
@@ -215,6 +215,8 @@ def _stopped_by_signals() -> asyncio.Event:
 def _announce(link: str, settings: Settings, options: Options) -> None:
     click.echo(f"Babi is at {link}")
     click.echo(f"Workspace: {settings.workspace}")
+    if settings.database_url:
+        click.echo(f"Database: {settings.database_url.partition('?')[0]}")
     if options.demo:
         click.echo("Demo: the model is scripted, and the workspace is deleted on exit.")
     try:

@@ -30,7 +30,7 @@ def observe(bus: Bus, *, shared: bool = False) -> Iterator[Metrics]:
 
     def record(session_id: str, event: Event) -> None:
         """With the start of the event's turn, which names the backend and the model."""
-        if isinstance(event, Token | Reasoning):
+        if type(event) is Token or type(event) is Reasoning:
             return
         if isinstance(event, TurnStart):
             turns[session_id] = event

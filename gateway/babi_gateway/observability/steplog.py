@@ -1,16 +1,19 @@
 """One JSON line on standard error for each model call, tool call, retry and end of a turn."""
 
 import json
-import logging
 import queue
+import sys
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from logging.handlers import QueueHandler, QueueListener
 
 import msgspec
 
 from babi_common.events import Event, TurnStart
+
+BATCH_SECONDS = 0.1
+"""Waking the thread for each line would take the interpreter from the turns each time."""
 
 # No prompt, answer, argument or output: logs are shared more widely than sessions.
 LOGGED_FIELDS = {
@@ -25,8 +28,20 @@ LOGGED_FIELDS = {
 @contextmanager
 def step_log() -> Iterator[Callable[[TurnStart, Event], None]]:
     """Lines are written by a thread, so that a blocked terminal or pipe stalls no turn."""
-    lines: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
-    handler, writer = QueueHandler(lines), QueueListener(lines, logging.StreamHandler())
+    lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+    stopping = threading.Event()
+
+    def write() -> None:
+        while True:
+            batch = [lines.get()]
+            stopping.wait(BATCH_SECONDS)
+            batch += [lines.get() for _ in range(lines.qsize())]
+            with suppress(OSError, ValueError):  # Nobody reads the log.
+                for line in filter(None, batch):  # One write each, so workers' lines do not mix.
+                    sys.stderr.write(line)
+                sys.stderr.flush()
+            if None in batch:
+                return
 
     def log(turn: TurnStart, event: Event) -> None:
         kind = str(event.__struct_config__.tag)
@@ -38,10 +53,12 @@ def step_log() -> Iterator[Callable[[TurnStart, Event], None]]:
                 "backend": turn.backend,
                 **{name: getattr(event, name) for name in LOGGED_FIELDS[kind]},
             }
-            handler.handle(logging.makeLogRecord({"msg": json.dumps(msgspec.to_builtins(line))}))
+            lines.put(json.dumps(msgspec.to_builtins(line)) + "\n")
 
-    writer.start()
+    (writer := threading.Thread(target=write, daemon=True)).start()
     try:
         yield log
     finally:
-        writer.stop()
+        stopping.set()
+        lines.put(None)
+        writer.join()

@@ -212,7 +212,7 @@ async def test_a_comparison_is_found_followed_and_ended_elsewhere(pair, provider
     assert (await other.follow(race.path)).response.status == 404
 
 
-async def test_an_outage_is_named_and_a_waiting_turn_outlasts_it(
+async def test_a_gateway_without_its_database_says_so_and_recovers(
     settings, postgres_url, provider, monkeypatch
 ):
     monkeypatch.setattr("babi_common.session.postgres.PATIENCE_SECONDS", 0.05)
