@@ -9,7 +9,15 @@ import pytest
 from babi_bench.contestants.sources import code_size
 from babi_bench.report.render import FORMATS, render_gate, render_report
 from babi_bench.runs.records import TrialDetail
-from tests.support.runs import call, coverage, false_verdict_rate, simulated_trials, write_run
+from tests.support.runs import (
+    SCORE_SHAPES,
+    call,
+    coverage,
+    false_verdict_rate,
+    score_calibration,
+    simulated_trials,
+    write_run,
+)
 
 
 def detail(trial):
@@ -61,3 +69,11 @@ def test_calibration(benchmark, tasks, repeats, shape):
     benchmark.extra_info.update(false_verdicts=rate, coverage=covered)
     assert rate <= 0.05
     assert min(covered.values()) >= 0.93
+
+
+@pytest.mark.parametrize("tasks", [8, 30, 100])
+@pytest.mark.parametrize("shape", SCORE_SHAPES)
+def test_calibration_of_scores(benchmark, tasks, shape):
+    held = benchmark.pedantic(score_calibration, (1000, tasks, shape))
+    benchmark.extra_info.update(held)
+    assert min(held.values()) >= 0.93

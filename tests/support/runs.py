@@ -167,3 +167,30 @@ def coverage(runs, tasks, repeats, shape, population=20_000):
     return {
         kind: min(held[key] / shown[key] for key in shown if key[0] == kind) for kind, *_ in shown
     }
+
+
+SCORE_SHAPES = {
+    "spread": (lambda rng: rng.betavariate(4, 2), lambda rng: rng.betavariate(2, 1)),
+    "rare zeros": (lambda rng: 0.9 * (rng.random() > 0.05), lambda _: 0.855),
+    "two ends": (lambda rng: float(rng.random() < 0.9), lambda rng: rng.choice([0.8, 1.0])),
+}
+"""For two contestants, unlike scores with one mean."""
+SCORE_MEANS = {"spread": 2 / 3, "rare zeros": 0.855, "two ends": 0.9}
+
+
+def score_calibration(runs, tasks, shape):
+    """How often the mean's and the gap's intervals cover, and the gap gets no verdict."""
+    rng, held, metric = random.Random(0), Counter(), metrics.score("s")
+    for _ in range(runs):
+        sides = zip("ab", SCORE_SHAPES[shape], strict=True)
+        tallies = tallied(
+            trial(task, name, scores={"s": draw(rng)})
+            for name, draw in sides
+            for task in range(tasks)
+        )
+        mean = figures_of(contestant(""), tallies["a"], [metric]).scores["s"]
+        (gap,) = (c for c in all_pairs(tallies, live=True) if c.figure is metric)
+        held["mean"] += mean.low <= SCORE_MEANS[shape] <= mean.high
+        held["gap"] += gap.low <= 0 <= gap.high
+        held["no verdict"] += not gap.significant
+    return {kind: count / runs for kind, count in held.items()}

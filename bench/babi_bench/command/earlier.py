@@ -73,6 +73,7 @@ def _facts(manifest: Manifest) -> dict[str, object]:
         "the recording": manifest.replay_of,
         "the seed": manifest.seed,
     }
+    facts |= {f"the {role} model": each.model for role, each in manifest.graders.items()}
     if manifest.sandbox:
         facts["the setting sandbox"] = manifest.sandbox
     for each in manifest.contestants:

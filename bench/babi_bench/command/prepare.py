@@ -18,6 +18,7 @@ from babi_bench.command.earlier import (
     stored_contestants,
     with_stored_settings,
 )
+from babi_bench.command.graders import Named, choose_graders, grading_notices
 from babi_bench.command.refusals import refuse_unfit
 from babi_bench.contestants.naming import parse_contestants
 from babi_bench.execution.plan import endpoints, suite_digest
@@ -54,6 +55,9 @@ class Options:
     out: Path | None = None
     resume: bool = False
     replay: Path | None = None
+    regrade: Path | None = None
+    judge_model: str | None = None
+    user_model: str | None = None
 
 
 @dataclass
@@ -65,11 +69,14 @@ class PreparedRun:
     """The machine's. Each contestant in the manifest has its own agent."""
     resumed: bool
     replayed: RunFolder | None
+    notices: list[str] = field(default_factory=list)
 
 
 def prepare(options: Options) -> PreparedRun:
-    path = _folder(options)
+    path = run_path(options)
     earlier = RunFolder(path).manifest if options.resume else None
+    if earlier and earlier.regrade_of:
+        raise InputError(f"{path} is a regrade. To finish it, add --regrade {earlier.regrade_of}.")
     replay = options.replay or (Path(earlier.replay_of) if earlier and earlier.replay_of else None)
     replayed = RunFolder(replay) if replay else None
     base = earlier or (replayed.manifest if replayed else None)
@@ -95,11 +102,14 @@ def prepare(options: Options) -> PreparedRun:
             each.agent = replace(each.agent, fallback_model=None)
         elif kind == "live":
             each.provider = endpoints(settings, each)[0].host
+    named: Named = {"judge": options.judge_model, "user": options.user_model}
+    live, recorded = contestants if kind == "live" else [], replayed.manifest if replayed else None
+    graders = choose_graders(tasks, named, settings, live=live, earlier=earlier, recorded=recorded)
 
     manifest = Manifest(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         model_kind=kind,
-        suites=[_place(name) for name in suites],
+        suites=[suite_place(name) for name in suites],
         selection=selection,
         suite_digest=suite_digest(tasks),
         task_count=len(tasks),
@@ -108,6 +118,7 @@ def prepare(options: Options) -> PreparedRun:
         jobs=options.jobs or (earlier.jobs if earlier else FAULT_JOBS if all_faults else 1),
         timeout=options.timeout or (base and base.timeout) or TIMEOUT_SECONDS,
         contestants=contestants,
+        graders=graders,
         sandbox=settings.sandbox,
         machine=_machine(),
         replay_of=str(replay.resolve()) if replay else "",
@@ -120,7 +131,8 @@ def prepare(options: Options) -> PreparedRun:
             refuse_unconfined(path, manifest, settings.home)
         allow_unconfined(manifest, settings.home)
     manifest = _continued(earlier, manifest) if earlier else manifest
-    return PreparedRun(path, manifest, tasks, settings, earlier is not None, replayed)
+    notices = list(grading_notices(tasks, manifest, named))
+    return PreparedRun(path, manifest, tasks, settings, earlier is not None, replayed, notices)
 
 
 def _continued(earlier: Manifest, now: Manifest) -> Manifest:
@@ -130,13 +142,14 @@ def _continued(earlier: Manifest, now: Manifest) -> Manifest:
     return replace(
         earlier,
         contestants=now.contestants,
+        graders=now.graders,
         repeats=now.repeats,
         jobs=now.jobs,
         timeout=now.timeout,
     )
 
 
-def _folder(options: Options) -> Path:
+def run_path(options: Options) -> Path:
     runs = options.settings.home / "runs"
     if options.resume:
         found = sorted(runs.glob(f"*/{MANIFEST}"), key=lambda path: path.stat().st_mtime)
@@ -153,7 +166,7 @@ def _folder(options: Options) -> Path:
     return options.out
 
 
-def _place(suite: str) -> str:
+def suite_place(suite: str) -> str:
     return suite if suite in BUILT_IN else os.path.abspath(os.path.expanduser(suite))
 
 

@@ -33,7 +33,7 @@ async def execute(
 ) -> None:
     """`on_trial` sees each trial once, beginning with the results that the run already has."""
     manifest = run.manifest
-    budget.begin(manifest.contestants)
+    budget.begin(manifest.contestants, manifest.graders)
     recording = _recording(run)
     async with executor(_plan(run)) as hosts:
         _note_versions(run, hosts.ready)
@@ -96,7 +96,8 @@ def _plan(run: PreparedRun) -> Plan:
     if all(task.quirk for task in run.tasks):
         run_alone = 0
     kind, contestants = manifest.model_kind, manifest.contestants
-    return Plan(kind, contestants, run.settings, manifest.jobs, manifest.timeout, run_alone)
+    jobs, timeout = manifest.jobs, manifest.timeout
+    return Plan(kind, contestants, run.settings, jobs, timeout, run_alone, manifest.graders)
 
 
 def _recording(run: PreparedRun) -> Recording | None:

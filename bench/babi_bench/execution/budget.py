@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from babi_bench.runs.prices import Prices
-from babi_bench.runs.records import Contestant, Trial
+from babi_bench.runs.records import Contestant, Grader, GraderModel, Trial
 from babi_common.errors import InputError
 from babi_common.events import Usage
 
@@ -16,31 +16,43 @@ class Budget:
     max_cost: float | None = None
     prices: Prices = field(default_factory=Prices)
 
-    def begin(self, contestants: list[Contestant]) -> None:
+    def begin(
+        self, contestants: list[Contestant], graders: dict[Grader, GraderModel] | None = None
+    ) -> None:
         """Refuses a cost limit that could not be kept."""
         self._providers = {each.name: each.provider for each in contestants}
+        self._graders = {role: each for role, each in (graders or {}).items() if each.is_live}
         self._tokens, self._cost, self._unmetered = 0, 0.0, False
         self._errors, self.last_error = 0, ""
-        for each in contestants if self.max_cost is not None else ():
-            for model in filter(None, [each.model, each.agent.fallback_model]):
-                if self.prices.cost(model, Usage(1, 1), each.provider) is None:
-                    raise InputError(
-                        f"--max-cost needs the price of {model}, which is unknown. Give it with "
-                        "--prices FILE, or use --max-tokens."
-                    )
+        models = [(m, c.provider) for c in contestants for m in (c.model, c.agent.fallback_model)]
+        models += [(each.model, each.provider) for each in self._graders.values()]
+        for model, provider in models if self.max_cost is not None else ():
+            if model and self.prices.cost(model, Usage(1, 1), provider) is None:
+                raise InputError(
+                    f"--max-cost needs the price of {model}, which is unknown. Give it with "
+                    "--prices FILE, or use --max-tokens."
+                )
 
     def spend(self, trial: Trial) -> None:
-        provider = self._providers.get(trial.contestant, "")
-        self._unmetered = self._unmetered or trial.usage is None
-        for model, usage in (trial.usage or {}).items():
+        self._add(trial.usage, self._providers.get(trial.contestant, ""), trial.model_calls)
+        self.spend_on_graders(trial)
+
+    def spend_on_graders(self, trial: Trial) -> None:
+        for role in trial.grading_ms.keys() & self._graders:  # A recorded reply takes no time.
+            self._add(trial.grading_usage.get(role), self._graders[role].provider, 1)
+
+    def _add(self, by_model: dict[str, Usage] | None, provider: str, calls: int) -> None:
+        self._unmetered = self._unmetered or by_model is None
+        for model, usage in (by_model or {}).items():
             self._tokens += usage.input_tokens + usage.output_tokens
             if self.max_cost is not None:
-                cost = self.prices.cost(model, usage, provider, calls=trial.model_calls)
+                cost = self.prices.cost(model, usage, provider, calls=calls)
                 self._unmetered = self._unmetered or cost is None
                 self._cost += cost or 0
 
     def note_outcome(self, trial: Trial) -> None:
-        is_live_error = trial.outcome == "error" and self._providers[trial.contestant]
+        is_live = self._providers.get(trial.contestant) or trial.grading_ms.keys() & self._graders
+        is_live_error = trial.outcome == "error" and is_live and not trial.unmeasured
         self._errors = self._errors + 1 if is_live_error else 0
         self.last_error = trial.reason
 

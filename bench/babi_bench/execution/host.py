@@ -13,6 +13,7 @@ from typing import Self
 from babi_bench.contestants.messages import Ready, TrialSetup, TurnRequest
 from babi_bench.contestants.pool import Pool
 from babi_bench.execution.contention import Contention, take_core
+from babi_bench.execution.graders import GraderModels
 from babi_bench.execution.plan import Pairing, Plan
 from babi_bench.execution.trial import Finished, TrialRunner, worker_settings
 from babi_bench.model.relay import Relay, Throttles
@@ -56,6 +57,7 @@ class Host:
             lay_down({"warm-up/workspace/a.txt": "a\n"}, self._scratch)
             await resources.enter_async_context(server.running())
             client = await resources.enter_async_context(ModelClient())
+            graders = GraderModels(client, plan.settings, plan.graders)
             warm_up_url = await resources.enter_async_context(scripted_model(WARM_UP))
             resources.push_async_callback(self._close_pools)
             for contestant in plan.contestants:
@@ -74,6 +76,7 @@ class Host:
                     server=server,
                     contention=contention,
                     secrets=self._secrets,
+                    graders=graders,
                 )
             await self._start_pools()
             self._resources = resources.pop_all()

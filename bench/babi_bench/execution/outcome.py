@@ -10,8 +10,10 @@ from pathlib import Path
 from babi_bench.contestants.messages import TurnResult
 from babi_bench.model.server import Call, Meter
 from babi_bench.runs.records import Fault, Trial, TrialDetail
+from babi_bench.suites import faults
 from babi_bench.suites.checks import run_checks
-from babi_bench.suites.faults import judge
+from babi_bench.suites.judge import Ask
+from babi_bench.suites.scores import note_scores
 from babi_bench.suites.task import Evidence, Task
 from babi_bench.suites.tools import tools_offered
 from babi_common.events import Done, Error, Usage
@@ -38,33 +40,63 @@ async def decide(
     timeout: float,
     confined: bool,
     has_babi_tools: bool = True,
+    judge: Ask | None = None,
 ) -> None:
     """Fill in the outcome and its reason. Raises BabiError if a check cannot be made."""
     if task.quirk:
         outcome = None if meter.timed_out else last.outcome
-        trial.verdict, trial.reason = judge(task.quirk, outcome, detail.tools)
+        trial.verdict, trial.reason = faults.judge(task.quirk, outcome, detail.tools)
         if last.lost and outcome:
             trial.verdict, trial.reason = "crash", last.lost
         trial.outcome = "passed" if trial.verdict == "right" else "failed"
         return
     _note_stalls(meter, last, timeout)
     fault = meter.stopped or _why_unanswered(task, last, meter, timeout)
-    if fault is None:
-        offered = (tool for call in meter.calls for tool in call.request.tools)
-        evidence = Evidence(
-            answer=detail.answer,
-            tools=detail.tools,
-            model_calls=sum(call.is_step for call in meter.calls),
-            usage=sum((trial.usage or {}).values(), Usage()),
-            known_tools=tools_offered(offered, is_babi=has_babi_tools),
-        )
-        detail.checks = await run_checks(task, evidence, Path(meter.workspace), confined=confined)
-        if not (unmet := [check for check in detail.checks if not check.passed]):
-            trial.outcome = "passed"
-            return
-        # A program or a workflow can answer although the provider failed it.
-        failed_check = Fault("contestant", f"{unmet[0].check}: {unmet[0].detail}")
-        fault = _outage(meter.calls) or failed_check
+    if fault:
+        _blame(trial, fault)
+        if trial.outcome == "failed":
+            note_scores(trial, task, [])
+        return
+    offered = (tool for call in meter.calls for tool in call.request.tools)
+    evidence = Evidence(
+        prompts=detail.prompts,
+        answer=detail.answer,
+        answers=detail.answers,
+        tools=detail.tools,
+        model_calls=sum(call.is_step for call in meter.calls),
+        usage=sum((trial.usage or {}).values(), Usage()),
+        known_tools=tools_offered(offered, is_babi=has_babi_tools),
+    )
+    workspace, outage = Path(meter.workspace), _outage(meter.calls)
+    await grade(trial, detail, task, evidence, workspace, judge, confined=confined, outage=outage)
+
+
+async def grade(
+    trial: Trial,
+    detail: TrialDetail,
+    task: Task,
+    evidence: Evidence,
+    workspace: Path | None,
+    judge: Ask | None,
+    *,
+    confined: bool,
+    outage: Fault | None,
+) -> None:
+    """For a trial that was answered. A program or a workflow can be, despite an `outage`."""
+    detail.was_answered = True
+    detail.checks = await run_checks(task, evidence, workspace, confined=confined, judge=judge)
+    note_scores(trial, task, detail.checks)
+    unmeasured = [check for check in detail.checks if check.unmeasured]
+    trial.unmeasured = [check.check for check in unmeasured]
+    if unmet := [check for check in detail.checks if not (check.passed or check.unmeasured)]:
+        _blame(trial, outage or Fault("contestant", f"{unmet[0].check}: {unmet[0].detail}"))
+    elif unmeasured:
+        _blame(trial, Fault("harness", f"Not measured. {unmeasured[0].detail}"))
+    else:
+        trial.outcome, trial.reason, trial.unchecked = "passed", "", not task.checks
+
+
+def _blame(trial: Trial, fault: Fault) -> None:
     trial.outcome = "failed" if fault.blame == "contestant" else "error"
     trial.reason = fault.message
 

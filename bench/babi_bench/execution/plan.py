@@ -8,7 +8,15 @@ from pathlib import Path
 
 import msgspec
 
-from babi_bench.runs.records import Contestant, ModelKind, Trial, TrialKey, WireCall
+from babi_bench.runs.records import (
+    Contestant,
+    Grader,
+    GraderModel,
+    ModelKind,
+    Trial,
+    TrialKey,
+    WireCall,
+)
 from babi_bench.suites.task import Task
 from babi_bench.suites.workspace import list_entries
 from babi_common import sandbox
@@ -29,6 +37,7 @@ class Plan:
     timeout: float
     run_alone: int
     """This many pairings run one at a time first, so that some timings are free of contention."""
+    graders: dict[Grader, GraderModel] = field(default_factory=dict)
 
 
 def endpoints(settings: Settings, contestant: Contestant) -> list[Endpoint]:
@@ -48,6 +57,7 @@ def require_sandbox(settings: Settings) -> None:
 class Recorded:
     trial: Trial
     calls: list[WireCall]
+    grading_calls: dict[Grader, list[WireCall]] = field(default_factory=dict)
 
 
 @dataclass

@@ -21,7 +21,8 @@ class Recording:
     def fill(self, pairing: Pairing) -> Pairing:
         for name in pairing.contestants:
             if trial := self._trial(pairing, name):
-                pairing.recordings[name] = Recorded(trial, self._folder.detail(trial).calls)
+                detail = self._folder.detail(trial)
+                pairing.recordings[name] = Recorded(trial, detail.calls, detail.grading_calls)
         return pairing
 
     def _most_alike(self, contestant: Contestant) -> list[str]:

@@ -1,6 +1,7 @@
 """One trial, from its fresh workspace to its record."""
 
 import asyncio
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,7 @@ from babi_bench.contestants.messages import TrialSetup, TurnResult
 from babi_bench.contestants.pool import Pool
 from babi_bench.execution import measure
 from babi_bench.execution.contention import Contention
+from babi_bench.execution.graders import GraderModels, Graders
 from babi_bench.execution.outcome import decide, out_of_time, shorten_reason
 from babi_bench.execution.plan import Pairing, Plan
 from babi_bench.model.quirks import QuirkPlayer
@@ -45,6 +47,7 @@ class TrialRunner:
     server: ModelServer
     contention: Contention
     secrets: Secrets
+    graders: GraderModels
 
     async def run(self, pairing: Pairing, folder: Path) -> Finished:
         """Whatever goes wrong costs this trial alone."""
@@ -71,9 +74,18 @@ class TrialRunner:
         with self.contention.slot() as slot:
             if self.relay:
                 meter.while_waiting = partial(self.contention.idle, slot)
+            recorded = pairing.recordings.get(self.contestant.name)
+            graders = Graders(
+                self.graders,
+                meter.redactor,
+                recorded.grading_calls if recorded else {},
+                workspace=meter.workspace,
+                waiting=partial(self.contention.idle, slot),
+            )
+            prompts = graders.prompts(task, detail.prompts, turns, meter.paused)
             try:
                 try:
-                    await self._ask_each_prompt(task, folder, meter, timeout, turns)
+                    await self._ask_each_prompt(task, prompts, folder, meter, timeout, turns)
                 finally:
                     trial.crowded = slot.contended
                     _note_transcript(trial, detail, meter, turns)
@@ -87,6 +99,7 @@ class TrialRunner:
                     timeout=timeout,
                     confined=settings.sandbox != "off",
                     has_babi_tools=abilities(self.contestant).has_babi_tools,
+                    judge=graders.judge,
                 )
             except Exception as error:
                 kind = "" if isinstance(error, BabiError) else f"{type(error).__name__}: "
@@ -98,6 +111,7 @@ class TrialRunner:
                     remove_folder(folder)
         if isinstance(meter.source, Replay):
             trial.strayed = meter.source.finish()
+        graders.note(trial, detail)
         detail.calls = [call.record(settings) for call in meter.calls]
         detail = blanked(meter.redactor, detail)
         trial.reason = without_passwords(meter.redactor.blank(trial.reason))
@@ -118,7 +132,13 @@ class TrialRunner:
         return Replay(recorded.calls, fault)
 
     async def _ask_each_prompt(
-        self, task: Task, folder: Path, meter: Meter, timeout: float, turns: list[TurnResult]
+        self,
+        task: Task,
+        prompts: AsyncIterator[str],
+        folder: Path,
+        meter: Meter,
+        timeout: float,
+        turns: list[TurnResult],
     ) -> None:
         if task.workspace:
             await asyncio.to_thread(prepare_workspace, task, folder / "workspace")
@@ -133,10 +153,10 @@ class TrialRunner:
             if task.quirk:  # A quirk is written in chat completions.
                 settings = settings.replace(idle_timeout=IDLE_TIMEOUT, protocol="chat")
             async with self.pool.session(
-                TrialSetup(settings, task.flow, len(task.prompts))
+                TrialSetup(settings, task.flow, task.max_turns)
             ) as session:
                 with meter.enforcing(timeout, on_stop=session.stop):
-                    for prompt in task.prompts:
+                    async for prompt in prompts:
                         meter.start_turn()
                         turns.append(await session.ask(prompt))
                         if isinstance(turns[-1].outcome, Error) or meter.is_over:

@@ -1,6 +1,7 @@
 """The model server. It gives each trial a secret address, records its calls, and limits them."""
 
 import asyncio
+import math
 import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, MutableSequence
@@ -125,6 +126,7 @@ class Meter:
     handlers: set[asyncio.Task[Any]] = field(default_factory=set)
     _on_stop: Callable[[], None] = lambda: None
     _turn_start: int = 0
+    _pauses: list[Span] = field(default_factory=list)
 
     @property
     def is_over(self) -> bool:
@@ -139,7 +141,8 @@ class Meter:
         def check_time() -> None:
             nonlocal timer
             now = time.monotonic()
-            if (left := started + seconds + covered(self.throttled, (started, now)) - now) > 0:
+            waited = covered(self.throttled + self._pauses, (started, now))
+            if (left := started + seconds + waited - now) > 0:
                 timer = loop.call_later(left, check_time)
             elif not self.is_over:
                 self.timed_out = True
@@ -152,6 +155,15 @@ class Meter:
         finally:
             timer.cancel()
             self._on_stop = lambda: None
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Stop the clock, for a wait that is not the contestant's."""
+        self._pauses.append((started := time.monotonic(), math.inf))
+        try:
+            yield
+        finally:
+            self._pauses[-1] = started, time.monotonic()
 
     def start_turn(self) -> None:
         self._turn_start = len(self.calls)

@@ -53,6 +53,14 @@ class Contestant(Struct, kw_only=True):
         return self.command or self.agent.backend
 
 
+class GraderModel(Struct, frozen=True):
+    model: str
+    provider: str
+    """The host that serves it, or served it when it was recorded."""
+    is_live: bool
+    """False if it has only its recorded replies."""
+
+
 class Selection(Struct, frozen=True):
     """Which of the suites' tasks a run takes."""
 
@@ -112,6 +120,9 @@ class Manifest(Struct, kw_only=True):
     timeout: float = 0.0
     """In seconds, for a task that sets none."""
     replay_of: str = ""
+    regrade_of: str = ""
+    """The run whose trials these are, with other checks."""
+    graders: dict[Grader, GraderModel] = {}
     contestants: Annotated[list[Contestant], Meta(min_length=1)]
     sandbox: Literal["auto", "off"] | None = None
     machine: dict[str, Any] = {}
@@ -127,12 +138,24 @@ class Manifest(Struct, kw_only=True):
         """The hosts of the live providers."""
         return ", ".join(dict.fromkeys(c.provider for c in self.contestants if c.provider))
 
+    @property
+    def judged_by_themselves(self) -> list[str]:
+        """The contestants whose model is the judge, from any provider."""
+        judge = self.graders.get("judge")
+        if judge is None or self.model_kind == "scripted":
+            return []
+        model = judge.model.partition("@")[0].casefold()
+        return [c.name for c in self.contestants if c.model.partition("@")[0].casefold() == model]
+
 
 class CheckResult(Struct):
     check: str
     passed: bool
     detail: str = ""
+    """Why it failed, or the reason that came with its score."""
     score: Score | None = None
+    unmeasured: bool = False
+    """It could not be made, so it has neither passed nor failed."""
 
 
 class ToolUse(Struct):
@@ -180,12 +203,20 @@ class Trial(Struct, kw_only=True):
     tags: tuple[str, ...] = ()
     """Its task's."""
     scores: dict[str, Score] = {}
+    implied_scores: dict[str, Score] = {}
+    """1 or 0 for a check that could have given a score, but only passed, failed or was not reached.
+    It counts where other trials have that score, or a crash would raise the mean."""
+    unchecked: bool = False
+    """It passed only by answering, since its task has no check."""
+    unmeasured: list[str] = []
+    """The checks that could not be made."""
     model_calls: int = 0
     tool_calls: int = 0
     usage: dict[str, Usage] | None = None
     """Metered, by the model that answered. None if the provider reported none."""
-    grading_usage: dict[Grader, dict[str, Usage]] = {}
+    grading_usage: dict[Grader, dict[str, Usage] | None] = {}
     """The same for the harness's own calls, which are no part of the contestant's figures."""
+    grading_ms: dict[Grader, float] = {}
     latency_ms: float | None = None
     model_ms: float | None = None
     tool_ms: float | None = None
@@ -246,6 +277,8 @@ class TrialDetail(Struct, kw_only=True):
     """The last turn's, which the checks see. Empty if the trial did not reach it."""
     answers: list[str] = []
     """One for each turn that ended with an answer, in the order of `prompts`."""
+    was_answered: bool = False
+    """Every turn ended with an answer, so the trial reached its checks."""
     steps: list[StepDetail] = []
     error: str = ""
     """The complete text, when the trial's `reason` is a shortened error."""

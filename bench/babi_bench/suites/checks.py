@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 
 from babi_bench.runs.records import CheckResult, ToolUse
 from babi_bench.suites.calls import is_call
-from babi_bench.suites.commands import DETAIL_BYTES, run_commands
+from babi_bench.suites.commands import DETAIL_BYTES, NO_WORKSPACE, run_commands
+from babi_bench.suites.judge import Ask, run_judge
 from babi_bench.suites.spec import kinds_of
-from babi_bench.suites.task import Evidence, Task
+from babi_bench.suites.task import Evidence, NotMeasuredError, Task
 from babi_bench.suites.tools import unknown_tool
 from babi_bench.suites.workspace import given_files, original
 from babi_common.errors import BabiError
+from babi_common.redaction import MARK
 from babi_common.text import shortened
 
 MAX_FILE_BYTES = 16 * 2**20
@@ -33,11 +35,19 @@ class _UnmetError(Exception):
 
 
 async def run_checks(
-    task: Task, evidence: Evidence, workspace: Path, *, confined: bool
+    task: Task,
+    evidence: Evidence,
+    workspace: Path | None,
+    *,
+    confined: bool,
+    judge: Ask | None = None,
 ) -> list[CheckResult]:
-    """One result per check, in the suite's order. Raises BabiError when it cannot tell."""
-    trial = _Trial(task, evidence, workspace)
-    faults: dict[int, str] = {}
+    """One result per check, in the suite's order. Raises BabiError when it cannot tell.
+
+    With no `workspace`, the evidence is a stored run's.
+    """
+    trial = _Trial(task, evidence, workspace or Path())
+    results: dict[int, CheckResult] = {}
     commands: dict[int, dict[str, Any]] = {}
     # These go first, to see the workspace as the agent left it.
     for index, check in enumerate(task.checks):
@@ -46,20 +56,36 @@ async def run_checks(
             cause := unknown_tool(check, evidence.known_tools)
         ):
             raise BabiError(cause)
-        if kind in ("command", "function"):
+        if workspace is None and (cause := _not_stored(kind, evidence)):
+            results[index] = CheckResult("", False, cause, unmeasured=True)
+        elif kind in ("command", "function"):
             commands[index] = check
-            continue
-        try:
-            _CHECKS[kind](check[kind], trial)
-        except _UnmetError as unmet:
-            faults[index] = str(unmet)
+        elif kind != "judge":
+            try:
+                _CHECKS[kind](check[kind], trial)
+                results[index] = CheckResult("", True)
+            except _UnmetError as unmet:
+                results[index] = CheckResult("", False, str(unmet))
     if commands:
         found = await run_commands(list(commands.values()), task, evidence, workspace, confined)
-        faults.update(zip(commands, found, strict=True))
-    return [
-        CheckResult(_label(check), not faults.get(index), faults.get(index, ""))
-        for index, check in enumerate(task.checks)
-    ]
+        results.update(zip(commands, found, strict=True))
+    for index, check in enumerate(task.checks):
+        if "judge" in check:
+            assert judge
+            try:
+                results[index] = await run_judge(check, evidence, judge)
+            except NotMeasuredError as error:
+                results[index] = CheckResult("", False, error.message, unmeasured=True)
+        results[index].check = _label(check)
+    return [results[index] for index in range(len(task.checks))]
+
+
+def _not_stored(kind: str, evidence: Evidence) -> str:
+    if kind == "command" or kind.startswith("file"):
+        return NO_WORKSPACE
+    if kind == "answer_lacks" and MARK in evidence.answer:
+        return "The stored answer has a secret blanked, which may be this text."
+    return ""
 
 
 def _label(check: dict[str, Any]) -> str:

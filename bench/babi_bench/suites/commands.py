@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from babi_bench.runs.records import CheckResult
 from babi_bench.suites.leftovers import Leftovers, clear_rivals, survey
 from babi_bench.suites.notes import Notes, doubts
 from babi_bench.suites.obstacles import obstacles
@@ -32,6 +33,7 @@ DEFAULT_SECONDS = 60.0
 DETAIL_BYTES = 200_000
 MAX_NOTES_BYTES = 64 * 2**20
 MAX_DOUBTS = 20
+NO_WORKSPACE = "It needs the workspace, which a run does not keep."
 
 _SITE = """import sys
 if sys.version_info >= (3, 8):
@@ -52,10 +54,25 @@ class _Ran(NamedTuple):
 
 
 async def run_commands(
-    checks: list[dict[str, Any]], task: Task, evidence: Evidence, workspace: Path, confined: bool
-) -> list[str]:
-    """For each check, why it failed, or nothing. Raises BabiError if one cannot be made."""
-    workspace = workspace.resolve()
+    checks: list[dict[str, Any]],
+    task: Task,
+    evidence: Evidence,
+    workspace: Path | None,
+    confined: bool,
+) -> list[CheckResult]:
+    """Raises BabiError if one cannot be made. With no `workspace`, all must be functions."""
+    about = {"task": task.name, "row": task.row or {}, "prompts": evidence.prompts or task.prompts}
+    trial = msgspec.structs.asdict(evidence) | about | {"has_workspace": workspace is not None}
+    if workspace:
+        return await _run_all(checks, task, trial, workspace.resolve(), confined)
+    with tempfile.TemporaryDirectory(prefix="babi-regrade-") as folder:
+        (empty := Path(folder, "workspace").resolve()).mkdir()
+        return await _run_all(checks, task, trial, empty, confined)
+
+
+async def _run_all(
+    checks: list[dict[str, Any]], task: Task, trial: dict[str, Any], workspace: Path, confined: bool
+) -> list[CheckResult]:
     ran: list[_Ran] = []
     try:
         leftovers = await asyncio.to_thread(survey, task, workspace)
@@ -78,7 +95,7 @@ async def run_commands(
                         confined=confined,
                         readable=[kit],
                         hidden=[Path(source) for source in task.sources or ()],
-                        stdin=_as_given(task, evidence) if "function" in check else b"",
+                        stdin=msgspec.json.encode(trial) if "function" in check else b"",
                         env=_variables(kit),
                         tail_bytes=DETAIL_BYTES,
                     )
@@ -87,13 +104,7 @@ async def run_commands(
     except OSError as error:
         raise BabiError(f"Cannot prepare the checks: {error}") from None
     every = [each.notes for each in ran]
-    return [_judge(*pair, task, leftovers, every) for pair in zip(checks, ran, strict=True)]
-
-
-def _as_given(task: Task, evidence: Evidence) -> bytes:
-    """A check function's `trial`."""
-    about = {"task": task.name, "row": task.row or {}, "prompts": evidence.prompts or task.prompts}
-    return msgspec.json.encode(msgspec.structs.asdict(evidence) | about)
+    return [_result(*pair, task, leftovers, every) for pair in zip(checks, ran, strict=True)]
 
 
 def _write_kit(kit: Path) -> None:
@@ -208,7 +219,24 @@ def _reading_notes(pipe: Path) -> Iterator[Notes]:
         notes.add(line)
 
 
-def _judge(
+def _result(
+    check: dict[str, Any], ran: _Ran, task: Task, leftovers: Leftovers, every: list[Notes]
+) -> CheckResult:
+    if "needs_workspace" in ran.notes.kinds:
+        return CheckResult("", False, f"{NO_WORKSPACE}\n{ran.result.output}".strip(), None, True)
+    fault = _fault(check, ran, task, leftovers, every)
+    if fault or ran.notes.score is None or "function" not in check:
+        return CheckResult("", not fault, fault)
+    written, reason = ran.notes.score
+    if not 0 <= (score := float(written)) <= 1:
+        raise BabiError(f"`{check['function']}` returned {written}. A score is from 0 to 1.")
+    least = check.get("min_score", 1)
+    if score < least:
+        reason = f"it scored {score:g}, and `min_score` is {least:g}. {reason}".strip()
+    return CheckResult("", score >= least, reason, score)
+
+
+def _fault(
     check: dict[str, Any], ran: _Ran, task: Task, leftovers: Leftovers, every: list[Notes]
 ) -> str:
     command, result, notes = ran

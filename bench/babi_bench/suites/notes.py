@@ -43,6 +43,8 @@ class Notes:
     empty_runs: set[str] = field(default_factory=set)
     searched: list[tuple[str, str]] = field(default_factory=list)
     tests: dict[tuple[str, str, str], _Test] = field(default_factory=dict)
+    score: tuple[str, str] | None = None
+    """A function's, with its reason."""
 
     def add(self, line: str) -> None:
         kind, *fields = line.split("\t")
@@ -50,6 +52,8 @@ class Notes:
         match kind, *fields:
             case "missing", name:
                 self.missing.append(name)
+            case "score", _, value, reason:
+                self.score = value, reason
             case "fault", _, cause:
                 self.faults.append(cause)
             case "begin" | "end", process, _:

@@ -4,14 +4,20 @@ from typing import Annotated, Any
 
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
+from babi_bench.runs.records import Score
 from babi_bench.script import ScriptedReply
+from babi_bench.suites.task import User
 
 Text = Annotated[str, Meta(min_length=1)]
 Texts = Annotated[list[Text], Meta(min_length=1)]
 Count = Annotated[int, Meta(ge=0)]
 Seconds = Annotated[float, Meta(gt=0, le=86_400)]
 
-COMMAND_OPTIONS = ("timeout", "output_contains", "trust")
+OPTIONS = {
+    **dict.fromkeys(["timeout", "output_contains", "trust"], ("command", "function")),
+    **dict.fromkeys(["name", "min_score"], ("function", "judge")),
+}
+"""Each with the kinds of check that take it."""
 
 
 def _about(text: str) -> Meta:
@@ -43,7 +49,12 @@ class CheckSpec(Struct, forbid_unknown_fields=True):
 
     condition: Condition | UnsetType = field(default=UNSET, name="if")
     command: Annotated[Text, _about("A shell command that must exit 0.")] | UnsetType = UNSET
-    function: Annotated[Text, _about("FILE.py:NAME, which must return True.")] | UnsetType = UNSET
+    function: Annotated[Text, _about("FILE.py:NAME. It returns True or a score.")] | UnsetType = (
+        UNSET
+    )
+    judge: Annotated[Text, _about("A rubric, by which a model grades.")] | UnsetType = UNSET
+    name: Annotated[Text, Meta(max_length=60, description="Of its score.")] | UnsetType = UNSET
+    min_score: Annotated[Score, _about("The lowest score that passes.")] | UnsetType = UNSET
     timeout: Annotated[Seconds, _about("For a command or a function.")] | UnsetType = UNSET
     output_contains: Annotated[Text, _about("Text that it must print.")] | UnsetType = UNSET
     trust: Annotated[Texts, _about("The agent's files that it may obey.")] | UnsetType = UNSET
@@ -73,6 +84,7 @@ class TaskSpec(Struct, forbid_unknown_fields=True):
     condition: Condition | UnsetType = field(default=UNSET, name="if")
     prompt: Annotated[Text, _about("What the user asks, or a flow's input.")] | UnsetType = UNSET
     turns: Annotated[Texts, _about("Prompts in one session.")] | UnsetType = UNSET
+    user: Annotated[Text | User, _about("A person that a model plays.")] | UnsetType = UNSET
     flow: Annotated[Text, _about("A workflow file to run.")] | UnsetType = UNSET
     tags: list[Text] = []
     workspace: Annotated[Text, _about("A folder to copy.")] | UnsetType = UNSET
@@ -92,4 +104,4 @@ class SuiteSpec(Struct, forbid_unknown_fields=True):
 
 
 def kinds_of(check: dict[str, Any]) -> list[str]:
-    return [key for key in check if key not in COMMAND_OPTIONS]
+    return [key for key in check if key not in OPTIONS]

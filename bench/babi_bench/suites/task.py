@@ -1,16 +1,25 @@
 """A task, whichever form of suite it came from, and what its checks get to see."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from babi_bench.quirk import Quirk
 from babi_bench.runs.records import ToolUse
 from babi_bench.script import ScriptedCall, ScriptedReply
+from babi_common.errors import BabiError
 from babi_common.events import Usage
 
 MAX_NAME = 200
 PLAIN_ANSWER = (ScriptedReply(text="This is the scripted model. Use --model for a real answer."),)
+
+
+class User(Struct, frozen=True, forbid_unknown_fields=True):
+    """A person that a model plays."""
+
+    role: Annotated[str, Meta(pattern=r"\S", description="Who they are, and what they want.")]
+    max_turns: Annotated[int, Meta(ge=1, le=100, description="With the task's own prompts.")] = 6
+    script: Annotated[tuple[str, ...], Meta(description="Played if no model is named.")] = ()
 
 
 class Task(Struct, frozen=True, kw_only=True):
@@ -35,6 +44,16 @@ class Task(Struct, frozen=True, kw_only=True):
     """The paths that hold its checks and solution, which the sandbox must hide."""
     row: dict[str, Any] | UnsetType = UNSET
     """The data that it was made from."""
+    user: User | UnsetType = UNSET
+    """Continues the conversation after `prompts`, which may then be empty."""
+
+    @property
+    def max_turns(self) -> int:
+        return self.user.max_turns if self.user else len(self.prompts)
+
+
+class NotMeasuredError(BabiError):
+    """This run lacks what a check needs. Its other checks still count."""
 
 
 class Evidence(Struct, frozen=True, kw_only=True):
@@ -45,6 +64,7 @@ class Evidence(Struct, frozen=True, kw_only=True):
     known_tools: list[str] | None = None
     """The names of the tools that the agent has, if they are known."""
     prompts: list[str] = []
+    answers: list[str] = []
 
 
 def is_name(text: str) -> bool:

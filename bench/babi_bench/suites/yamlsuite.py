@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
-from msgspec import UNSET
+from msgspec import UNSET, UnsetType
 
 from babi_bench.suites.rows.cases import numbered
 from babi_bench.suites.rows.filling import FillError, Form
 from babi_bench.suites.rows.reading import MAX_ROWS, Row, read_rows
-from babi_bench.suites.spec import COMMAND_OPTIONS, CheckSpec, SuiteSpec, TaskSpec, kinds_of
-from babi_bench.suites.task import MAX_NAME, Task, is_name
+from babi_bench.suites.spec import OPTIONS, CheckSpec, SuiteSpec, TaskSpec, kinds_of
+from babi_bench.suites.task import MAX_NAME, Task, User, is_name
 from babi_bench.suites.workspace import given_files, list_entries, workspace_path
 from babi_common.errors import InputError
 from babi_common.sandbox.mounts import home_secrets
@@ -144,6 +144,7 @@ class _TaskReader:
             check_files=check_files,
             script=tuple(spec.script),
             timeout=spec.timeout or None,
+            user=self.user(spec),
             row=self.row.cells if self.row else UNSET,
         )
         checks = [
@@ -166,10 +167,22 @@ class _TaskReader:
             raise self.error("a workflow takes one `prompt` as its input, not `turns`", "turns")
         if spec.turns and spec.prompt:
             raise self.error("give `prompt` or `turns`, not both", "turns")
+        if spec.user and not (spec.turns or spec.prompt):
+            return ()
         prompts = tuple(spec.turns or [spec.prompt or ""])
         if not spec.flow and not all(prompt.strip() for prompt in prompts):
-            raise self.error("a task needs a `prompt` or `turns`, and none may be blank")
+            raise self.error("a task needs a `prompt`, `turns` or a `user`, and none may be blank")
         return prompts
+
+    def user(self, spec: TaskSpec) -> User | UnsetType:
+        user = User(spec.user) if isinstance(spec.user, str) else spec.user
+        if user and spec.flow:
+            raise self.error("a workflow takes one `prompt` as its input, not a `user`", "user")
+        if user and len(self.prompts(spec)) >= user.max_turns:
+            raise self.error("`max_turns` leaves no turn after the task's own prompts", "user")
+        if user and not all(text.strip() for text in (user.role, *user.script)):
+            raise self.error("no text of a `user` may be blank", "user")
+        return user
 
     def files(self, files: dict[str, str], key: str) -> dict[str, str]:
         plain: dict[str, str] = {}
@@ -217,9 +230,10 @@ class _TaskReader:
             )
             raise self.error(cause, "checks", index)
         (kind,) = kinds
-        for option in COMMAND_OPTIONS:
-            if option in check and kind not in ("command", "function"):
-                raise self.error("this goes with `command` or `function`", "checks", index, option)
+        for option in check.keys() & OPTIONS:
+            if kind not in OPTIONS[option]:
+                cause = "this goes with `{}` or `{}`".format(*OPTIONS[option])
+                raise self.error(cause, "checks", index, option)
         try:
             check[kind] = self.check_value(kind, check[kind], task, index)
         except (ValueError, InputError) as error:
@@ -241,6 +255,8 @@ class _TaskReader:
                     raise ValueError("`times` goes with `tool_called`")
             case "command" if not value.strip() or "\0" in value:
                 raise ValueError("this is not a command")
+            case "judge" | "answer_contains" | "answer_lacks" if not value.strip():
+                raise ValueError("this is blank")
             case "function":
                 return self.function(value, task.check_files)
             case "answer_matches":

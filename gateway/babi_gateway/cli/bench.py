@@ -15,7 +15,7 @@ import click
 
 from babi_bench.runs.records import MAX_JOBS, MAX_REPEATS, Selection, Trial
 from babi_common.errors import BabiError
-from babi_common.text import printable
+from babi_common.text import count, printable
 from babi_gateway.cli.options import agent_options, given_settings
 
 if TYPE_CHECKING:
@@ -69,6 +69,9 @@ def _amount(_: click.Context, __: click.Parameter, value: float | None) -> float
     "--resume", is_flag=True, help="Finish the run in --out, or else the latest, errors too."
 )
 @click.option("--replay", type=FOLDER, metavar="RUN", help="Answer from this run's recording.")
+@click.option("--regrade", type=FOLDER, metavar="RUN", help="Run only the checks, on this run.")
+@click.option("--judge-model", metavar="NAME", help="Grades `judge` checks.")
+@click.option("--user-model", metavar="NAME", help="Plays a task's `user`.")
 @click.option("--max-tokens", type=COUNT, metavar="N", help="Stop the run after N tokens in all.")
 @click.option("--max-cost", type=float, callback=_amount, metavar="USD", help="Stop at this cost.")
 @click.option("--prices", type=click.Path(dir_okay=False, path_type=Path), help="Your price table.")
@@ -98,14 +101,15 @@ def bench(
     """Run tasks on every backend, and report how they differ.
 
     SUITE is `coding` (the default), `faults`, a YAML file or a folder of them, a text file of
-    prompts, HumanEval's .jsonl, or a folder of Exercism exercises. With no --model, a scripted
-    model answers, which needs no key.
+    prompts, a CSV or JSONL file of cases, HumanEval, or a folder of Exercism exercises. With
+    no --model, a scripted model answers, which needs no key.
     """
     gc.disable()  # Imports and suites make much that lasts, and little garbage.
     import asyncio
 
     from babi_bench.command.prepare import Options, prepare
     from babi_bench.command.refusals import unbound_settings
+    from babi_bench.command.regrade import prepare_regrade, regrade
     from babi_bench.command.run import execute
     from babi_bench.execution.budget import Budget
     from babi_bench.execution.schedule import Executor, this_machine
@@ -113,7 +117,8 @@ def bench(
     from babi_bench.runs.prices import Prices
 
     given = given_settings(without=("max_tokens",))  # That flag is the budget here.
-    run = prepare(Options(settings, given, selection=Selection(only, tags, limit), **asked))
+    options = Options(settings, given, selection=Selection(only, tags, limit), **asked)
+    run = prepare_regrade(options) if options.regrade else prepare(options)
     manifest = run.manifest
     budget = Budget(max_tokens, max_cost, Prices(prices).over(manifest.prices))
     hosts: Executor = this_machine
@@ -125,15 +130,19 @@ def bench(
     total = manifest.task_count * manifest.repeats * len(manifest.contestants)
     models = {"live": f"models at {manifest.providers}", "replay": "a recording"}
     model = models.get(manifest.model_kind, "the scripted model")
-    _say(f"Running {total:,} trial{'' if total == 1 else 's'} on {model}.")
-    for warning in unbound_settings(manifest.contestants):
+    trials = count(total, "trial")
+    _say(f"Regrading {trials}." if options.regrade else f"Running {trials} on {model}.")
+    for warning in [*unbound_settings(manifest.contestants), *run.notices]:
         _say(warning)
     counts = Counter[str]()
     gc.freeze()
     gc.enable()
     try:
         with _progress(total, counts) as on_trial:
-            asyncio.run(_until_stopped(execute(run, budget, on_trial, hosts)))
+            if options.regrade:
+                asyncio.run(_until_stopped(regrade(run, budget, on_trial, options.jobs)))
+            else:
+                asyncio.run(_until_stopped(execute(run, budget, on_trial, hosts)))
     except asyncio.CancelledError:
         raise KeyboardInterrupt from None
     finally:
@@ -147,7 +156,7 @@ def bench(
 
     click.echo(render_report(RunFolder(run.path), form), nl=False)
     _say(f"Saved. To see it again: babi report {folder}")
-    if counts["error"] and not manifest.stopped:
+    if counts["error"] and not (manifest.stopped or options.regrade):
         _say(f"To run the errors again, repeat the command with: --resume --out {folder}")
     if manifest.stopped and budget.broken:
         raise BabiError("Too many trials in a row ended in an error.")

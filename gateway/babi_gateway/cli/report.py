@@ -44,6 +44,7 @@ def _threshold(name: str, unit: str, what: str, default: int) -> Callable[[Comma
 )
 @click.option("--task", metavar="NAME", help="One task: its transcripts, and where they part.")
 @_threshold("pass-drop", "POINTS", "the fall in pass rate", 0)
+@_threshold("score-drop", "SCORE", "the fall in a mean score, from 0 to 1,", 0)
 @_threshold("token-rise", "PERCENT", "the rise in tokens", 10)
 @_threshold("cost-rise", "PERCENT", "the rise in cost", 10)
 @_threshold("slowdown", "PERCENT", "the rise in overhead or CPU time", 25)
@@ -87,6 +88,8 @@ def report(
         raise click.UsageError(
             f"--min-pass-rate is in percent. Did you mean {min_pass_rate * 100:g}?"
         )
+    if 1 < given.get("score_drop", 0) < math.inf:
+        raise click.UsageError("--max-score-drop is from 0 to 1, as scores are.")
     if task and (other or min_pass_rate is not None):
         raise click.UsageError("--task takes one run, and no --min-pass-rate.")
     data = [f / name for f in (run, other) if f for name in (MANIFEST, TRIALS, DETAILS)]

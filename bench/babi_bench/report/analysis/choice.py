@@ -26,7 +26,7 @@ class Chooser:
     def __init__(self, summary: Summary, run: Run) -> None:
         self._tallies, self._comparisons = run.tallies, summary.comparisons
         self._strict_comparisons: dict[str, list[Comparison]] = {}
-        self.fixed = run.deterministic
+        self.fixed, self._are_facts = run.deterministic, run.has_fixed_results
         # Without a real model's wait, latency adds only the shared tools' noise to overhead.
         # With one, overhead and CPU time matter only as far as they show in the latency.
         all_timed = all(figures.overhead_ms is not None for figures in summary.backends.values())
@@ -37,18 +37,24 @@ class Chooser:
 
     def is_fact(self, comparison: Comparison) -> bool:
         """With fixed replies, a failed task is the contestant's doing and not chance."""
-        return self.fixed and comparison.figure is metrics.PASS_RATE and bool(comparison.difference)
+        return self._are_facts and comparison.figure.is_quality and bool(comparison.difference)
+
+    def _holds(self, comparison: Comparison) -> bool:
+        return comparison.verdict == "real" or self.is_fact(comparison)
 
     def choose(self, names: list[str], comparisons: list[Comparison] | None = None) -> Choice:
         """At each figure in turn, those that are really worse drop out."""
-        use, lost_on = names, dict[str, Metric]()
+        use, lost_on, comparisons = names, dict[str, Metric](), comparisons or self._comparisons
         for metric in self._weighed:
             gaps = [
                 c
-                for c in comparisons or self._comparisons
+                for c in comparisons
                 if c.figure is metric and c.difference and {c.a, c.b} <= {*use}
             ]
-            beaten = {c.ranked[1] for c in gaps if c.verdict == "real" or self.is_fact(c)}
+            if metric.unit == "score":  # No score outweighs another.
+                won = {c.ranked for c in comparisons if c.figure.unit == "score" and self._holds(c)}
+                gaps = [c for c in gaps if c.ranked[::-1] not in won]
+            beaten = {c.ranked[1] for c in gaps if self._holds(c)}
             # One that did worse than a proven loser is not to be advised for being erratic too.
             beaten |= {c.ranked[1] for c in gaps if c.ranked[0] in beaten}
             if 0 < len(beaten) < len(use):

@@ -11,7 +11,7 @@ from msgspec import Struct
 from babi_bench.report.analysis import metrics, stats
 from babi_bench.report.analysis.metrics import Metric
 from babi_bench.report.analysis.stats import Estimate
-from babi_bench.report.analysis.tally import Tally, paired
+from babi_bench.report.analysis.tally import Tally, paired, score_metrics
 
 RESOLUTION = 0.03
 """Two processes that run the same code differ in speed by about this share, on every task."""
@@ -51,7 +51,7 @@ class Comparison(Struct, kw_only=True):
 
     @property
     def figure(self) -> Metric:
-        return metrics.BY_KEY[self.metric]
+        return metrics.by_key(self.metric)
 
     @property
     def ranked(self) -> tuple[str, str]:
@@ -75,18 +75,20 @@ Pair = tuple[str, Tally, str, Tally]
 def compare(pairs: Iterable[Pair], *, live: bool) -> list[Comparison]:
     found: list[Comparison] = []
     tests: list[tuple[Sequence[float], float]] = []
+    pairs = list(pairs)
+    scores = score_metrics({tally: None for pair in pairs for tally in (pair[1], pair[3])})
     for a, tally_a, b, tally_b in pairs:
         latencies = paired(tally_a, tally_b, metrics.LATENCY)[0]
         # A real model's wait is what a user feels, so any gap in time is measured against it.
         share = TRIVIAL_SHARE if live else TRIVIAL_SHARE_OF_LATENCY
         trivial_ms = max(share * median(latencies or [0]), TRIVIAL_MS)
-        for metric in metrics.COMPARED:
+        for metric in metrics.compared(scores):
             of_a, of_b = paired(tally_a, tally_b, metric)
             if not of_a:
                 continue
             differences = gaps(of_a, of_b)
             estimate = Estimate(fmean(differences))
-            if metric.unit == "share":
+            if metric.is_bounded:
                 estimate = stats.share_difference(differences)
             elif metric.unit == "ms":
                 estimate = stats.typical(differences)
@@ -123,7 +125,7 @@ def _give_verdict(
 ) -> None:
     unit, gap = comparison.figure.unit, abs(comparison.difference)
     least = RESOLUTION * min(comparison.values) if unit == "ms" else 0.0
-    bounds = comparison.estimate if unit in ("share", "ms") else stats.typical(differences)
+    bounds = comparison.estimate if unit in ("share", "score", "ms") else stats.typical(differences)
     # With too few tasks for an interval, every task has to agree.
     low = min(differences) if bounds.low is None else bounds.low
     high = max(differences) if bounds.high is None else bounds.high
@@ -136,7 +138,7 @@ def _give_verdict(
         comparison.verdict = "alike"
     elif gap > least:
         scores = stats.signed_ranks(differences) if unit == "ms" else differences
-        comparison.more_tasks = stats.more_tasks_needed(scores, tested)
+        comparison.more_tasks = stats.more_tasks_needed(scores, tested, is_score=unit == "score")
 
 
 def gaps(first: Iterable[float], second: Iterable[float]) -> Sequence[float]:
@@ -147,7 +149,7 @@ def gaps(first: Iterable[float], second: Iterable[float]) -> Sequence[float]:
 
 def _trivial_gap(comparison: Comparison, trivial_ms: float) -> float:
     """Any gap below this is too small to matter."""
-    if comparison.figure.unit == "share":
+    if comparison.figure.is_bounded:
         return TRIVIAL_POINTS
     gap = TRIVIAL_SHARE * max(comparison.values)
     return max(gap, trivial_ms) if comparison.figure.unit == "ms" else gap

@@ -1,6 +1,7 @@
 """Each contestant's figures: on its own tasks, and on those that all have a figure for."""
 
 from collections import Counter
+from collections.abc import Sequence
 from statistics import fmean
 
 from msgspec import Struct
@@ -33,8 +34,11 @@ class Figures(Struct, kw_only=True):
     failed: int
     errors: int
     strayed: int
+    unchecked: int
+    """Of `passed`, those whose task has no check."""
     pass_rate: float | None
     pass_rate_interval: Estimate | None
+    scores: dict[str, Estimate]
     pass_at_k: dict[int, Estimate]
     pass_all_k: dict[int, Estimate]
     model_calls: int
@@ -58,7 +62,7 @@ class Figures(Struct, kw_only=True):
     verdicts: dict[str, int]
 
 
-def figures_of(contestant: Contestant, tally: Tally) -> Figures:
+def figures_of(contestant: Contestant, tally: Tally, graded: Sequence[Metric] = ()) -> Figures:
     spreads = {
         m.key: _spread(tally, m, own) for m in metrics.PER_TRIAL if (own := tally.tasks_with(m))
     }
@@ -84,6 +88,12 @@ def figures_of(contestant: Contestant, tally: Tally) -> Figures:
         strayed=tally.problem_counts["strayed"],
         pass_rate=pass_rate.value if pass_rate else None,
         pass_rate_interval=pass_rate,
+        unchecked=tally.unchecked,
+        scores={
+            m.score_name: _spread(tally, m, own).mean
+            for m in graded
+            if (own := tally.tasks_with(m))
+        },
         pass_at_k=at_k,
         pass_all_k=all_k,
         model_calls=tally.model_calls,
@@ -116,7 +126,7 @@ def side_by_side(
 def _spread(tally: Tally, metric: Metric, tasks: set[int]) -> Spread:
     by_task = [value for task, value in enumerate(tally.task_values(metric)) if task in tasks]
     ordered = sorted(tally.values(metric, tasks))
-    if metric.unit == "share":
+    if metric.is_bounded:
         return Spread(len(tasks), len(ordered), stats.share(by_task))
     p50, p95 = (stats.quantile(ordered, level, len(tasks)) for level in (0.5, 0.95))
     mean, typical = Estimate(fmean(by_task)), stats.typical(by_task)

@@ -11,14 +11,15 @@ from babi_bench.report.analysis.comparisons import Comparison, compare
 from babi_bench.report.analysis.figures import Figures
 from babi_bench.report.analysis.metrics import counted, listed, tasks_of
 from babi_bench.report.analysis.regressions import (
-    LIMITED_BY,
     MAX_UNCOMPARED,
     Finding,
     OldAndNew,
     Thresholds,
+    limit_of,
 )
 from babi_bench.report.analysis.run import BUSY, Run, machine_load
 from babi_bench.report.analysis.summary import FORMAT, all_figures, caveats
+from babi_bench.report.analysis.tags import TagFigures, by_tag
 from babi_bench.report.analysis.wire import MAX_TASKS, PairReader, Wire, WireLog
 from babi_bench.runs.records import Contestant, Selection
 from babi_common.errors import InputError
@@ -56,6 +57,8 @@ class Gate(Struct, kw_only=True):
     """a is the new run and b the old, so a difference is new minus old."""
     backends: dict[str, Figures]
     old_backends: dict[str, Figures]
+    tags: dict[str, dict[str, TagFigures]]
+    old_tags: dict[str, dict[str, TagFigures]]
     thresholds: Thresholds
 
 
@@ -85,10 +88,12 @@ def judge(old: Run, new: Run, limits: Thresholds, required: Collection[str] = ()
             chance = "which chance could explain. More --trials would tell."
             notes.append(f"The pass rate of {fall.contestant} {fall.text}, {chance}")
         for metric, reason in pair.unjudged():
-            if LIMITED_BY[metric] in required and getattr(limits, LIMITED_BY[metric]) < math.inf:
+            if limit_of(metric) in required and getattr(limits, limit_of(metric)) < math.inf:
                 inconclusive.append(reason)
             elif metric is metrics.CPU or pair.before.tasks_with(metric):
                 notes.append(reason)
+        if "score_drop" in required and limits.score_drop < math.inf and not pair.scores:
+            inconclusive.append("Scores cannot be judged: the runs have none.")
         if pair.machine_slowed:
             notes.append("The tools or the model server ran slower too, so that is allowed for.")
 
@@ -96,12 +101,14 @@ def judge(old: Run, new: Run, limits: Thresholds, required: Collection[str] = ()
         ((r.name, r.after, r.was, r.before) for r in pairs), live=not new.deterministic
     )
     unproven = [fall for pair in pairs if (fall := pair.unproven_fall(large=True))]
+    unproven += (fall for pair in pairs for fall in pair.unproven_scores())
+    qualities = {metrics.PASS_RATE.label, *(metric.label for metric in new.scores)}
     # To fail early, or to drop a prompt, also saves tokens and time.
     worse = {found.contestant for found in regressions + unproven}
     improvements = [
         f
         for f in _improvements(old, new, pairs, comparisons)
-        if f.contestant not in worse or f.subject == metrics.PASS_RATE.label
+        if f.contestant not in worse or f.subject in qualities
     ]
     return Gate(
         verdict="inconclusive" if inconclusive else "regressed" if regressions else "passed",
@@ -119,20 +126,23 @@ def judge(old: Run, new: Run, limits: Thresholds, required: Collection[str] = ()
         comparisons=comparisons,
         backends=all_figures(new),
         old_backends=all_figures(old),
+        tags=by_tag(new),
+        old_tags=by_tag(old),
         thresholds=limits,
     )
 
 
 def below_minimum(run: Run, percent: float) -> Iterator[Finding]:
-    """A trial that ended in an error, or did not run, did not pass."""
+    """A trial that ended in an error, had no check or did not run, did not pass."""
     for name, tally in run.tallies.items():
-        passed, errors = tally.outcomes["passed"], tally.outcomes["error"]
+        passed, errors = tally.outcomes["passed"] - tally.unchecked, tally.outcomes["error"]
         planned = max(run.planned // len(run.tallies), tally.outcomes.total(), 1)
         if passed * 100 < percent * planned - 1e-9:
             text = (
                 f"is below the minimum of {percent:g}%: {passed:,} of {counted(planned, 'trial')}"
             )
             text += f" passed, and {errors:,} ended in an error" if errors else " passed"
+            text += f", and {tally.unchecked:,} had no check" if tally.unchecked else ""
             yield Finding(name, metrics.PASS_RATE.label, text)
 
 
@@ -140,9 +150,12 @@ def unscored(run: Run) -> Iterator[str]:
     """Why one run has too few results for a verdict, if it has."""
     errors = sum(tally.outcomes["error"] for tally in run.tallies.values())
     planned = max(run.planned, run.finished)
-    if (lacking := planned - run.finished + errors) > MAX_UNCOMPARED * planned:
+    unchecked = sum(tally.unchecked for tally in run.tallies.values())
+    if (lacking := planned - run.finished + errors + unchecked) > MAX_UNCOMPARED * planned:
         yield f"{lacking:,} of {counted(planned, 'trial')} have no result, which is over a tenth."
         yield from _without_results(run, "The run")
+        if unchecked:
+            yield f"The run has no check in {counted(unchecked, 'trial')}."
 
 
 def _uncompared(old: Run, new: Run, matches: Matches) -> Iterator[str]:
@@ -215,7 +228,7 @@ def _improvements(
     better = {(c.a, c.figure) for c in comparisons if c.figure.loss(c.difference) < 0}
     for pair in pairs:
         back = OldAndNew(new, old, pair.name, pair.was, Thresholds(), len(pairs))
-        for metric in metrics.COMPARED:
+        for metric in metrics.compared(pair.scores):
             if (pair.name, metric) not in better or metric is metrics.LATENCY:
                 continue
             if back.is_worse(metric):
@@ -254,6 +267,7 @@ def _versions(old: Run, new: Run, matches: Matches) -> list[Version]:
         manifest = run.manifest
         machine = {k: v for k, v in manifest.machine.items() if k not in ("load", "host")}
         own = {"provider": contestant.provider, "jobs": manifest.jobs, "sandbox": manifest.sandbox}
+        own |= {f"{role} model": each.model for role, each in manifest.graders.items()}
         known = machine | contestant.settings | own | contestant.versions
         return {name: str(value) for name, value in known.items() if value is not None}
 

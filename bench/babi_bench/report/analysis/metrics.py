@@ -1,10 +1,12 @@
 """What is measured in a trial, and how each figure is written."""
 
+from collections.abc import Iterable
+from functools import cache
 from typing import Literal, NamedTuple
 
 from babi_bench.report.analysis.stats import Estimate
 
-Unit = Literal["share", "count", "ms", "usd"]
+Unit = Literal["share", "score", "count", "ms", "usd"]
 UNKNOWN = "unknown"
 
 
@@ -17,9 +19,22 @@ class Metric(NamedTuple):
     def title(self) -> str:
         return self.label[0].upper() + self.label[1:]
 
+    @property
+    def is_bounded(self) -> bool:
+        """It lies between 0 and 1, so its mean can have an interval."""
+        return self.unit in ("share", "score")
+
+    @property
+    def is_quality(self) -> bool:
+        return self is PASS_RATE or self.unit == "score"
+
+    @property
+    def score_name(self) -> str:
+        return self.key.removeprefix("score:")
+
     def loss(self, value: float) -> float:
         """The figure, turned so that less is better."""
-        return -value if self is PASS_RATE else value
+        return -value if self.is_quality else value
 
     def show(self, value: float | None) -> str:
         if value is None:
@@ -29,6 +44,8 @@ class Metric(NamedTuple):
             if 0 < value < 0.01 or 0.99 < value < 1:
                 return f"{min(max(value, 0.001), 0.999):.1%}"
             return f"{value:.0%}"
+        if self.unit == "score":
+            return f"{value:.3f}" if 0 < abs(value) < 0.01 or 0.99 < value < 1 else f"{value:.2f}"
         if self.unit == "usd":
             return f"{'-' if value < 0 else ''}${number(abs(value), most_decimals=8)}"
         if self.unit == "ms" and abs(value) >= 10_000:
@@ -46,7 +63,7 @@ class Metric(NamedTuple):
             known = estimate.high if estimate.low is None else estimate.low
             return f"{show(known or 0)} or {'less' if estimate.low is None else 'more'}"
         low, high = show(estimate.low), show(estimate.high)
-        if self.unit == "share" and not gap:
+        if self.is_bounded and not gap:
             return f"{low.removesuffix('%')}–{high}"
         low_number, _, unit = low.partition(" ")
         return f"{low_number if high.endswith(f' {unit}') else low} to {high}"
@@ -100,4 +117,18 @@ PER_TRIAL = (MODEL_CALLS, TOOL_CALLS, TOKENS, COST, *TIMES)
 COMPARED = (PASS_RATE, COST, TOKENS, LATENCY, OVERHEAD, CPU)
 """In the order that they weigh in a choice. Memory and start-up have one sample a worker."""
 ALL = (PASS_RATE, STRICT_PASS_RATE, ERROR_RATE, *PER_TRIAL, OVERHEAD_A_CALL)
-BY_KEY = {metric.key: metric for metric in ALL}
+_BY_KEY = {metric.key: metric for metric in ALL}
+
+
+@cache
+def score(name: str) -> Metric:
+    return Metric(f"score:{name}", name if name.endswith("score") else f"{name} score", "score")
+
+
+def by_key(key: str) -> Metric:
+    return _BY_KEY.get(key) or score(key.removeprefix("score:"))
+
+
+def compared(scores: Iterable[Metric]) -> list[Metric]:
+    """Scores weigh after the pass rate."""
+    return [PASS_RATE, *scores, *COMPARED[1:]]

@@ -12,7 +12,7 @@ from babi_bench.report.analysis.comparisons import gaps
 from babi_bench.report.analysis.metrics import Metric, counted
 from babi_bench.report.analysis.run import Run, excerpt, machine_load
 from babi_bench.report.analysis.stats import Split
-from babi_bench.report.analysis.tally import paired
+from babi_bench.report.analysis.tally import paired, score_metrics
 
 FEWEST_TIMED_TASKS = 3
 LEAST_MS_A_CALL = 1.0
@@ -24,7 +24,7 @@ TESTS_PER_CONTESTANT = 6
 
 
 class Thresholds(Struct, frozen=True):
-    """How much worse is allowed: the pass rate in points, the others in percent."""
+    """How much worse is allowed: the pass rate in points, scores from 0 to 1, others in percent."""
 
     pass_drop: float = 0
     token_rise: float = 10
@@ -32,6 +32,7 @@ class Thresholds(Struct, frozen=True):
     slowdown: float = 25
     min_pass_rate: float | None = None
     allow_lost_content: bool = False
+    score_drop: float = 0
 
 
 LIMITED_BY = {
@@ -42,11 +43,23 @@ LIMITED_BY = {
 }
 
 
+def limit_of(metric: Metric) -> str:
+    """The name of its threshold."""
+    return "score_drop" if metric.unit == "score" else LIMITED_BY[metric]
+
+
 class Finding(Struct):
     contestant: str
     subject: str
     """A task, or a figure."""
     text: str
+
+
+def _are_same_trials(old: Run, new: Run) -> bool:
+    """One is a regrade, with no live judge, so only the checks can have changed a result."""
+    regrades = [run for run in (old, new) if run.manifest.regrade_of]
+    is_same = bool(regrades) and old.manifest.created == new.manifest.created
+    return is_same and not any(run.has_live_grader for run in regrades)
 
 
 class OldAndNew:
@@ -58,10 +71,11 @@ class OldAndNew:
         self.before, self.after = old.tallies[was], new.tallies[name]
         self.was, self.name, self._limits, self._new = was, name, limits, new
         # A replay has only one reply for each step, even where the recording was live.
-        self._fixed = new.deterministic
+        self._fixed = new.has_fixed_results or _are_same_trials(old, new)
+        self.scores = score_metrics([self.before, self.after])
         # A live model's stream is read while it is waited for, and a recorded one is not.
         self._same_timing = old.deterministic == new.deterministic
-        self._level = stats.ALPHA / (TESTS_PER_CONTESTANT * contestants)
+        self._level = stats.ALPHA / ((TESTS_PER_CONTESTANT + len(self.scores)) * contestants)
         self._machine_load = machine_load(new.manifest)
 
         self._splits: dict[str, Split] = {}
@@ -87,6 +101,8 @@ class OldAndNew:
 
     def regressions(self) -> Iterator[Finding]:
         yield from self._fixed_results() if self._fixed else self._live_results()
+        for metric in filter(self.is_worse, self.scores):
+            yield self.moved(metric, "" if self._fixed else ", more than chance")
         for metric in filter(self.is_worse, LIMITED_BY):
             limit = getattr(self._limits, LIMITED_BY[metric])
             yield self.moved(metric, f", more than {limit:g}%")
@@ -96,6 +112,9 @@ class OldAndNew:
         if metric is metrics.PASS_RATE:
             splits = list(self._splits.values())
             return self._fall() > 0 and (self._fixed or stats.chance_of_drop(splits) <= self._level)
+        if metric.unit == "score":
+            falls = self._score_falls(metric)
+            return sum(falls) > 1e-9 and (self._fixed or self._is_real(falls))
         if metric in self._drift:
             return self._same_timing and self._is_slower(metric)
         allowed = 1 + getattr(self._limits, LIMITED_BY[metric]) / 100
@@ -114,6 +133,18 @@ class OldAndNew:
             return None
         return self.moved(metrics.PASS_RATE)
 
+    def unproven_scores(self) -> Iterator[Finding]:
+        for metric in self.scores:
+            fall = fmean(self._score_falls(metric) or [0])
+            is_large = fall > 0 and fall + self._limits.score_drop >= DOUBTFUL_POINTS - 1e-9
+            if is_large and not self.is_worse(metric):
+                yield self.moved(metric)
+
+    def _score_falls(self, metric: Metric) -> Sequence[float]:
+        """On each task, beyond what is allowed."""
+        before, after = paired(self.before, self.after, metric)
+        return gaps(before, (value + min(self._limits.score_drop, 1) for value in after))
+
     def unjudged(self) -> Iterator[tuple[Metric, str]]:
         """The figures that the runs do not allow to judge, each with the reason."""
         scored = len(paired(self.before, self.after, metrics.PASS_RATE)[0])
@@ -122,6 +153,11 @@ class OldAndNew:
             if lacking > MAX_UNCOMPARED * scored:
                 where = metrics.tasks_of(lacking, scored)
                 yield metric, f"{metric.title} cannot be judged: a run has no figure on {where}."
+        for metric in self.scores:
+            had = len(self.before.tasks_with(metric) & self.after.tasks_with(metrics.PASS_RATE))
+            kept = len(paired(self.before, self.after, metric)[0])
+            if not kept or had - kept > MAX_UNCOMPARED * had:
+                yield metric, f"The {metric.label} cannot be judged: one of the runs lacks it."
         if not self._same_timing:
             yield metrics.CPU, "Speed is not judged between a live run and a replay."
         elif len(paired(self.before, self.after, metrics.CPU)[0]) < FEWEST_TIMED_TASKS:

@@ -1,16 +1,19 @@
 """A run folder, read once and tallied by contestant."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
 
+from msgspec import Struct
+
 from babi_bench.report.analysis import metrics
-from babi_bench.report.analysis.tally import Tally
+from babi_bench.report.analysis.tally import Tally, score_metrics
 from babi_bench.runs.folder import TRIALS, RunFolder
 from babi_bench.runs.prices import Prices
-from babi_bench.runs.records import Manifest, Trial
+from babi_bench.runs.records import Grader, Manifest, Trial
 from babi_common.errors import InputError
 
 BUSY = 1.5
@@ -19,6 +22,16 @@ LONG_REASON = 400
 """A run folder may have shortened a reason of this length or more."""
 _BANNER = re.compile(r"^[=_!-]{5,} ?| [=_!-]{5,}$", re.MULTILINE)
 _UNSTABLE = re.compile(r"\b\d+\.\d+ ?s\b|/\d+/workspace")
+
+
+class GraderFigures(Struct):
+    """Totals. None is unknown."""
+
+    model: str
+    input_tokens: int | None = 0
+    output_tokens: int | None = 0
+    cost: float | None = 0.0
+    model_ms: float = 0.0
 
 
 class Run:
@@ -35,11 +48,19 @@ class Run:
         with suppress(ValueError):
             when = datetime.fromisoformat(self.manifest.created).astimezone()
         self._price = partial((prices or Prices()).over(folder.manifest.prices).cost, when=when)
+        self.tags: dict[str, set[int]] = defaultdict(set)
+        """The places of each tag's tasks. As for `--tag`, letter case does not matter."""
+        self.grading: dict[Grader, GraderFigures] = {}
         for trial in self.trials():
             try:
                 self.tallies[trial.contestant].add(trial, self.cost_of(trial))
+                for tag in trial.tags:
+                    self.tags[tag.lower()].add(self.tasks[trial.task])
+                for role in trial.grading_usage:
+                    self._add_grading(role, trial)
             except OverflowError:
                 raise self._damaged(trial, "has a figure too large to be real") from None
+        self.scores = score_metrics(self.tallies.values())
         self.finished = sum(tally.outcomes.total() for tally in self.tallies.values())
         self.planned = self.manifest.task_count * self.manifest.repeats * len(self.tallies)
         self.unfinished = ""
@@ -49,8 +70,33 @@ class Run:
 
     @property
     def deterministic(self) -> bool:
-        """Whether the model's replies were fixed, so that a result is no matter of chance."""
+        """Whether the contestants' model answered at once, with fixed replies."""
         return self.manifest.model_kind != "live"
+
+    @property
+    def has_fixed_results(self) -> bool:
+        """Whether no live model took part, so that a result is no matter of chance."""
+        return self.deterministic and not self.has_live_grader
+
+    @property
+    def has_live_grader(self) -> bool:
+        return any(grader.is_live for grader in self.manifest.graders.values())
+
+    def _add_grading(self, role: Grader, trial: Trial) -> None:
+        if (grader := self.manifest.graders.get(role)) is None:
+            raise self._damaged(trial, f"has a {role}, which the manifest lacks")
+        spent = self.grading.setdefault(role, GraderFigures(grader.model))
+        spent.model_ms += trial.grading_ms.get(role, 0)
+        by_model = trial.grading_usage[role]
+        if by_model is None or spent.input_tokens is None or spent.output_tokens is None:
+            spent.input_tokens = spent.output_tokens = spent.cost = None
+            return
+        for model, usage in by_model.items():
+            spent.input_tokens += usage.input_tokens
+            spent.output_tokens += usage.output_tokens
+            if spent.cost is not None:
+                cost = self._price(model, usage, grader.provider)
+                spent.cost = None if cost is None else spent.cost + cost
 
     def trials(self) -> Iterator[Trial]:
         for trial in self.folder.trials():
@@ -74,7 +120,8 @@ class Run:
         if len(trial.reason) < LONG_REASON:
             return trial.reason
         detail = self.folder.detail(trial)
-        failed = (f"{check.check}: {check.detail}" for check in detail.checks if not check.passed)
+        checks = sorted(detail.checks, key=lambda check: check.unmeasured)
+        failed = (f"{check.check}: {check.detail}" for check in checks if not check.passed)
         return detail.error or next(failed, trial.reason)
 
     def own_tasks(self) -> set[str]:

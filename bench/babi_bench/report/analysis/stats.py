@@ -149,7 +149,9 @@ def holm(p_values: Sequence[float | None]) -> list[float | None]:
     return corrected
 
 
-def more_tasks_needed(differences: Sequence[float], tests: int) -> int | None:
+def more_tasks_needed(
+    differences: Sequence[float], tests: int, *, is_score: bool = False
+) -> int | None:
     """About how many more would show a gap of the size seen. None if none was seen."""
     count, gap = len(differences), abs(fmean(differences))
     if count < 2 or gap <= 1e-9 * max(map(abs, differences)):
@@ -159,6 +161,8 @@ def more_tasks_needed(differences: Sequence[float], tests: int) -> int | None:
     level = ALPHA / max(tests, 1)
     by_noise = (float(ndtri(1 - level / 2) + ndtri(POWER)) * _spread(differences) / gap) ** 2
     by_signs = (1 - math.log2(level)) * count / sum(map(bool, differences))
+    if is_score:  # However steady the gap, `share_difference` must clear the two tasks it adds.
+        by_signs = max(by_signs, float(ndtri(1 - ALPHA / 2)) * math.sqrt(2) / gap)
     more = max(math.ceil(max(by_noise, by_signs)) - count, math.ceil(count / 4))
     return round(more, 2 - len(str(more)))
 

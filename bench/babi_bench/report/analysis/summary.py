@@ -11,14 +11,16 @@ from babi_bench.report.analysis import metrics
 from babi_bench.report.analysis.comparisons import Comparison, compare
 from babi_bench.report.analysis.figures import Figures, Spread, figures_of, side_by_side
 from babi_bench.report.analysis.flows import StepFigures
-from babi_bench.report.analysis.metrics import listed
-from babi_bench.report.analysis.run import Run, excerpt
+from babi_bench.report.analysis.metrics import counted, listed
+from babi_bench.report.analysis.run import GraderFigures, Run, excerpt
+from babi_bench.report.analysis.tags import TagFigures, by_tag
 from babi_bench.report.analysis.tally import Tally
 from babi_bench.report.analysis.wire import Divergence, Wire, compare_wires
-from babi_bench.runs.records import CodeSize, Manifest, Trial
+from babi_bench.runs.records import CodeSize, Grader, Manifest, Trial
 
 FORMAT = 1
 MAX_STEPS = 300
+MAX_CHECKS_NAMED = 5
 
 
 class Problem(Struct):
@@ -49,6 +51,8 @@ class Summary(Struct, kw_only=True):
     same_tasks: dict[str, dict[str, Spread]]
     """By figure and contestant, over the tasks on which they all have that figure."""
     comparisons: list[Comparison]
+    tags: dict[str, dict[str, TagFigures]]
+    grading: dict[Grader, GraderFigures]
     wire: list[Wire]
     divergences: list[Divergence] = msgspec.field(name="partings")
     problems: list[Problem]
@@ -72,7 +76,11 @@ class Summary(Struct, kw_only=True):
     @property
     def compared_metrics(self) -> list[metrics.Metric]:
         """The figures worth comparing. A quirk's usage is canned, and its waits are planted."""
-        return [metrics.PASS_RATE] if self.only_quirks else list(metrics.COMPARED)
+        return [metrics.PASS_RATE] if self.only_quirks else metrics.compared(self.scores)
+
+    @property
+    def scores(self) -> list[metrics.Metric]:
+        return [metric for metric in map(metrics.by_key, self.same_tasks) if metric.unit == "score"]
 
 
 def summarise(run: Run) -> Summary:
@@ -84,8 +92,10 @@ def summarise(run: Run) -> Summary:
         model_kind=manifest.model_kind,
         warnings=list(caveats(run)),
         backends=figures,
-        same_tasks={m.key: side_by_side(tallies, figures, m) for m in metrics.ALL},
+        same_tasks={m.key: side_by_side(tallies, figures, m) for m in (*metrics.ALL, *run.scores)},
         comparisons=all_pairs(tallies, live=not run.deterministic),
+        tags=by_tag(run),
+        grading=run.grading,
         wire=wires,
         divergences=divergences,
         problems=[
@@ -114,13 +124,16 @@ def all_pairs(tallies: dict[str, Tally], *, live: bool) -> list[Comparison]:
 
 
 def all_figures(run: Run) -> dict[str, Figures]:
-    return {c.name: figures_of(c, run.tallies[c.name]) for c in run.manifest.contestants}
+    return {
+        c.name: figures_of(c, run.tallies[c.name], run.scores) for c in run.manifest.contestants
+    }
 
 
 def caveats(run: Run) -> Iterator[str]:
     """What a reader must know before trusting the figures."""
     if run.unfinished:
         yield f"The run is {run.unfinished}. {run.manifest.stopped}".strip()
+    yield from _on_grading(run)
     groups: dict[tuple[str, str], dict[str, Tally]] = defaultdict(dict)
     for c in run.manifest.contestants:
         if c.agent.fallback_model and c.agent.fallback_model != c.model:
@@ -144,6 +157,26 @@ def caveats(run: Run) -> Iterator[str]:
             reasons = Counter(_reason(run, kind, trial) for trial in trials)
             such_as = excerpt(reasons.most_common(1)[0][0], 300)
             yield f"Trials that {what}: {who}." + (f" Such as: {such_as}" if such_as else "")
+
+
+def _on_grading(run: Run) -> Iterator[str]:
+    manifest, tallies = run.manifest, run.tallies.values()
+    if manifest.regrade_of:
+        yield f"A regrade of {manifest.regrade_of}: the answers, times and tokens are that run's."
+    if unchecked := sum(tally.unchecked for tally in tallies):
+        trials = counted(unchecked, "trial")
+        yield f"Unchecked: {trials} had no check. There, a pass only means that the agent answered."
+    if unmeasured := sum((tally.unmeasured for tally in tallies), Counter[str]()):
+        most = unmeasured.most_common(MAX_CHECKS_NAMED)
+        named = [f"`{excerpt(check, 80)}` ({counted(n, 'trial')})" for check, n in most]
+        named += [f"{len(unmeasured) - len(most):,} more"] if len(unmeasured) > len(most) else []
+        what = "cannot be redone" if manifest.regrade_of else "were not made"
+        yield f"These checks {what}, so their trials cannot pass: {listed(named)}."
+    if names := manifest.judged_by_themselves:
+        judge = manifest.graders["judge"].model
+        yield f"The judge, {judge}, is the model under test for {listed(names)}, and may favour it."
+    if (left_out := len({name for t in tallies for name in t.scored}) - len(run.scores)) > 0:
+        yield f"The report leaves out the {counted(left_out, 'score')} that the fewest trials have."
 
 
 def _reason(run: Run, kind: str, trial: Trial) -> str:

@@ -4,7 +4,7 @@ import copy
 import math
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import compress
 from statistics import median
 
@@ -16,7 +16,9 @@ from babi_common.events import Usage
 
 MAX_EXAMPLES = 200
 """Of failures, errors and strays, for each contestant. The rest are only counted."""
+MAX_SCORES = 20
 MAX_VALUE = 1e15
+_OF_ERRORS = (metrics.ERROR_RATE, metrics.STRICT_PASS_RATE)
 _DISTURBED_BY = {
     metrics.OVERHEAD: metrics.OVERHEAD,
     metrics.OVERHEAD_A_CALL: metrics.OVERHEAD_A_CALL,
@@ -34,10 +36,16 @@ class Tally:
         self._tasks = tasks
         self._task_of_trial = array("I")
         self._columns = {metric: array("d") for metric in metrics.ALL}
-        self._with_errors: Container[Metric] = (metrics.ERROR_RATE, metrics.STRICT_PASS_RATE)
+        self._scores: dict[str, tuple[array[int], array[float]]] = {}
+        """Trials and their values. Sparse, since each task may have a function of its own."""
+        self._errors_are_failures = False
         self._by_task: dict[Metric, tuple[Sequence[float], Sequence[int]]] = {}
         self._task_values: dict[Metric, Sequence[float]] = {}
         self.outcomes: Counter[str] = Counter()
+        self.scored: Counter[str] = Counter()
+        """How many trials were given each score. An implied one does not count."""
+        self.unchecked = 0
+        self.unmeasured: Counter[str] = Counter()
         self.verdicts: dict[str, Counter[str]] = defaultdict(Counter)
         self.steps: dict[tuple[str, str], StepTally] = defaultdict(StepTally)
         self.usage: dict[str, Usage] = defaultdict(Usage)
@@ -51,6 +59,9 @@ class Tally:
         self._task_of_trial.append(self._tasks.setdefault(trial.task, len(self._tasks)))
         self.outcomes[trial.outcome] += 1
         self.model_calls += trial.model_calls
+        self.unchecked += trial.unchecked
+        if trial.scores or trial.implied_scores or trial.unmeasured:
+            self._add_grades(trial)
         tokens = None
         if trial.usage is not None:
             tokens = sum(used.input_tokens + used.output_tokens for used in trial.usage.values())
@@ -90,6 +101,15 @@ class Tally:
                 raise OverflowError(metric.key)
             column.append(math.nan if value is None else value)
 
+    def _add_grades(self, trial: Trial) -> None:
+        self.scored.update(trial.scores.keys())
+        self.unmeasured.update(trial.unmeasured)
+        for name, value in (trial.implied_scores | trial.scores).items():
+            if name not in self._scores:
+                self._scores[name] = array("I"), array("d")
+            self._scores[name][0].append(len(self._task_of_trial) - 1)
+            self._scores[name][1].append(value)
+
     def _keep(self, kind: str, trial: Trial) -> None:
         self.problem_counts[kind] += 1
         if len(self.examples[kind]) < MAX_EXAMPLES:
@@ -98,7 +118,7 @@ class Tally:
     def with_errors_as_failures(self) -> "Tally":
         """The same trials, with the errors and what they spent in each task's figures."""
         strict = copy.copy(self)
-        strict._with_errors, strict._by_task, strict._task_values = metrics.ALL, {}, {}
+        strict._errors_are_failures, strict._by_task, strict._task_values = True, {}, {}
         return strict
 
     def values(self, metric: Metric, tasks: Container[int]) -> list[float]:
@@ -140,12 +160,20 @@ class Tally:
         return {task: sum(found) - median(found) * len(found) for task, found in repeats.items()}
 
     def _measured(self, metric: Metric) -> Iterator[tuple[int, float]]:
-        errors, counts_errors = self._columns[metrics.ERROR_RATE], metric in self._with_errors
-        for task, value, error in zip(
-            self._task_of_trial, self._columns[metric], errors, strict=True
-        ):
+        errors = self._columns[metrics.ERROR_RATE]
+        counts_errors = self._errors_are_failures or metric in _OF_ERRORS
+        column = self._score_column(metric) if metric.unit == "score" else self._columns[metric]
+        for task, value, error in zip(self._task_of_trial, column, errors, strict=True):
             if (counts_errors or not error) and not math.isnan(value):
                 yield task, value
+
+    def _score_column(self, metric: Metric) -> Sequence[float]:
+        """Where errors count, they score 0."""
+        errors = self._columns[metrics.ERROR_RATE]
+        column = array("d", (0.0 if error else math.nan for error in errors))
+        for trial, value in zip(*self._scores.get(metric.score_name, ((), ())), strict=True):
+            column[trial] = 0.0 if errors[trial] else value
+        return column
 
     def score(self, task: str) -> tuple[int, int, int]:
         """A task's trials that passed, that were scored, and that ended in an error."""
@@ -153,6 +181,13 @@ class Tally:
             return 0, 0, 0
         passed, scored = self.sums(metrics.PASS_RATE)
         return int(passed[place]), scored[place], int(self.sums(metrics.ERROR_RATE)[0][place])
+
+
+def score_metrics(tallies: Iterable[Tally]) -> list[Metric]:
+    """The scores that the most trials have, by name."""
+    counts = sum((tally.scored for tally in tallies), Counter[str]())
+    names = sorted(counts, key=lambda name: (-counts[name], name))[:MAX_SCORES]
+    return [metrics.score(name) for name in sorted(names)]
 
 
 def paired(a: Tally, b: Tally, metric: Metric) -> tuple[list[float], list[float]]:

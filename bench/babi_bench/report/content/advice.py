@@ -40,11 +40,14 @@ def advise(summary: Summary, run: Run) -> Advice:
         total = counted(figures.passed + figures.failed, "trial")
         tasks = tasks_of(summary.shared_tasks(metrics.PASS_RATE), summary.tasks)
         errors = f", and {figures.errors:,} more ended in an error" if figures.errors else ""
-        return Advice([name], f"{name} passed {figures.passed:,} of {total} on {tasks}{errors}.")
+        verb = "answered in" if figures.unchecked == figures.passed > 0 else "passed"
+        headline = f"{name} {verb} {figures.passed:,} of {total} on {tasks}{errors}."
+        means = [(metrics.score(score), mean) for score, mean in figures.scores.items()]
+        return Advice([name], headline, [f"{m.title}: {m.with_interval(e)}." for m, e in means])
     if len(scored) == 1:
         return Advice([], f"No comparison: only {listed(list(scored))} has a result.")
     causes = list(why(summary))
-    if not any(figures.passed for figures in scored.values()):
+    if not any(f.passed or any(e.value for e in f.scores.values()) for f in scored.values()):
         headline = f"No contestant passed any of {counted(summary.tasks, 'task')}."
         return Advice([], f"{headline} None can be advised.", causes=causes)
 
@@ -63,14 +66,18 @@ def advise(summary: Summary, run: Run) -> Advice:
 
     if lead := _unproven_lead(summary, choice.use):
         ahead, pick = lead.ranked
-        gap = (
-            f"{metrics.PASS_RATE.show_gap(_size(lead))} over {tasks_of(lead.tasks, summary.tasks)}"
-        )
-        reasons.append(f"But {ahead} passed more, by {gap}, which may or may not be chance.")
-        if _size(lead) >= DOUBTFUL_POINTS and choice.lost_on[ahead] is not metrics.PASS_RATE:
+        gap = f"{lead.figure.show_gap(_size(lead))} over {tasks_of(lead.tasks, summary.tasks)}"
+        is_score = lead.figure.unit == "score"
+        did = f"had a higher {lead.figure.label}" if is_score else "passed more"
+        is_sure = lead.significant or chooser.is_fact(lead)
+        chance = "" if is_sure else ", which may or may not be chance"
+        reasons.append(f"But {ahead} {did}, by {gap}{chance}.")
+        if _size(lead) >= DOUBTFUL_POINTS and not choice.lost_on[ahead].is_quality:
             merit = "is faster" if choice.lost_on[ahead].unit == "ms" else "is cheaper"
-            headline = f"No clear choice: {pick} {merit}, but {ahead} may pass more tasks."
-            use = [*choice.use, ahead] if chooser.strict_lead(ahead, pick) > 0 else choice.use
+            better = "score higher" if is_score else "pass more tasks"
+            headline = f"No clear choice: {pick} {merit}, but {ahead} may {better}."
+            strict = chooser.strict_lead(ahead, pick)
+            use = [*choice.use, ahead] if strict > 0 or (is_score and strict == 0) else choice.use
             return Advice(use, headline, reasons, evidence, causes)
     if len(choice.use) > 1 and any(
         c.verdict == "real" and c.figure in (metrics.OVERHEAD, metrics.CPU) and not chooser.fixed
@@ -87,6 +94,11 @@ def _headline(summary: Summary, choice: Choice) -> str:
     ]
     count = min((c.tasks for c in among), default=0)
     few, tasks = count < FEWEST_CONCLUSIVE_TASKS, tasks_of(count, summary.tasks)
+    if len(use) > 1 and any(
+        c.figure.unit == "score" and c.verdict == "real" and {c.a, c.b} <= {*use}
+        for c in summary.comparisons
+    ):
+        return f"No clear choice: {listed(use)} each lead on another score."
     if not lost_on:
         if few and not any(c.significant for c in summary.comparisons):
             return f"No difference is shown on {tasks}, too few to rule one out."
@@ -116,14 +128,11 @@ def _headline(summary: Summary, choice: Choice) -> str:
 
 
 def _unproven_lead(summary: Summary, use: list[str]) -> Comparison | None:
-    """The most by which one that dropped out passed more often than the first that is left."""
+    """The most by which one that dropped out passed or scored more than the first that is left."""
     leads = [
         c
         for c in summary.comparisons
-        if c.figure is metrics.PASS_RATE
-        and c.difference
-        and c.ranked[0] not in use
-        and c.ranked[1] == use[0]
+        if c.figure.is_quality and c.difference and c.ranked[0] not in use and c.ranked[1] == use[0]
     ]
     return max(leads, key=_size, default=None)
 
@@ -139,7 +148,7 @@ def _reasons(summary: Summary, choice: Choice) -> Iterator[str]:
                 rivals[metric, c.tasks, own].append(f"{metric.show(other)} for {name}")
     for (metric, count, own), others in rivals.items():
         title = f"Median {metric.label}" if metric.unit == "ms" else metric.title
-        unit = "" if metric.unit == "share" else " a trial"
+        unit = "" if metric.is_bounded else " a trial"
         yield (
             f"{title}, on {tasks_of(count, summary.tasks)}: {metric.show(own)}{unit}"
             f" for {pick}, against {listed(others[:MAX_OTHERS])}."

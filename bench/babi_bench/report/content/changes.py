@@ -46,6 +46,7 @@ def gate_document(gate: Gate, old: Run, new: Run) -> Document:
     note = Text("Times are medians over the tasks, and the other figures are means.", "note")
     sections = [
         Section("Figures for one trial", [*table, note] if table else []),
+        Section("Tags whose passes changed", _tags(gate)),
         Section("Other tasks that changed", _findings(others)),
         Section("Versions and settings", changed or [Text("Nothing changed.")]),
     ]
@@ -82,6 +83,17 @@ def _requests(gate: Gate) -> list[Block]:
     rows = [[listed(names), *change] for change, names in shared.items()]
     table = Table(["contestant", "change in its requests", "such as", "requests"], rows)
     return limited(table, MAX_REQUEST_CHANGES)
+
+
+def _tags(gate: Gate) -> list[Block]:
+    rows = []
+    for tag, by_name in gate.tags.items():
+        for name, now in by_name.items():
+            was = gate.old_tags.get(tag, {}).get(name, now)
+            old, new = (f"{f.passed:,}/{f.passed + f.failed:,}" for f in (was, now))
+            if was.passed * now.failed != now.passed * was.failed:
+                rows.append([name, tag, old, new])
+    return limited(Table(["", "tag", "old", "new"], rows, range(2, 4), keys=2), MAX_ROWS)
 
 
 def _findings(findings: list[Finding]) -> list[Block]:

@@ -11,6 +11,7 @@ from babi_bench.report.analysis.summary import Advice, Summary
 from babi_bench.report.analysis.tally import MAX_EXAMPLES
 from babi_bench.report.content.advice import model_words, verdict_words
 from babi_bench.report.content.causes import causes_section, code_section
+from babi_bench.report.content.grading import graders_section, scores_section, tags_section
 from babi_bench.report.content.steps import steps_section
 from babi_bench.report.document import (
     Block,
@@ -23,6 +24,8 @@ from babi_bench.report.document import (
 )
 from babi_common.text import shortened
 
+DEFAULT_SUITE = "coding"
+MAX_TAG_ROWS = 400
 VERDICTS = ("right", "crash", "silently wrong", "hang")
 
 
@@ -41,7 +44,11 @@ def run_document(summary: Summary, advice: Advice, *, is_page: bool, full: bool)
     sections = [_quirks(summary, is_page)]
     scored = any(figures.pass_rate is not None for figures in summary.backends.values())
     if scored and (full or not summary.quirks):
-        sections += [_results(summary), _times(summary), steps_section(summary, rows)]
+        sections += [_results(summary), scores_section(summary)]
+        if full or manifest.suites != [DEFAULT_SUITE]:
+            sections.append(tags_section(summary, MAX_TAG_ROWS if full else 2 * rows))
+        sections += [_times(summary), steps_section(summary, rows)]
+    sections.append(graders_section(summary))
     if scored or len({problem.reason for problem in summary.problems}) > 1 or full:
         sections.append(_problems(summary, MAX_EXAMPLES if summary.quirks else rows, is_page))
     if full:
@@ -87,7 +94,8 @@ def _results(summary: Summary) -> Section:
     def row(name: str, f: Figures) -> list[str]:
         tokens = [UNKNOWN if n is None else f"{n:,}" for n in (f.input_tokens, f.output_tokens)]
         rate = metrics.PASS_RATE.with_interval(f.pass_rate_interval)
-        counts = [f"{f.passed:,}/{f.passed + f.failed:,}", rate, f"{f.errors:,}"]
+        unchecked = f" ({f.unchecked:,} unchecked)" if f.unchecked else ""
+        counts = [f"{f.passed:,}/{f.passed + f.failed:,}{unchecked}", rate, f"{f.errors:,}"]
         return [name, *counts, f"{f.model_calls:,}", *tokens, metrics.COST.show(f.cost)]
 
     figures = summary.backends

@@ -15,12 +15,17 @@ from babi_common.errors import InputError, did_you_mean
 def transcript(run: Run, trial: Trial) -> list[Output]:
     """Nothing is shortened."""
     detail = run.folder.detail(trial)
-    entries = list(_conversation(detail))
+    entries = [Output("row", _fields(detail.row))] if detail.row else []
+    entries += _conversation(detail)
     for step in detail.steps:
         text = "\n".join(filter(None, [step.output, step.reason]))
         entries.append(Output(f"step {step.name}: {step.state}", text, step.state == "failed"))
     failed = [check for check in detail.checks if not check.passed]
-    entries += [Output(f"failed: {check.check}", check.detail, True) for check in failed]
+    for check in detail.checks:
+        if not check.passed or check.detail or check.score is not None:
+            state = "not measured" if check.unmeasured else "passed" if check.passed else "failed"
+            state += "" if check.score is None else f", score {check.score:g}"
+            entries.append(Output(f"{state}: {check.check}", check.detail, not check.passed))
     if trial.reason and (not failed or trial.outcome == "error"):
         entries.append(Output(trial.verdict or trial.outcome, run.cause(trial), True))
     if trial.strayed:
@@ -67,19 +72,24 @@ def _turns(detail: TrialDetail) -> list[list[ModelCall]]:
     return turns
 
 
-def _tool_entries(use: ToolUse) -> Iterator[Output]:
+def _fields(fields: dict[str, object]) -> str:
     def line(name: str, value: object) -> str:
         text = value if isinstance(value, str) else compact(value)
         return f"{name}:\n{text}" if "\n" in text else f"{name}: {text}"
 
-    yield Output(f"call {use.name}", "\n".join(line(*item) for item in use.arguments.items()))
+    return "\n".join(line(*item) for item in fields.items())
+
+
+def _tool_entries(use: ToolUse) -> Iterator[Output]:
+    yield Output(f"call {use.name}", _fields(use.arguments))
     bad = use.state != "success"
     yield Output(f"result: {use.state}" if bad else "result", use.output, bad)
 
 
 def trial_title(run: Run, trial: Trial) -> str:
     repeat = f", trial {trial.repeat + 1}" if run.manifest.repeats > 1 else ""
-    return f"{trial.contestant}{repeat}: {trial.outcome}"
+    outcome = "answered, with no check" if trial.unchecked else trial.outcome
+    return f"{trial.contestant}{repeat}: {outcome}"
 
 
 def task_document(run: Run, task: str) -> Document:

@@ -52,19 +52,32 @@ def trials_csv(run: Run) -> str:
         tokens = [getattr(used, name, None) for name in Usage.__struct_fields__]
         trial.reason = excerpt(run.cause(trial))
         own = [getattr(trial, name) for name in _TRIAL_COLUMNS]
-        return [*own, *tokens, run.cost_of(trial), run.manifest.model_kind]
+        own += [*tokens, run.cost_of(trial), run.manifest.model_kind]
+        own += [", ".join(trial.tags), trial.unchecked or None]
+        for role in run.grading:
+            spent = (trial.grading_usage.get(role) or {}).values()
+            own.append(sum(each.input_tokens + each.output_tokens for each in spent) or None)
+        scores = _scores(run, trial)
+        return own + [scores.get(metric.key) for metric in run.scores]
 
-    headers = [*_TRIAL_COLUMNS, *Usage.__struct_fields__, "cost", "model_kind"]
+    headers = [*_TRIAL_COLUMNS, *Usage.__struct_fields__, "cost", "model_kind", "tags", "unchecked"]
+    headers += [*(f"{role}_tokens" for role in run.grading), *(m.key for m in run.scores)]
     return to_csv(headers, map(row, run.trials()))
+
+
+def _scores(run: Run, trial: Trial) -> dict[str, float]:
+    found = trial.implied_scores | trial.scores
+    return {m.key: found[m.score_name] for m in run.scores if m.score_name in found}
 
 
 class Case(NamedTuple):
     name: str
     problem: str = ""
-    """failure or error, or nothing for a pass."""
+    """failure, error or skipped, or nothing for a pass."""
     message: str = ""
     seconds: float = 0
     output: str = ""
+    properties: Sequence[tuple[str, object]] = ()
 
 
 def to_junit(suites: Iterable[tuple[str, Iterable[Case]]], model_kind: str) -> str:
@@ -78,12 +91,18 @@ def to_junit(suites: Iterable[tuple[str, Iterable[Case]]], model_kind: str) -> s
             seconds += case.seconds
             time = f"{case.seconds:.3f}"
             element = SubElement(suite, "testcase", classname=name, name=case.name, time=time)
+            if case.properties:
+                properties = SubElement(element, "properties")
+                for key, value in case.properties:
+                    SubElement(properties, "property", name=key, value=str(value))
             if case.problem:
                 SubElement(element, case.problem, message=case.message).text = case.output or None
         suite.set("time", f"{seconds:.3f}")
     for group in (root, *root):
         for total, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error")):
             group.set(total, str(len(group.findall(f".//{tag}"))))
+    for suite in root:
+        suite.set("skipped", str(len(suite.findall(".//skipped"))))
     indent(root)
     text = printable(tostring(root, "unicode", xml_declaration=True))
     return re.sub("[\ufffe\uffff]", "\ufffd", text) + "\n"  # XML allows neither.
@@ -98,7 +117,10 @@ def trials_junit(run: Run) -> str:
                 name = f"{trial.task} [{trial.repeat}]" if run.manifest.repeats > 1 else trial.task
                 problem = {"passed": "", "failed": "failure", "error": "error"}[trial.outcome]
                 cause, seconds = run.cause(trial), (trial.latency_ms or 0) / 1000
-                yield Case(name, problem, excerpt(cause), seconds, cause[-MAX_JUNIT_OUTPUT:])
+                if trial.unchecked:
+                    problem, cause = "skipped", "The agent answered, but the task has no check."
+                facts = [*(("tag", tag) for tag in trial.tags), *_scores(run, trial).items()]
+                yield Case(name, problem, excerpt(cause), seconds, cause[-MAX_JUNIT_OUTPUT:], facts)
 
     return to_junit(((name, cases(name)) for name in run.tallies), run.manifest.model_kind)
 

@@ -20,6 +20,7 @@ MAX_TRANSCRIPTS = 60
 MAX_CHARACTERS = 20_000_000
 """Of all transcripts together, so that a browser can open the page."""
 FEWEST_CHARTED_TASKS = 3
+MAX_CHARTED_SCORES = 2
 CHARTED = ("pass_rate", "strict_pass_rate", "overhead_ms", "latency_ms", "tokens", "cost", "cpu_ms")
 
 Transcripts = dict[str, list[tuple[str, list[Output]]]]
@@ -100,7 +101,8 @@ def _charted(summary: Summary) -> list[Metric]:
     if any(figures.errors for figures in summary.backends.values()):
         wanted.append(metrics.STRICT_PASS_RATE)
     fewest = max(min(FEWEST_CHARTED_TASKS, summary.tasks), 1)
-    charted = (metrics.BY_KEY[key] for key in CHARTED)
+    charted = [metrics.by_key(key) for key in CHARTED]
+    charted[1:1] = summary.scores[:MAX_CHARTED_SCORES]
     return [
         metric for metric in charted if metric in wanted and summary.shared_tasks(metric) >= fewest
     ]
@@ -111,7 +113,7 @@ def _chart(summary: Summary, metric: Metric) -> Chart:
     estimates = {
         name: s.typical if is_time and s.typical else s.mean for name, s in spreads.items()
     }
-    top = 1 if metric.unit == "share" else max(e.high or e.value for e in estimates.values()) or 1
+    top = 1 if metric.is_bounded else max(e.high or e.value for e in estimates.values()) or 1
     bars = [
         Bar(
             name,
@@ -125,7 +127,7 @@ def _chart(summary: Summary, metric: Metric) -> Chart:
     ]
     kind = (
         "higher is better"
-        if metric.unit == "share"
+        if metric.is_bounded
         else f"{'median' if is_time else 'mean'} for one trial"
     )
     caption = f"{kind}, on {tasks_of(summary.shared_tasks(metric), summary.tasks)}"

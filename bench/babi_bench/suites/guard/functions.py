@@ -5,9 +5,18 @@ from __future__ import annotations
 import json
 import re
 import sys
+from numbers import Real
 from pathlib import Path
-from types import SimpleNamespace
+from types import FrameType, SimpleNamespace
 from typing import Any, Callable, Dict  # noqa: UP035  For Python 3.8.
+
+from . import kit
+
+_SYSTEM_MODULES = ("posix", "io", "_io", "_posixsubprocess", "_sqlite3")
+_FILE_CALLS = {
+    *("open", "stat", "lstat", "access", "listdir", "scandir", "readlink", "connect"),
+    *("system", "fork", "fork_exec", "posix_spawn", "posix_spawnp"),
+}
 
 
 class Row(Dict[str, Any]):  # noqa: UP006
@@ -31,10 +40,49 @@ class Row(Dict[str, Any]):  # noqa: UP006
         return self[name] if name in self else default  # noqa: SIM401
 
 
-def call_function(load: Callable[[], Callable[[Any], Any]]) -> None:
-    trial = SimpleNamespace(**json.load(sys.stdin), workspace=Path.cwd())
+class Trial(SimpleNamespace):
+    @property
+    def workspace(self) -> Path:
+        if not self.has_workspace:
+            kit.note("needs_workspace")
+        return Path(kit.WORKSPACE)
+
+
+def call_function(path: str, name: str, execute: Callable[[str, str], object]) -> None:
+    trial = Trial(**json.load(sys.stdin))
     trial.tools = [SimpleNamespace(**tool) for tool in trial.tools]
     trial.usage, trial.row = SimpleNamespace(**trial.usage), Row(trial.row)
-    verdict = load()(trial)
-    if verdict is not True:
-        sys.exit(verdict if verdict and isinstance(verdict, str) else f"it returned {verdict!r}")
+    try:
+        if not trial.has_workspace:
+            sys.setprofile(watch_files)
+        verdict = getattr(execute(path, "babi_check"), name)(trial)
+    except Exception as error:
+        # It may have missed the agent's module or database, in a way that shows in no call.
+        if not (trial.has_workspace or isinstance(error, AssertionError)):
+            kit.note("needs_workspace")
+        raise
+    finally:
+        sys.setprofile(None)
+    reason = ""
+    if isinstance(verdict, tuple) and len(verdict) == 2 and isinstance(verdict[1], str):
+        verdict, reason = verdict
+    if isinstance(verdict, Real) and not isinstance(verdict, bool):
+        kit.note("score", repr(float(verdict)), reason)
+    elif verdict is not True:
+        said = verdict if isinstance(verdict, str) else reason
+        sys.exit(said or f"it returned {verdict!r}")
+
+
+def watch_files(frame: FrameType, event: str, function: Any) -> None:
+    """A function that looks at any file, or starts a program, may depend on the workspace."""
+    if event != "c_call" or getattr(function, "__module__", "") not in _SYSTEM_MODULES:
+        return
+    if function.__name__ not in _FILE_CALLS or frame.f_code.co_filename.startswith(kit.FOLDER):
+        return
+    caller: FrameType | None = frame
+    while caller and not kit.place(caller.f_code.co_filename):
+        if "importlib" in caller.f_code.co_filename:
+            return
+        caller = caller.f_back
+    if caller:
+        kit.note("needs_workspace")

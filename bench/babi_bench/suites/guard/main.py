@@ -117,7 +117,7 @@ def run(mode: str, rest: list[str]) -> None:
         from .functions import call_function
 
         sys.path.insert(1, os.getcwd())
-        call_function(lambda: getattr(execute_file(rest[0], "babi_check"), rest[1]))
+        call_function(rest[0], rest[1], execute_file)
     elif mode == "-c":
         sys.argv, sys.path[0] = [mode, *rest[1:]], ""
         execute(rest[0].encode(), "<string>", "__main__")
