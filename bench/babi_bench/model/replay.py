@@ -36,6 +36,8 @@ class Replay:
         A replay is quicker, so it takes that outcome when it reaches the point where time ran out.
         """
         self.strayed = ""
+        self._other_tools = ""
+        """Told only if nothing else differs, since a reworded tool would hide all the rest."""
         self._timed_out = timed_out
         if timed_out:
             recording = [call for call in recording if call.ending != "abandoned"]
@@ -55,15 +57,18 @@ class Replay:
         closest = max(self._unplayed, key=lambda entry: _likeness(entry[0], asked))
         self._unplayed.remove(closest)
         parts, recorded = closest
-        if parts != asked:
-            self.strayed = self.strayed or f"{place}: {_first_difference(parts, asked)}"
+        if parts[1:] != asked[1:]:
+            difference = _first_difference([asked[0], *parts[1:]], asked)
+            self.strayed = self.strayed or f"{place}: {difference}"
+        elif parts != asked:
+            self._other_tools = self._other_tools or f"{place}: {_first_difference(parts, asked)}"
         return await _play(http, call, recorded)
 
     def finish(self) -> str:
         """Where the trial left the recording, if it did."""
         if self._unplayed and not self.strayed:
             return f"it stopped with {len(self._unplayed)} of the recorded model calls left"
-        return self.strayed
+        return self.strayed or self._other_tools
 
 
 async def _play(http: web.Request, call: Call, recorded: WireCall) -> web.StreamResponse:

@@ -44,19 +44,19 @@ async def environment(context: Context) -> str:
     if not context.settings.hermetic:
         lines += [f"Date: {_first_date(context)}", f"Workspace: {context.workspace}"]
     if access.top != access.workspace:
-        lines.append(f"It is part of the Git repository {access.top}, which you can read.")
+        lines.append(f"It is in the repository {access.top}, which you can read and commit to.")
     if access.read:
         lines.append(f"You can also read: {', '.join(map(str, access.read))}")
     if access.write:
         lines.append(f"You can also write: {', '.join(map(str, access.write))}")
     if context.offers(shell_command):
         lines.append(
-            "Each command starts anew in a sandbox, with no network unless you ask. It can write "
-            "the workspace, commit, and use a private /tmp and ~ that last for this session."
+            "Each command starts anew in a sandbox: no network unless you ask, and it can write "
+            "only the workspace and this session's own /tmp and ~."
             if is_confined(context.settings)
-            else "Each command starts anew, with no sandbox, so it can change all the user's files."
+            else "Each command starts anew, with no sandbox."
         )
-    lines.append("A result may end with a folder's AGENTS.md. Follow it in that folder.")
+    lines.append("Follow an AGENTS.md that comes with a result.")
     lines = [printable(line).replace("\n", "\\n") for line in lines]
     return "\n- ".join(["# Environment\n", *lines])
 

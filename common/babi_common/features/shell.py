@@ -107,7 +107,7 @@ async def shell_command(
     command: str,
     timeout: Annotated[float | None, f"Seconds, {DEFAULT_TIMEOUT} by default"] = None,
     network: Annotated[bool, "Ask the user for network access"] = False,
-    background: Annotated[bool, "Keep it running, as a server. `job` lists these"] = False,
+    background: Annotated[bool, "Keep it running, as a `job`"] = False,
 ) -> str:
     """Run a bash command in the workspace. Only changes to the workspace outlast it."""
     timeout = DEFAULT_TIMEOUT if timeout is None else min(timeout, MAX_TIMEOUT)

@@ -51,7 +51,7 @@ def causes(command: str, result: CommandResult, policy: Policy) -> Iterator[str]
     failed, text = result.exit_code != 0, result.output
     if not failed:
         text = "\n".join(text[-2000:].split("\n")[-LAST_LINES:])
-    lower = text.lower()
+    lower, is_git = text.lower(), bool(re.search(r"\bgit[ /]", command))
     if not policy.network and _NO_NETWORK.search(lower):
         remedy = "" if policy.read_only else " To ask for it, run the command with network=true."
         yield f"The sandbox has no network.{remedy}"
@@ -64,8 +64,8 @@ def causes(command: str, result: CommandResult, policy: Policy) -> Iterator[str]
     if _READ_ONLY.search(lower) or any(
         not within(p, *policy.access.writable(), "/tmp") for p in made
     ):
-        yield _read_only(policy, is_git="git" in command)
-    elif "git" in command and _GIT_CONFIG.search(lower):
+        yield _read_only(policy, is_git=is_git)
+    elif is_git and _GIT_CONFIG.search(lower):
         yield "The sandbox protects Git's config and hooks. Only the user can change them."
     if "not a git repository" in lower and _hides_repository(policy):
         # Told only that there is no repository, a model would start a second one.
@@ -104,9 +104,11 @@ def _read_only(policy: Policy, *, is_git: bool) -> str:
             "The sandbox keeps Git's hooks and config, and the files above the workspace, "
             "read-only. If Git had to change such a file, check `git status`: it may be half done."
         )
+    if is_git:
+        return "The sandbox keeps Git's hooks and config, and most places outside, read-only."
     return (
-        "The sandbox keeps that place read-only. Install into the workspace, or the user can add a "
-        "folder to the setting `sandbox_write`. Git's hooks and config are never writable."
+        "The sandbox keeps that place read-only. Use the workspace or /tmp, or the user can add a "
+        "folder to the setting `sandbox_write`."
     )
 
 

@@ -17,6 +17,7 @@ from babi_common.sandbox.mounts import JOBS, Policy, View
 from babi_common.sandbox.output import TAIL_BYTES, Output
 from babi_common.sandbox.process import PYTHON, WRAPPER, Process, supervised
 from babi_common.sandbox.protection import Protection, protect
+from babi_common.sandbox.toolchains import moved_caches
 from babi_common.text import printable
 
 MAX_COMMAND_BYTES = 120_000
@@ -104,6 +105,7 @@ async def started(
     if policy.confined:
         sandbox, view, protection = await asyncio.to_thread(_sandbox, policy, variables["PATH"])
         words = [*sandbox, *words]
+        variables = moved_caches(policy.access.levels()[:-1]) | variables
     if policy.private and os.path.isdir(policy.private.jobs):
         jobs = JOBS if policy.confined else policy.private.jobs
         variables["PATH"] = f"{jobs}{os.pathsep}{variables['PATH']}"

@@ -80,6 +80,14 @@ def _managed_installations() -> set[Path]:
     return {Path(place) for place in places if os.path.isabs(place) and os.path.isdir(place)}
 
 
+def moved_caches(above: Sequence[Path]) -> dict[str, str]:
+    """Variables for tools that would write at the project's top, where a subfolder cannot."""
+    moved = {"RUFF_CACHE_DIR": "/tmp/.cache/ruff", "MYPY_CACHE_DIR": "/tmp/.cache/mypy"}
+    if any(os.path.exists(folder / "Cargo.toml") for folder in above):
+        moved["CARGO_TARGET_DIR"] = "/tmp/.cache/cargo-target"
+    return moved if above else {}
+
+
 def network_files() -> set[Path]:
     """What a connection needs: the resolver's settings, and a company's own certificates."""
     named = [value for name, value in os.environ.items() if _CERTIFICATES.fullmatch(name)]

@@ -5,6 +5,7 @@ import pytest
 from babi_common import events
 from babi_common.events import Done, Error, Retry, Step, Token, ToolCall, ToolResult, Usage
 from babi_common.text import printable
+from babi_gateway.terminal.activity import live_lines
 from babi_gateway.terminal.printer import JsonPrinter, Printer
 
 STEP = Step(1, "model", "stop", Usage(), 0.1)
@@ -99,3 +100,10 @@ def test_no_control_character_gets_through(show, kind):
     assert printable(out + err) == out + err
     if kind is JsonPrinter:
         assert json.loads(out.splitlines()[-1])["text"] == text
+
+
+def test_a_running_command_shows_its_last_lines_and_one_bar():
+    lines = []
+    for text, line in [("1\n2\n3\n", "10%"), ("", "50%"), ("done\n4\n5\n", "60%")]:
+        lines = live_lines(lines, events.CommandOutput("1", text, line))
+    assert lines == ["3", "done", "4", "5", "60%"]
