@@ -68,6 +68,7 @@ async def test_it_is_replayed_and_gated_against(tmp_path):
     assert {t.key: (t.outcome, t.usage) for t in new.trials()} == {
         t.key: (t.outcome, t.usage) for t in old.trials()
     }
+    assert [t.strayed for t in new.trials() if " in message " in t.strayed] == []
     assert {(c.agent.temperature, c.agent.max_steps) for c in new.manifest.contestants} == {
         (0.5, 7)
     }
