@@ -38,6 +38,11 @@ def pytest_addoption(parser):
         help="Run each conformance case over this protocol, on every backend.",
     )
     parser.addoption(
+        "--agent-python",
+        metavar="PATH",
+        help="Run the tests' own agents in this Python, such as one with older frameworks.",
+    )
+    parser.addoption(
         "--live",
         action="append",
         default=[],

@@ -30,7 +30,8 @@ def stored_contestants(folder: Path, manifest: Manifest, defaults: AgentSpec) ->
         if not (is_installed and is_plain) or each.requirements:
             raise InputError(
                 f"The contestant {each.name} of {folder} is not an installed backend, and a run "
-                "folder cannot choose what is run. Name each one with --backend or --command."
+                "folder cannot choose what is run. Name each one with --backend, --agent or "
+                "--command, or repeat --contestants."
             )
         own = replace(defaults, backend=agent.backend, model=agent.model)
         contestants.append(Contestant(name=each.name, kind=each.kind, agent=own))
@@ -78,6 +79,7 @@ def _facts(manifest: Manifest) -> dict[str, object]:
         facts["the setting sandbox"] = manifest.sandbox
     for each in manifest.contestants:
         facts[f"for {each.name}, the provider"] = each.provider
+        facts |= {f"for {each.name}, {n}": getattr(each, n) for n in ("env", "skills")}
         facts |= {f"for {each.name}, the setting {name}": v for name, v in each.settings.items()}
     return facts
 

@@ -20,7 +20,13 @@ from babi_bench.command.earlier import (
 )
 from babi_bench.command.graders import Named, choose_graders, grading_notices
 from babi_bench.command.refusals import refuse_unfit
-from babi_bench.contestants.naming import parse_contestants
+from babi_bench.contestants.kinds import abilities
+from babi_bench.contestants.naming import (
+    check_variable,
+    find_python,
+    parse_agent,
+    parse_contestants,
+)
 from babi_bench.execution.plan import endpoints, suite_digest
 from babi_bench.runs.folder import MANIFEST, RunFolder
 from babi_bench.runs.records import Contestant, Manifest, ModelKind, Selection
@@ -46,6 +52,9 @@ class Options:
     selection: Selection = field(default_factory=Selection)
     backends: tuple[str, ...] = ()
     commands: tuple[str, ...] = ()
+    agents: tuple[str, ...] = ()
+    python: str | None = None
+    env: tuple[str, ...] = ()
     models: tuple[str, ...] = ()
     stock: bool = False
     repeats: int | None = None
@@ -178,7 +187,13 @@ def _contestants(
     all_faults: bool,
 ) -> list[Contestant]:
     """`base` is the manifest of `folder`, the run that is resumed or replayed."""
-    defaults, named = agent.without_extensions(), options.backends or options.commands
+    defaults, here = agent.without_extensions(), Path.cwd()
+    env = [check_variable(text, options.settings.keys) for text in options.env]
+    python = find_python(options.python, here) if options.python else None
+    others = [parse_agent(text, defaults, here, python) for text in options.agents]
+    if python and not any(abilities(each).is_users_code for each in others):
+        raise InputError("--python is for your own agent. Name one with --agent.")
+    named = options.backends or options.commands or others
     if base and folder and not (named or options.stock or options.models):
         contestants = stored_contestants(folder, base, defaults)
     else:
@@ -187,8 +202,10 @@ def _contestants(
             models = tuple(dict.fromkeys(contestant.model for contestant in base.contestants))
         stock = options.stock or (all_faults and not named)
         contestants = parse_contestants(
-            options.backends, options.commands, models, defaults, stock=stock
+            options.backends, options.commands, models, defaults, stock=stock, others=others
         )
+    for each in contestants:
+        each.env = [*env, *each.env]
     if base:
         for each in contestants:
             each.agent = with_stored_settings(each, base, options.given)

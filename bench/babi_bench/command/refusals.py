@@ -29,13 +29,19 @@ def refuse_unfit(
     unconfined = [c.name for c in contestants if not abilities(c).has_babi_tools]
     if not unconfined and all(c.agent == c.agent.without_extensions() for c in contestants):
         refuse_unknown_tools(tasks)
-    if unconfined and settings.sandbox != "off":
+    programs = [
+        c.name for c in contestants if c.name in unconfined and not abilities(c).is_users_code
+    ]
+    if programs and settings.sandbox != "off":
         raise InputError(
-            f"{unconfined[0]} would run a model's or a suite's code outside the sandbox, since it "
+            f"{programs[0]} would run a model's or a suite's code outside the sandbox, since it "
             "needs the network to reach the model. Use a container or a spare machine, with "
             "--sandbox off."
         )
-    if kind != "scripted" or any(map(_runs_something, tasks)):
+    if len(unconfined) == len(contestants):
+        if any("command" in check or "function" in check for t in tasks for check in t.checks):
+            require_sandbox(settings)
+    elif kind != "scripted" or any(map(_runs_something, tasks)):
         require_sandbox(settings)
 
 
@@ -50,6 +56,6 @@ def unbound_settings(contestants: list[Contestant]) -> Iterator[str]:
     no_recovery = [each for each in contestants if not abilities(each).has_babi_recovery]
     no_tools = [each for each in contestants if not abilities(each).has_babi_tools]
     for settings, unable in ((marked("recovery"), no_recovery), (marked("tools"), no_tools)):
-        for name in settings:
+        for name in (name for name in settings if name != "role"):
             if names := [c.name for c in unable if getattr(c.agent, name) != getattr(unset, name)]:
                 yield f"The setting {name} does not apply to {', '.join(names)}."

@@ -50,6 +50,9 @@ class Backend:
             setup = convert(trial, TrialSetup)
             return WatchedSession(self.runner, await self.conversation(setup), setup.turns)
 
+    def ready(self) -> Json:
+        return {}
+
     async def conversation(self, trial: TrialSetup) -> Ask:
         runner, settings = self.runner, trial.settings
         if not trial.flow:

@@ -3,10 +3,12 @@
 import asyncio
 import hashlib
 import os
+import re
 import shutil
 import sys
 import tempfile
 from collections.abc import Sequence
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 
@@ -22,13 +24,23 @@ def package_names(requirements: Sequence[str]) -> list[str]:
     return [canonicalize_name(Requirement(text).name) for text in requirements]
 
 
-async def packages_for(requirements: Sequence[str], home: Path) -> Path:
+async def packages_for(requirements: Sequence[str], home: Path, python: str | None) -> Path:
     """A folder with the versions asked for, and with only those others that must change too.
 
     Everything else stays as installed, so that a difference has as few causes as possible.
+    `python` is the user's own, for an agent that does not run in Babi's.
     """
-    installed = {_pin(f"{found.name}=={found.version}") for found in metadata.distributions()}
-    key = repr((sys.version, sorted(installed), list(requirements)))
+    uv = partial(_uv, requirements, python or sys.executable)
+    # The needed packages go by name alone, since a lower bound would forbid any older version.
+    if python in (None, sys.executable):
+        installed = {_pin(f"{found.name}=={found.version}") for found in metadata.distributions()}
+        declared = map(Requirement, metadata.requires(DISTRIBUTION) or ())
+        needed = [f"{r.name}[{','.join(r.extras)}]" for r in declared if r.marker is None]
+    else:
+        # Those installed from a folder or a URL are listed in another form, and stay as they are.
+        installed = set(map(_pin, re.findall(r"^[\w.-]+==\S+$", await uv("freeze"), re.MULTILINE)))
+        needed = [pin.partition("==")[0] for pin in installed]
+    key = repr((sys.version, python, sorted(installed), list(requirements)))
     folder = home / "environments" / hashlib.sha256(key.encode()).hexdigest()[:16]
     if folder.is_dir():
         return folder
@@ -36,23 +48,12 @@ async def packages_for(requirements: Sequence[str], home: Path) -> Path:
     folder.parent.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as building:
         wanted, pins, packages = (Path(building, name) for name in ("wanted.in", "pins.txt", "new"))
-        # By name alone, since Babi's own lower bounds would forbid any older version.
-        declared = map(Requirement, metadata.requires(DISTRIBUTION) or ())
-        needed = [f"{r.name}[{','.join(r.extras)}]" for r in declared if r.marker is None]
         wanted.write_text("\n".join([*needed, *requirements]))
         pins.write_text("\n".join(installed))  # uv keeps what its output file holds, if it can.
-        await _uv(requirements, "compile", wanted, "--no-header", "--no-annotate", "-o", pins)
+        await uv("compile", wanted, "--no-header", "--no-annotate", "-o", pins)
         packages.mkdir()
         if changed := {_pin(line) for line in pins.read_text().splitlines()} - installed:
-            await _uv(
-                requirements,
-                "install",
-                "--no-deps",
-                "--compile-bytecode",
-                "--target",
-                packages,
-                *changed,
-            )
+            await uv("install", "--no-deps", "--compile-bytecode", "--target", packages, *changed)
         if not folder.is_dir():
             os.rename(packages, folder)
     return folder
@@ -63,18 +64,19 @@ def _pin(line: str) -> str:
     return f"{canonicalize_name(name)}{equals}{version}"
 
 
-async def _uv(requirements: Sequence[str], *arguments: str | Path) -> None:
+async def _uv(requirements: Sequence[str], python: str, *arguments: str | Path) -> str:
     uv = shutil.which("uv")
     if uv is None:
         raise InputError("A contestant with other package versions needs uv: `pip install uv`.")
     process = await asyncio.create_subprocess_exec(
-        *(uv, "pip", *arguments, "--quiet", "--python", sys.executable),
+        *(uv, "pip", *arguments, "--quiet", "--python", python),
         cwd=tempfile.gettempdir(),  # Not where a cloned project's uv.toml could name an index.
         stdin=asyncio.subprocess.DEVNULL,
-        stdout=asyncio.subprocess.DEVNULL,
+        stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.PIPE,
     )
-    _, complaint = await process.communicate()
+    output, complaint = await process.communicate()
     if process.returncode:
         said = complaint.decode(errors="replace").strip()
         raise InputError(f"uv cannot install {' '.join(requirements)}:\n{said}")
+    return output.decode()

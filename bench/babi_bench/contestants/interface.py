@@ -1,8 +1,8 @@
 """What every kind of contestant implements inside its worker.
 
 This module and the worker use only the standard library, and exchange plain JSON with the
-harness, so they can run in a Python that has none of Babi's dependencies. `messages.py` describes
-that JSON.
+harness, so they can run in a Python 3.9 that has none of Babi's dependencies. `messages.py`
+describes that JSON.
 """
 
 from collections.abc import Callable
@@ -32,6 +32,9 @@ class Session(Protocol):
 class Agent(Protocol):
     async def open(self, trial: Json) -> Session:
         """Takes a `TrialSetup`. This is no part of the trial's time."""
+
+    def ready(self) -> Json:
+        """The fields of `Ready` that only it can give."""
 
 
 Driver = Callable[[Json], AbstractAsyncContextManager[Agent]]

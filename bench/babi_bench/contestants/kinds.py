@@ -17,6 +17,9 @@ class Abilities:
     runs_workflows: bool = False
     stays_warm: bool = True
     """It lives in its worker, whose start-up time and packages are therefore its own."""
+    is_users_code: bool = False
+    """It is imported into the user's own Python, with the user's consent. Its clients are built
+    once, so all its trials share one address on the model server."""
 
 
 _ABILITIES = {
@@ -27,6 +30,7 @@ _ABILITIES = {
         runs_workflows=True,
     ),
     "stock": Abilities(driver="babi_bench.contestants.stock:Stock", has_babi_tools=True),
+    "agent": Abilities(driver="babi_bench.contestants.own.driver:OwnAgent", is_users_code=True),
     "command": Abilities(driver="babi_bench.contestants.program:Program", stays_warm=False),
 }
 

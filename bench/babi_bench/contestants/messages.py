@@ -27,6 +27,19 @@ class TurnRequest(Struct):
     """Opens a new session. Without it, the turn continues the last one."""
 
 
+class OwnSetup(Struct, kw_only=True):
+    """For the user's own agent."""
+
+    target: str
+    project: str
+    address: str
+    """Its base URL on the model server."""
+    ports: str
+    """The folder for notes on which worker made a connection. Empty if there is one worker."""
+    routes: list[str]
+    warm_up_url: str
+
+
 class WorkerSetup(Struct, kw_only=True):
     driver: str
     command: str
@@ -36,13 +49,20 @@ class WorkerSetup(Struct, kw_only=True):
     """Their versions are reported even if they are not imported."""
     preload: bool = True
     """False when each worker must import the contestant for itself."""
+    libraries: list[str] = []
+    """What is then imported for all of them."""
+    own: OwnSetup | None = None
 
 
 class Ready(Struct):
     versions: dict[str, str] = {}
     startup_ms: float | None = None
     problem: str = ""
-    has_threads: bool = False
+    can_fork: bool = True
+    """False if it has threads, or open files or connections."""
+    libraries: list[str] = []
+    tool_names: list[str] = []
+    source_digest: str = ""
     compiled: bool = False
     """Its imports had no bytecode yet."""
 
@@ -60,6 +80,14 @@ class TurnResult(Struct, kw_only=True):
     retry_spans: list[Span] = []
     flow_steps: list[FlowStep] = []
     steps: list[StepDetail] = []
+    is_reusable: bool = True
+    """False if the worker's next trial could see something of this one."""
+    stack: str = ""
+    """Where the user's code stood when it was stopped."""
+    bypass: str = ""
+    redirected: str = ""
+    reached: str = ""
+    """These three are those of `own.network.Seen`."""
     lost: str = ""
     """Set by the harness: why the worker gave no result."""
 

@@ -1,6 +1,7 @@
 """A contestant as the harness sees it: open a session in a warm worker, then ask it each prompt."""
 
 import asyncio
+import os
 import socket
 import subprocess
 import sys
@@ -12,8 +13,10 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+import babi_bench
 from babi_bench.contestants.kinds import abilities
 from babi_bench.contestants.messages import (
+    OwnSetup,
     Ready,
     TrialSetup,
     TurnRequest,
@@ -21,6 +24,7 @@ from babi_bench.contestants.messages import (
     WorkerSetup,
     encode,
 )
+from babi_bench.contestants.variables import NO_TELEMETRY
 from babi_bench.contestants.worker import MAX_LINE
 from babi_bench.runs.records import Contestant
 from babi_bench.scratch import tail
@@ -35,11 +39,21 @@ TRIALS_PER_WORKER = 1000
 """Then it is replaced, so that a long run's session database and any leak stay bounded."""
 
 # Other package versions come first. Not by PYTHONPATH, which the agent's commands would inherit.
-_ENTRY = (
-    "import sys; sys.path[:0] = sys.argv[2:]; "
-    "from babi_bench.contestants.worker import run; run(int(sys.argv[1]))"
+# Of Babi's own environment, the user's Python gets only this package, and none of its neighbours.
+_ENTRY = f"""
+import sys
+if sys.version_info < (3, 9):
+    sys.exit("%s is older than Python 3.9." % sys.executable)
+sys.path[:] = sys.argv[2:] + [folder for folder in sys.path if folder]
+from importlib.util import module_from_spec, spec_from_file_location
+sys.modules["babi_bench"] = module_from_spec(
+    spec_from_file_location("babi_bench", {babi_bench.__file__!r})
 )
-_MODEL_VARIABLES = ("OPENAI_", "DASHSCOPE_", "LANGSMITH_", "LANGCHAIN_", "LOGFIRE_", "OTEL_")
+from babi_bench.contestants.worker import run
+run(int(sys.argv[1]))
+"""
+_MODEL_VARIABLES = ("OPENAI_", "ANTHROPIC_", "DASHSCOPE_")
+_TRACING_VARIABLES = ("LANGSMITH_", "LANGCHAIN_", "LOGFIRE_", "OTEL_")
 
 
 @dataclass
@@ -57,12 +71,14 @@ class Worker:
                 return line
         self.usable = False
         with self.log.open("rb") as log:
-            said = tail(log, 500).rpartition("\n")[2]
+            _, is_fatal, said = tail(log, 8000).rpartition("Fatal Python error: ")
+        said = said if is_fatal else said[-500:].rpartition("\n")[2]
         raise BabiError(f"The worker died. It last printed: {said}" if said else "The worker died.")
 
 
 class Session:
     def __init__(self, worker: Worker, trial: TrialSetup) -> None:
+        self.pid = worker.pid
         self._worker = worker
         self._unsent: TrialSetup | None = trial
         self._kill_timer: asyncio.TimerHandle | None = None
@@ -73,7 +89,9 @@ class Session:
         self._worker.writer.write(encode(TurnRequest(prompt, self._unsent)))
         self._unsent = None
         try:
-            return msgspec.json.decode(await self._worker.read_line(), type=TurnResult)
+            result = msgspec.json.decode(await self._worker.read_line(), type=TurnResult)
+            self._worker.usable = self._worker.usable and result.is_reusable
+            return result
         except BabiError as death:
             why = "The worker hung, and was killed." if self._was_killed else death.message
             return TurnResult(outcome=Error("lost", why), lost=why)
@@ -100,14 +118,19 @@ class Session:
 class Pool:
     """One contestant's workers on one machine."""
 
-    def __init__(self, contestant: Contestant, scratch: Path, warm_up: TurnRequest) -> None:
+    def __init__(
+        self, contestant: Contestant, scratch: Path, warm_up: TurnRequest, own: OwnSetup | None
+    ) -> None:
+        self.ready = Ready()
+        self._python = contestant.python or sys.executable
         self._contestant, self._abilities = contestant, abilities(contestant)
         self._setup = WorkerSetup(
             driver=self._abilities.driver,
             command=contestant.command,
             scratch=scratch,
             warm_up=warm_up if self._abilities.has_babi_tools else None,
-            packages=["babi-harness"],
+            packages=[] if own else ["babi-harness"],
+            own=own,
         )
         self._import_paths: list[str] = []
         self._log = scratch / f"log-{id(self)}"
@@ -120,18 +143,21 @@ class Pool:
         if requirements := self._contestant.requirements:
             from babi_bench.contestants.environments import package_names, packages_for
 
-            self._import_paths = [str(await packages_for(requirements, home))]
+            python = self._python if self._abilities.is_users_code else None
+            self._import_paths = [str(await packages_for(requirements, home, python))]
             self._setup.packages += package_names(requirements)
 
-    async def start(self) -> Ready:
+    async def start(self) -> None:
         ready = await self._launch()
         if ready.compiled:  # Once after an install, and no part of its start-up or its memory.
             ready = await self._launch()
-        if ready.has_threads and self._setup.preload:
-            # A fork has none of them, and would wait for ever for one, such as a thread pool's.
-            self._setup = replace(self._setup, preload=False)
+        if not ready.can_fork:
+            # A fork would wait for ever for a thread that it lacks, or share a connection.
+            self._setup = replace(self._setup, preload=False, libraries=ready.libraries)
             await self._launch()
-        return ready if self._abilities.stays_warm else Ready()
+        if ready.source_digest:
+            ready.versions["its source code"] = ready.source_digest
+        self.ready = ready if self._abilities.stays_warm else Ready()
 
     @asynccontextmanager
     async def session(self, trial: TrialSetup) -> AsyncIterator[Session]:
@@ -162,11 +188,11 @@ class Pool:
         self._control: socket.socket = ours
         with theirs, self._log.open("ab") as log:
             self._parent = subprocess.Popen(
-                [sys.executable, "-P", "-c", _ENTRY, str(theirs.fileno()), *self._import_paths],
+                [self._python, "-u", "-c", _ENTRY, str(theirs.fileno()), *self._import_paths],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                env=_environment(),
+                env=_environment(self._contestant),
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # Ctrl-C is for the harness, which stops its workers.
             )
@@ -179,7 +205,7 @@ class Pool:
         except BabiError as error:
             ready = Ready(problem=error.message)
         except TimeoutError:
-            ready = Ready(problem=f"Its warm-up turn took over {START_SECONDS} s.")
+            ready = Ready(problem=f"Its import and warm-up took over {START_SECONDS} s.")
         except asyncio.CancelledError:
             kill_tree(self._parent.pid)
             raise
@@ -213,11 +239,15 @@ class Pool:
         return worker
 
 
-def _environment() -> dict[str, str]:
+def _environment(contestant: Contestant) -> dict[str, str]:
     """The user's, without their secrets and what would redirect or trace a model call."""
     found = environment(confined=False, network=True).items()
-    kept = {name: value for name, value in found if not name.startswith(_MODEL_VARIABLES)}
+    kept = {n: v for n, v in found if not n.startswith(_MODEL_VARIABLES + _TRACING_VARIABLES)}
     # A proxy can be written with no scheme, and then its password does not look like one.
     kept = {n: v for n, v in kept.items() if not (n.lower().endswith("_proxy") and "@" in v)}
+    kept |= contestant.variables()
+    if contestant.python:  # As if its environment were activated.
+        kept["PATH"] = f"{os.path.dirname(contestant.python)}{os.pathsep}{kept['PATH']}"
+        kept.pop("VIRTUAL_ENV", None)
     direct = ",".join(filter(None, ["127.0.0.1", kept.get("no_proxy") or kept.get("NO_PROXY")]))
-    return kept | {"no_proxy": direct, "NO_PROXY": direct, "DO_NOT_TRACK": "1"}
+    return kept | {"no_proxy": direct, "NO_PROXY": direct} | NO_TELEMETRY

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from babi_bench.contestants.interface import HarnessError, Json, done, failed
+from babi_bench.contestants.variables import sdk_variables
 from babi_bench.contestants.worker import MAXRSS_BYTES
 from babi_bench.scratch import tail
 from babi_common.processes import kill_tree
@@ -28,6 +29,9 @@ class Program:
 
     async def __aexit__(self, *_: object) -> None:
         pass
+
+    def ready(self) -> Json:
+        return {}
 
     async def open(self, trial: Json) -> "ProgramSession":
         settings = trial["settings"]
@@ -67,10 +71,8 @@ class ProgramSession:
             for word in shlex.split(self.command)
         ]
         variables = {
-            "OPENAI_BASE_URL": self.url,
-            "OPENAI_API_BASE": self.url,
-            "OPENAI_API_KEY": "unused",
-            "OPENAI_MODEL": self.model,
+            **sdk_variables(self.url),
+            **dict.fromkeys(["OPENAI_MODEL", "ANTHROPIC_MODEL"], self.model),
             "PWD": self.workspace,
         }
         # Files, not pipes, which a child that the program leaves running would hold open.

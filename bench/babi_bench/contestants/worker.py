@@ -4,12 +4,16 @@ So a trial has a process to itself, and another worker costs milliseconds instea
 of a framework. Like `interface.py`, this uses only the standard library.
 """
 
+from __future__ import annotations
+
 import asyncio
 import gc
+import importlib
 import json
 import os
 import pkgutil
 import platform
+import queue
 import resource
 import signal
 import socket
@@ -17,40 +21,49 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from typing import Any, TypeVar
 
 from babi_bench.contestants.interface import Agent, Driver, HarnessError, Json, Session, failed
 from babi_bench.scratch import remove_folder
 
+T = TypeVar("T")
+
 GRACE_SECONDS = 2.0
 MAX_LINE = 2**30
 MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
+_STOPPED = failed("interrupted", "The trial was stopped.")
 
 
 class Turns:
     """Gives each turn to the contestant, and measures it in the same way for every kind."""
 
     def __init__(self, agent: Agent) -> None:
-        self._agent = agent
+        self.agent = agent
         self._session: Session | None = None
+        self._started = time.monotonic(), time.process_time()
         self.unseen_bytes = 0
 
     async def take(self, request: Json) -> Json:
         """From a `TurnRequest` to a `TurnResult`. A cancelled turn has a result too."""
-        started, cpu = time.monotonic(), time.process_time()
+        self._started = time.monotonic(), time.process_time()
         try:
             if request["trial"]:
                 self._session = None
-                self._session = await self._agent.open(request["trial"])
-                started, cpu = time.monotonic(), time.process_time()
+                self._session = await self.agent.open(request["trial"])
+                self._started = time.monotonic(), time.process_time()
             assert self._session
             outcome = await self._session.ask(request["prompt"])
         except asyncio.CancelledError:
-            outcome = failed("interrupted", "The trial was stopped.")
+            outcome = _STOPPED
         except HarnessError as error:
             outcome = failed("harness", str(error))
+        return self.result(outcome)
+
+    def result(self, outcome: Json) -> Json:
+        started, cpu = self._started
         return {
             "outcome": outcome,
             "span": (started, time.monotonic()),
@@ -90,6 +103,43 @@ async def _serve(setup: Json, channel: socket.socket, shared_bytes: int) -> None
             line = await next_line
 
 
+async def _serve_blocking(setup: Json, channel: socket.socket, shared_bytes: int) -> None:
+    """The same for the user's agent, which may never yield. So a thread watches the channel."""
+    requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    is_busy = False
+
+    def listen() -> None:
+        nonlocal is_busy
+        try:
+            for line in channel.makefile("rb"):
+                is_busy = True
+                requests.put(line)
+            if is_busy:
+                channel.sendall(_encode(turns.result(_STOPPED)))
+        finally:
+            os.killpg(0, signal.SIGKILL)  # With any program that the agent left running.
+
+    async with _warm_contestant(setup) as turns:
+        turns.unseen_bytes = max(shared_bytes - _peak_bytes(), 0)
+        threading.Thread(target=listen, name="babi", daemon=True).start()
+        channel.sendall(b"\n")
+        while True:
+            result = await turns.take(json.loads(requests.get()))
+            is_busy = False
+            channel.sendall(_encode(result))
+
+
+def _run(setup: Json, work: Coroutine[Any, Any, T]) -> T:
+    """The user's agent runs outside any event loop, since it may start one. It never suspends."""
+    if not setup["own"]:
+        return asyncio.run(work)
+    try:
+        work.send(None)
+    except StopIteration as end:
+        result: T = end.value
+    return result
+
+
 def main(control: socket.socket) -> None:
     control.set_inheritable(False)
     gc.disable()  # Imports make much that lasts and little garbage.
@@ -115,20 +165,21 @@ def main(control: socket.socket) -> None:
 def _preload(setup: Json) -> Json:
     """Returns a `Ready`."""
 
-    async def warm_up() -> None:
-        async with _warm_contestant(setup):
-            pass
+    async def warm_up() -> Json:
+        async with _warm_contestant(setup) as turns:
+            return turns.agent.ready()
 
     began = time.time()
+    for library in setup["libraries"]:
+        importlib.import_module(library)
     try:
-        if setup["preload"]:
-            asyncio.run(warm_up())
+        ready = _run(setup, warm_up()) if setup["preload"] else {}
     except HarnessError as error:
         return {"problem": str(error)}
-    return {
+    return ready | {
         "startup_ms": time.process_time() * 1000,
         "versions": _versions(setup["packages"]),
-        "has_threads": _has_threads(),
+        "can_fork": ready.get("can_fork", True) and not _has_threads(),
         "compiled": _compiled_since(began),
     }
 
@@ -143,7 +194,8 @@ def _fork(setup: Json, control: socket.socket, channel: socket.socket) -> int:
             channel.set_inheritable(False)
             os.setpgid(0, 0)
             channel.sendall(_encode(os.getpid()))
-            asyncio.run(_serve(setup, channel, shared_bytes))
+            serve = _serve_blocking if setup["own"] else _serve
+            _run(setup, serve(setup | {"is_fork": True}, channel, shared_bytes))
         except BaseException:
             traceback.print_exc()
         finally:
@@ -151,7 +203,10 @@ def _fork(setup: Json, control: socket.socket, channel: socket.socket) -> int:
 
 
 def _reap(workers: set[int]) -> None:
-    workers -= {pid for pid in workers if os.waitpid(pid, os.WNOHANG)[0]}
+    for pid in [pid for pid in workers if os.waitpid(pid, os.WNOHANG)[0]]:
+        workers.remove(pid)
+        with suppress(OSError):  # What a worker that died had started.
+            os.killpg(pid, signal.SIGKILL)
 
 
 def _end(workers: set[int]) -> None:
@@ -187,7 +242,8 @@ def _versions(packages: list[str]) -> dict[str, str]:
         for found in sorted(Path(folder).glob("*.dist-info")):
             name, _, version = found.stem.lower().partition("-")
             package = name.replace("_", "-")
-            modules = (name, name.removesuffix("_slim"), name.replace("_", ".", 1))
+            short = name.removesuffix("_slim").replace("openai_agents", "agents")
+            modules = (name, short, name.replace("_", ".", 1))
             if package in packages or any(module in sys.modules for module in modules):
                 versions.setdefault(package, version)
     return versions

@@ -10,7 +10,8 @@ from itertools import count
 from pathlib import Path
 from typing import Self
 
-from babi_bench.contestants.messages import Ready, TrialSetup, TurnRequest
+from babi_bench.contestants.kinds import abilities
+from babi_bench.contestants.messages import OwnSetup, Ready, TrialSetup, TurnRequest
 from babi_bench.contestants.pool import Pool
 from babi_bench.execution.contention import Contention, take_core
 from babi_bench.execution.graders import GraderModels
@@ -18,13 +19,16 @@ from babi_bench.execution.plan import Pairing, Plan
 from babi_bench.execution.trial import Finished, TrialRunner, worker_settings
 from babi_bench.model.relay import Relay, Throttles
 from babi_bench.model.scripted import scripted_model
-from babi_bench.model.server import ModelServer
+from babi_bench.model.server import ModelServer, SharedAddress
+from babi_bench.runs.records import Contestant
 from babi_bench.runs.redaction import Secrets
 from babi_bench.scratch import remove_folder
 from babi_bench.script import ScriptedCall, ScriptedReply
 from babi_bench.suites.workspace import lay_down
+from babi_common.errors import InputError
 from babi_common.provider.client import ModelClient
 from babi_common.provider.endpoint import resolve_endpoint
+from babi_common.provider.protocols import CODECS
 from babi_common.settings import Keys, Settings
 
 WARM_UP = (
@@ -64,7 +68,12 @@ class Host:
                 settings = plan.settings.with_agent(contestant.agent)
                 if is_live:  # A backend then speaks its provider's protocol to the relay.
                     settings = settings.replace(protocol=resolve_endpoint(settings).protocol)
-                pool = Pool(contestant, self._scratch, self._warm_up(settings, warm_up_url))
+                shared = own = None
+                if abilities(contestant).is_users_code:
+                    shared = server.share(Path(tempfile.mkdtemp(dir=self._scratch)))
+                    own = self._own_setup(contestant, shared, warm_up_url)
+                warm_up = self._warm_up(settings, warm_up_url)
+                pool = Pool(contestant, self._scratch, warm_up, own)
                 await pool.install(settings.home)
                 self._runners[contestant.name] = TrialRunner(
                     plan=plan,
@@ -74,6 +83,7 @@ class Host:
                     relay=Relay(client, settings, throttles) if is_live else None,
                     host=self._name,
                     server=server,
+                    shared=shared,
                     contention=contention,
                     secrets=self._secrets,
                     graders=graders,
@@ -103,13 +113,25 @@ class Host:
         settings = settings.replace(max_steps=len(WARM_UP), max_retries=0)
         return TurnRequest("Warm up.", TrialSetup(settings))
 
+    def _own_setup(self, contestant: Contestant, shared: SharedAddress, url: str) -> OwnSetup:
+        return OwnSetup(
+            target=contestant.target,
+            project=contestant.project,
+            address=shared.url,
+            ports=str(shared.ports) if self._plan.jobs > 1 else "",
+            routes=[path for codec in CODECS.values() for path in codec.PATHS],
+            warm_up_url=url,
+        )
+
     async def _start_pools(self) -> None:
         starts = (runner.pool.start() for runner in self._runners.values())
         results = await asyncio.gather(*starts, return_exceptions=True)
         for name, result in zip(self._runners, results, strict=True):
+            if isinstance(result, InputError):  # It may quote the agent's own exception.
+                raise InputError(self._secrets.redactor().blank(result.message))
             if isinstance(result, BaseException):
                 raise result
-            self.ready[name] = result
+            self.ready[name] = self._runners[name].pool.ready
 
     async def _close_pools(self) -> None:
         await asyncio.gather(*(runner.pool.close() for runner in self._runners.values()))

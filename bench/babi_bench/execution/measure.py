@@ -1,15 +1,15 @@
 """Turns what the model server and the worker saw into a trial's figures."""
 
-import json
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import pairwise
 
 from babi_bench.contestants.messages import TurnResult
 from babi_bench.model.server import Meter
 from babi_bench.runs.records import ToolUse, Trial
 from babi_bench.spans import covered
-from babi_common.events import Usage
+from babi_common.events import Done, ToolState, Usage
+from babi_common.messages import Call, Message
+from babi_common.provider.codec import json_object
 
 
 def count_tokens(trial: Trial, meter: Meter) -> None:
@@ -49,34 +49,83 @@ def split_time(trial: Trial, meter: Meter, turns: Sequence[TurnResult]) -> None:
     seconds = ended - started - covered(between_turns, span)
     trial.latency_ms = _ms(seconds - held)
     trial.model_ms = _ms(waiting - held)
-    if all(turn.tool_spans is not None for turn in turns):
-        tools = [used for turn in turns for used in turn.tool_spans or ()]
+    tools = [used for turn in turns for used in turn.tool_spans or ()]
+    has_events = all(turn.tools is not None for turn in turns)
+    # An agent may run its tools by itself, where its framework's hooks do not see them.
+    is_timed = has_events or tools or not _sent_a_result(meter)
+    if is_timed and all(turn.tool_spans is not None for turn in turns):
         accounted = covered(model + tools, span)
         trial.tool_ms = _ms(accounted - waiting)
         trial.overhead_ms = _ms(seconds - accounted)
-        first_tokens = [turn.first_token for turn in turns]
-    else:
+    first_tokens = [turn.first_token for turn in turns]
+    if not (has_events or any(first_tokens)):
         first_tokens = [call.first_byte for call in meter.calls]
     if first_token := next(filter(None, first_tokens), None):
         held = covered(meter.throttled, (started, first_token))
         trial.first_token_ms = _ms(first_token - started - held)
 
 
+def _sent_a_result(meter: Meter) -> bool:
+    return any(m.role == "tool" for call in meter.calls for m in call.request.messages)
+
+
 def tool_uses(meter: Meter, turns: Sequence[TurnResult]) -> list[ToolUse]:
-    """As the contestant reported them, or else from the histories that it sent to the model."""
+    """As the contestant reported them, or else from the wire.
+
+    A reply has a call, and a later request has its result. One that ends the turn has no result.
+    """
     if turns and all(turn.tools is not None for turn in turns):
         return [use for turn in turns for use in turn.tools or ()]
-    uses: dict[str, ToolUse] = {}
-    calls = [*meter.calls, *filter(None, [meter.refused])]
-    for message in (message for call in calls for message in call.request.messages):
-        with suppress(KeyError, TypeError, ValueError):
-            for made in message.calls:
-                if made.id not in uses:
-                    arguments = dict(json.loads(made.arguments))
-                    uses[made.id] = ToolUse(str(made.name), arguments, "success", "")
-            if message.role == "tool":
-                uses[message.call_id].output = message.content
-    return list(uses.values())
+    uses: list[ToolUse] = []
+    waiting: list[tuple[Call, ToolUse]] = []
+    seen: set[tuple[str, str]] = set()
+    unanswered: ToolState = "interrupted"
+    if turns and isinstance(turns[-1].outcome, Done):
+        unanswered = "success"
+    for number, call in enumerate([*meter.calls, *filter(None, [meter.refused])]):
+        new = []
+        for made, result in reversed(_results(call.request.messages)):
+            is_new = (made.id, made.name) not in seen
+            use = _take(waiting, made, is_new)
+            # The agent made this call itself. Those in the first request are only examples.
+            if use is None and is_new and number and made.name:
+                new.append(use := _use(made, unanswered))
+            if use:
+                use.state, use.output = result.state or "success", result.content
+            seen.add((made.id, made.name))
+        asked = [(made, _use(made, unanswered)) for made in call.reply.calls] if call.reply else []
+        waiting += asked
+        uses += [*reversed(new), *(use for _, use in asked)]
+    return uses
+
+
+def _use(made: Call, state: ToolState) -> ToolUse:
+    return ToolUse(made.name, json_object(made.arguments) or {}, state, "")
+
+
+def _results(messages: list[Message]) -> list[tuple[Call, Message]]:
+    found, calls = [], list[Call]()
+    for message in messages:
+        if message.calls:
+            calls = list(message.calls)
+        elif message.role == "tool":
+            made = next((made for made in calls if made.id == message.call_id), None)
+            if made:
+                calls.remove(made)
+            found.append((made or Call(message.call_id, "", ""), message))
+    return found
+
+
+def _take(waiting: list[tuple[Call, ToolUse]], made: Call, is_new: bool) -> ToolUse | None:
+    """Some providers repeat ids, and some agents change them. So the arguments count too."""
+
+    def likeness(at: int) -> tuple[bool, bool, int]:
+        asked, use = waiting[at]
+        is_alike = is_new and (use.name, use.arguments) == (made.name, json_object(made.arguments))
+        return is_alike, asked.id == made.id, at
+
+    *alike, at = max(map(likeness, range(len(waiting))), default=(False, False, 0))
+    return waiting.pop(at)[1] if any(alike) else None
 
 
 def _ms(seconds: float) -> float:

@@ -41,6 +41,7 @@ async def decide(
     confined: bool,
     has_babi_tools: bool = True,
     judge: Ask | None = None,
+    declared_tools: Sequence[str] = (),
 ) -> None:
     """Fill in the outcome and its reason. Raises BabiError if a check cannot be made."""
     if task.quirk:
@@ -53,11 +54,12 @@ async def decide(
     _note_stalls(meter, last, timeout)
     fault = meter.stopped or _why_unanswered(task, last, meter, timeout)
     if fault:
-        _blame(trial, fault)
+        _blame(trial, meter.unserved or fault)
         if trial.outcome == "failed":
             note_scores(trial, task, [])
         return
     offered = (tool for call in meter.calls for tool in call.request.tools)
+    known = sorted({*tools_offered(offered, is_babi=has_babi_tools), *declared_tools})
     evidence = Evidence(
         prompts=detail.prompts,
         answer=detail.answer,
@@ -65,9 +67,9 @@ async def decide(
         tools=detail.tools,
         model_calls=sum(call.is_step for call in meter.calls),
         usage=sum((trial.usage or {}).values(), Usage()),
-        known_tools=tools_offered(offered, is_babi=has_babi_tools),
+        known_tools=known if known or meter.calls else None,
     )
-    workspace, outage = Path(meter.workspace), _outage(meter.calls)
+    workspace, outage = Path(meter.workspace), meter.unserved or _outage(meter.calls)
     await grade(trial, detail, task, evidence, workspace, judge, confined=confined, outage=outage)
 
 
@@ -112,7 +114,8 @@ def _why_unanswered(task: Task, turn: TurnResult, meter: Meter, timeout: float) 
         wasted = [call for call in calls if call.fault and call.fault.blame != "contestant"]
         if sum(call.ended - call.started for call in wasted) > timeout * MAX_LOST_SHARE:
             outage = outage or wasted[-1].fault
-        cause = outage or last or Fault("contestant", turn.lost)
+        stack = f"It was at:\n{turn.stack}" if turn.stack else ""
+        cause = outage or last or Fault("contestant", turn.lost or stack)
         return Fault(cause.blame, f"{out_of_time(timeout)} {cause.message}".strip())
     error = turn.outcome
     assert isinstance(error, Error)
@@ -120,7 +123,10 @@ def _why_unanswered(task: Task, turn: TurnResult, meter: Meter, timeout: float) 
         return outage or Fault("contestant", turn.lost)
     own = Fault("harness" if error.code in _HARNESS_CODES else "contestant", error.message)
     # The server's words name the real provider, and the worker's only the server.
-    return outage or (own if own.blame == "harness" else last or own)
+    cause = outage or (own if own.blame == "harness" else last or own)
+    if error.code == "exception" and cause is not own:
+        return Fault(cause.blame, f"{cause.message}\n{error.message}")
+    return cause
 
 
 def _outage(calls: Sequence[Call]) -> Fault | None:

@@ -1,7 +1,9 @@
 """One trial, from its fresh workspace to its record."""
 
 import asyncio
+from collections import Counter
 from collections.abc import AsyncIterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,7 +20,7 @@ from babi_bench.model.quirks import QuirkPlayer
 from babi_bench.model.relay import PATIENCE_SECONDS, Relay
 from babi_bench.model.replay import Replay
 from babi_bench.model.scripted import ScriptedModel
-from babi_bench.model.server import Meter, ModelServer, Source
+from babi_bench.model.server import Meter, ModelServer, SharedAddress, Source
 from babi_bench.runs.records import Contestant, Fault, Trial, TrialDetail
 from babi_bench.runs.redaction import Secrets, blanked
 from babi_bench.scratch import remove_folder
@@ -27,10 +29,16 @@ from babi_bench.suites.task import Task
 from babi_bench.suites.workspace import prepare_workspace
 from babi_common.errors import BabiError
 from babi_common.events import Done, Error
+from babi_common.provider.markup import without_reasoning
 from babi_common.settings import Settings
 from babi_common.text import well_formed, without_passwords
 
 Finished = tuple[Trial, TrialDetail]
+
+_ADDRESS_ADVICE = (
+    "Let its client take the address from OPENAI_BASE_URL, ANTHROPIC_BASE_URL or "
+    "DASHSCOPE_BASE_URL."
+)
 
 
 @dataclass(kw_only=True)
@@ -45,9 +53,11 @@ class TrialRunner:
     relay: Relay | None
     host: str
     server: ModelServer
+    shared: SharedAddress | None
     contention: Contention
     secrets: Secrets
     graders: GraderModels
+    _bypassed: str = ""
 
     async def run(self, pairing: Pairing, folder: Path) -> Finished:
         """Whatever goes wrong costs this trial alone."""
@@ -62,12 +72,14 @@ class TrialRunner:
         )
         detail = TrialDetail(prompts=list(task.prompts), row=task.row or {}, answer="")
         timeout = task.timeout or self.plan.timeout
+        has_babi_tools = abilities(self.contestant).has_babi_tools
         meter = Meter(
             self._source(pairing, timeout),
             str(folder / "workspace"),
             models=tuple(filter(None, [settings.model, settings.fallback_model])),
             # A workflow is many turns, and Babi limits each of them itself.
             max_steps=None if task.flow else settings.max_steps,
+            system_prompt="" if has_babi_tools else settings.role.prompt,
             redactor=self.secrets.redactor(folder / "workspace"),
         )
         turns: list[TurnResult] = []
@@ -89,6 +101,8 @@ class TrialRunner:
                 finally:
                     trial.crowded = slot.contended
                     _note_transcript(trial, detail, meter, turns)
+                if self.shared:
+                    self._require_metered(trial, meter, turns[-1])
                 measure.note_figures(trial, meter, turns, live=self.relay is not None)
                 await decide(
                     trial,
@@ -98,7 +112,8 @@ class TrialRunner:
                     meter,
                     timeout=timeout,
                     confined=settings.sandbox != "off",
-                    has_babi_tools=abilities(self.contestant).has_babi_tools,
+                    has_babi_tools=has_babi_tools,
+                    declared_tools=self.pool.ready.tool_names,
                     judge=graders.judge,
                 )
             except Exception as error:
@@ -118,11 +133,28 @@ class TrialRunner:
         shorten_reason(trial, detail)
         return trial, detail
 
+    def _require_metered(self, trial: Trial, meter: Meter, last: TurnResult) -> None:
+        """What the agent did with another model is unknown, so such a trial has no result."""
+        if last.bypass:
+            self._bypassed = f"The agent called a model at {last.bypass}, and not through Babi."
+            raise BabiError(f"{self._bypassed} {_ADDRESS_ADVICE}")
+        if last.redirected:
+            trial.notes.append(f"has {last.redirected} in its code, and Babi took those calls")
+        if not (meter.calls or meter.refused or meter.unserved):
+            if last.reached:
+                cause = f"The agent made no model call through Babi, but it called {last.reached}."
+                raise BabiError(f"{cause} {_ADDRESS_ADVICE}")
+            if isinstance(last.outcome, Done):
+                trial.notes.append("answered with no model call that Babi could see")
+
     def _source(self, pairing: Pairing, timeout: float) -> Source:
         if pairing.task.quirk:
             return QuirkPlayer(pairing.task.quirk)
         if self.plan.model_kind != "replay":
-            return self.relay or ScriptedModel(pairing.task.script, from_row=bool(pairing.task.row))
+            played = Counter[str]() if self.shared else None
+            return self.relay or ScriptedModel(
+                pairing.task.script, from_row=bool(pairing.task.row), played=played
+            )
         if (recorded := pairing.recordings.get(self.contestant.name)) is None:
             return Replay([])
         then = recorded.trial
@@ -140,6 +172,8 @@ class TrialRunner:
         timeout: float,
         turns: list[TurnResult],
     ) -> None:
+        if self._bypassed:  # It would spend the user's money again.
+            raise BabiError(f"{self._bypassed} So it was not run again. {_ADDRESS_ADVICE}")
         if task.workspace:
             await asyncio.to_thread(prepare_workspace, task, folder / "workspace")
         else:
@@ -155,7 +189,8 @@ class TrialRunner:
             async with self.pool.session(
                 TrialSetup(settings, task.flow, task.max_turns)
             ) as session:
-                with meter.enforcing(timeout, on_stop=session.stop):
+                serving = self.shared.serving(session.pid, meter) if self.shared else nullcontext()
+                with serving, meter.enforcing(timeout, on_stop=session.stop):
                     async for prompt in prompts:
                         meter.start_turn()
                         turns.append(await session.ask(prompt))
@@ -179,9 +214,10 @@ def worker_settings(settings: Settings, folder: Path, url: str) -> Settings:
 def _note_transcript(
     trial: Trial, detail: TrialDetail, meter: Meter, turns: list[TurnResult]
 ) -> None:
-    detail.answers = [turn.outcome.text for turn in turns if isinstance(turn.outcome, Done)]
+    answers = (turn.outcome.text for turn in turns if isinstance(turn.outcome, Done))
+    detail.answers = list(map(without_reasoning, answers))
     if turns and isinstance(turns[-1].outcome, Done):
-        detail.answer = turns[-1].outcome.text
+        detail.answer = detail.answers[-1]
     detail.steps = [step for turn in turns for step in turn.steps]
     detail.tools = measure.tool_uses(meter, turns)
     trial.tool_calls = len(detail.tools)

@@ -8,6 +8,7 @@ from typing import Any, Self
 from babi_bench.runs.records import Fault
 from babi_common.events import Usage
 from babi_common.provider import failures
+from babi_common.provider.codec import Reply
 from babi_common.provider.endpoint import Endpoint
 from babi_common.provider.failures import ProviderError
 from babi_common.provider.protocols import CODECS
@@ -32,6 +33,7 @@ class ResponseReader:
     def __init__(self, endpoint: Endpoint, parameters: Collection[str] = ()) -> None:
         """`parameters` are the request's fields that came from the run's settings."""
         self.fault: Fault | None = None
+        self.reply: Reply | None = None
         self.throttled = False
         self.heard = time.monotonic()
         """When the reply last grew. A keep-alive does not count."""
@@ -81,7 +83,7 @@ class ResponseReader:
         self.feed(b"")
         try:
             if not self.fault:
-                self._reader.result(problem)
+                self.reply = self._reader.result(problem)
         except ProviderError as error:
             self._blame(error)
         self.longest_silence = max(self.longest_silence, time.monotonic() - self.heard)

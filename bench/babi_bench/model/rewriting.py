@@ -3,6 +3,9 @@
 All that the server knows of a protocol beyond its codec is here.
 """
 
+from itertools import takewhile
+from typing import Any
+
 from babi_common.provider import chat
 from babi_common.provider.codec import Body, Request
 from babi_common.provider.endpoint import Endpoint
@@ -46,6 +49,34 @@ def with_settings(body: Body, request: Request, settings: Settings, endpoint: En
     if endpoint.protocol != "dashscope":
         return applied(body)
     return body | {"model": given.pop("model"), "parameters": applied(body.get("parameters") or {})}
+
+
+def with_system_prompt(protocol: ProtocolName, body: Body, text: str) -> Body:
+    """With this text after the request's own system prompt."""
+
+    def extended(content: Any, **kind: str) -> Any:
+        if isinstance(content, list):
+            return [*content, kind | {"text": f"\n\n{text}"}]
+        return f"{content}\n\n{text}" if content else text
+
+    def in_messages(messages: list[Body], **kind: str) -> list[Body]:
+        system = list(takewhile(lambda m: m.get("role") in ("system", "developer"), messages))
+        last = system[-1] if system else {"role": "system", "content": ""}
+        last = last | {"content": extended(last["content"], **kind)}
+        return [*system[:-1], last, *messages[len(system) :]]
+
+    first = CODECS[protocol].read_request(body).messages[:1]
+    if protocol == "chat":
+        return body | {"messages": in_messages(body["messages"], type="text")}
+    if protocol == "anthropic":
+        return body | {"system": extended(body.get("system"), type="text")}
+    if protocol == "dashscope":
+        given = dict(body["input"])
+        messages = given.get("messages") or [{"role": "user", "content": given.pop("prompt")}]
+        return body | {"input": given | {"messages": in_messages(messages)}}
+    if first and first[0].role == "system" and not body.get("instructions"):
+        return body | {"input": in_messages(body["input"], type="input_text")}
+    return body | {"instructions": extended(body.get("instructions"))}
 
 
 # Of the protocols, only a stream of chat completions leaves out its usage unless asked.

@@ -1,8 +1,8 @@
-"""The scripted model. It keeps no state: a request's own history says which reply is next."""
+"""The scripted model. By default a request's own history says which reply is next."""
 
 import asyncio
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
@@ -31,12 +31,15 @@ class ScriptedModel:
     token_seconds: float = 0.0
     """With no wait, a reply is one write, so that the time to read it is the contestant's."""
     from_row: bool = False
+    played: Counter[str] | None = None
+    """For each lane, if the replies go in the order of the calls. An agent that is not Babi's may
+    send no history, or only a part."""
 
     async def __call__(self, http: web.Request, call: Call, _: Meter) -> web.StreamResponse:
         reply = self.reply_to(call.request)
         if isinstance(reply, Fault):
             return call.refuse(reply)
-        call.finished, call.usage = True, reply.usage
+        call.finished, call.usage, call.reply = True, reply.usage, reply
         if not (reply.text or reply.calls):
             call.fault = Fault("contestant", "The model's reply was empty.")
         content_type, pieces = write_reply(call, reply)
@@ -52,12 +55,16 @@ class ScriptedModel:
 
     def reply_to(self, request: Request) -> Reply | Fault:
         lane, position = self._place(request.messages)
+        number = len(request.messages)
+        if self.played is not None:
+            number, position = self.played.total(), self.played[lane]
+            self.played[lane] += 1
         replies = [reply for reply in self.script if reply.when == lane]
         if position >= len(replies):
             where = f" for {lane!r}" if lane else ""
             message = f"The script has ended: it has no reply number {position + 1}{where}."
             return Fault("harness", message)
-        planned, prefix = replies[position], f"call_{len(request.messages)}"
+        planned, prefix = replies[position], f"call_{number}"
         calls = tuple(
             messages.Call(f"{prefix}_{index}", made.name, self._arguments(made, request))
             for index, made in enumerate(planned.tool_calls)

@@ -2,24 +2,33 @@
 
 import asyncio
 import math
+import os
+import re
 import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, MutableSequence
-from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext
+from contextlib import (
+    AbstractContextManager,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from dataclasses import dataclass, field
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import msgspec
 from aiohttp import web
 
 from babi_bench.model.blame import ResponseReader
-from babi_bench.model.rewriting import plain_endpoint, with_settings
+from babi_bench.model.rewriting import plain_endpoint, with_settings, with_system_prompt
 from babi_bench.runs.records import Ending, Fault, WireCall
 from babi_bench.spans import Span, covered
 from babi_common.events import Usage
 from babi_common.provider.client import codec_for
-from babi_common.provider.codec import Body, Codec, Request, error_kind
+from babi_common.provider.codec import Body, Codec, Reply, Request, error_kind
 from babi_common.provider.protocols import CODECS
 from babi_common.redaction import Redactor
 from babi_common.settings import ProtocolName, Settings
@@ -58,6 +67,8 @@ class Call:
     finished: bool = False
     """The model ended its reply, usable or not, so the provider should have reported usage."""
     usage: Usage | None = None
+    reply: Reply | None = None
+    """If it can be used."""
     fault: Fault | None = None
     silence: float = 0.0
     """The longest wait for the provider. For an abandoned call, the last wait."""
@@ -88,6 +99,7 @@ class Call:
 
     def note(self, reader: ResponseReader) -> None:
         self.fault, self.finished, self.usage = reader.fault, reader.finished, reader.usage
+        self.reply = reader.reply
 
     def record(self, settings: Settings) -> WireCall:
         """With the model settings, which the relay adds if the contestant did not send them."""
@@ -113,6 +125,8 @@ class Meter:
     """A request for any other model goes to the first of these."""
     max_steps: int | None = None
     """In each turn."""
+    system_prompt: str = ""
+    """Added to that of each request, for a contestant whose prompt is not Babi's."""
     redactor: Redactor = field(default_factory=lambda: Redactor(None))
     while_waiting: Callable[[], AbstractContextManager[None]] = nullcontext
     calls: MutableSequence[Call] = field(default_factory=list)
@@ -122,6 +136,8 @@ class Meter:
     """The request that went over a limit. It is not among `calls`."""
     stopped: Fault | None = None
     """Why the server ended the trial, if not for its time."""
+    unserved: Fault | None = None
+    """Why the server could not take one of its requests, which is not among `calls`."""
     timed_out: bool = False
     handlers: set[asyncio.Task[Any]] = field(default_factory=set)
     _on_stop: Callable[[], None] = lambda: None
@@ -192,9 +208,49 @@ Source = Callable[[web.Request, Call, Meter], Awaitable[web.StreamResponse]]
 """Answers a call, and fills in how that went: a script, a quirk, a recording or the relay."""
 
 
+@dataclass
+class SharedAddress:
+    """One base URL for all trials of an agent whose clients are built once, at its import."""
+
+    url: str
+    ports: Path
+    """For each connection, a link from its port to the id of the worker that made it."""
+    meters: dict[str, Meter] = field(default_factory=dict)
+    """By the id of the worker that runs the trial."""
+
+    @contextmanager
+    def serving(self, worker: int, meter: Meter) -> Iterator[None]:
+        self.meters[str(worker)] = meter
+        try:
+            yield
+        finally:
+            del self.meters[str(worker)]
+
+    def meter_for(self, http: web.Request) -> Meter:
+        """Clients that are built later, and programs that the agent starts, name their worker."""
+        first, *rest = http.match_info["route"].split("/")
+        worker = rest[0] if first == "worker" and rest else None
+        if worker is None and len(self.meters) == 1:
+            (worker,) = self.meters
+        elif worker is None and http.transport:
+            with suppress(OSError):
+                worker = os.readlink(f"{self.ports}/{http.transport.get_extra_info('peername')[1]}")
+        if worker in self.meters:
+            return self.meters[worker]
+        message = "The agent called the model outside a trial, such as while it was imported. "
+        message += 'Put that code under `if __name__ == "__main__":`.'
+        if worker is None and self.meters:
+            message = "Babi cannot tell which trial this client's call belongs to. Use --jobs 1."
+            for meter in self.meters.values():
+                meter.stop(Fault("harness", message))
+        refusal = CODECS["chat"].write_error(message)
+        raise web.HTTPBadRequest(text=refusal.decode(), content_type=JSON)
+
+
 class ModelServer:
     def __init__(self) -> None:
         self._meters: dict[str, Meter] = {}
+        self._shared: dict[str, SharedAddress] = {}
         self._address = ""
 
     @asynccontextmanager
@@ -228,10 +284,16 @@ class ModelServer:
             if handlers := [handler for handler in meter.handlers if handler.cancel()]:
                 await asyncio.wait(handlers)
 
+    def share(self, ports: Path) -> SharedAddress:
+        secret = secrets.token_hex(16)
+        self._shared[secret] = SharedAddress(f"{self._address}/{secret}/v1", ports)
+        return self._shared[secret]
+
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         started, secret = time.monotonic(), request.match_info["secret"]
-        raw = await request.read() if secret in self._meters else b""
-        if (meter := self._meters.get(secret)) is None:
+        shared = self._shared.get(secret)
+        raw = await request.read() if shared or secret in self._meters else b""
+        if (meter := shared.meter_for(request) if shared else self._meters.get(secret)) is None:
             raise web.HTTPNotFound
         call = _read_call(request, raw, meter, started)
         meter.check_steps()
@@ -254,11 +316,17 @@ def _read_call(http: web.Request, raw: bytes, meter: Meter, started: float) -> C
     route = f"/{http.match_info['route']}"
     if http.method != "POST" or (found := codec_for(route)) is None:
         served = ", ".join(path for codec in CODECS.values() for path in codec.PATHS)
-        message = f"Babi's model server has no {http.method} {route}. It takes POST to {served}."
+        asked = f"{http.method} {re.sub(r'^/worker/[0-9]+', '', route)}"
+        message = f"Babi's model server has no {asked}. It takes POST to {served}."
+        if http.method == "POST":  # Many clients only probe with a GET.
+            meter.unserved = Fault("harness", message)
         refusal = CODECS["chat"].write_error(message, error_kind(404))
         raise web.HTTPNotFound(text=refusal.decode(), content_type=JSON)
     (protocol, codec), folder = found, msgspec.json.encode(meter.workspace)[1:-1]
     try:
+        if meter.system_prompt:
+            prompted = with_system_prompt(protocol, _decode_body(raw), meter.system_prompt)
+            raw = msgspec.json.encode(prompted)
         body = _decode_body(raw.replace(folder, WORKSPACE.encode()))
         request = codec.read_request(body)
     except (ValueError, RecursionError) as error:

@@ -3,6 +3,7 @@
 A new field with a default needs no new `FORMAT`. Any other change needs one, and a migration.
 """
 
+import os
 from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, json
@@ -23,13 +24,24 @@ Grader = Literal["judge", "user"]
 
 class Contestant(Struct, kw_only=True):
     name: str
-    kind: Literal["backend", "stock", "command"]
+    kind: Literal["backend", "stock", "agent", "command"]
     agent: AgentSpec
     """Its worker, its provider and its limits all come from this."""
     command: str = ""
     """A program's command line."""
+    target: str = ""
+    """The user's own agent, as `file.py:name` or `package.module:name`."""
+    project: str = ""
+    """The folder that this agent is imported in."""
+    python: str = ""
+    env: list[str] = []
+    """The variables that it gets, each as `NAME` or `NAME=VALUE`."""
+    skills: list[str] = []
+    """The path of each."""
     provider: str = ""
     """The host of its live provider."""
+    served: dict[str, tuple[str, str]] = {}
+    """For its live model and its fallback: the name at the provider, and the provider's host."""
     requirements: list[str] = []
     """Package versions to run under, in an environment of its own."""
     versions: dict[str, str] = {}
@@ -49,8 +61,17 @@ class Contestant(Struct, kw_only=True):
 
     @property
     def code(self) -> str:
-        """What it runs: a command line, or a backend's name or dotted path."""
-        return self.command or self.agent.backend
+        """What it runs: a command line, the user's agent, or a backend's name or dotted path."""
+        return self.command or self.target or self.agent.backend
+
+    def variables(self) -> dict[str, str]:
+        """Those of `env`, with this machine's values."""
+        parts = [text.partition("=") for text in self.env]
+        known = (part for part in parts if part[1] or part[0] in os.environ)
+        return {name: value if given else os.environ[name] for name, given, value in known}
+
+    def billed_as(self, model: str) -> tuple[str, str]:
+        return self.served.get(model, (model, self.provider))
 
 
 class GraderModel(Struct, frozen=True):
@@ -130,6 +151,8 @@ class Manifest(Struct, kw_only=True):
     """The user's own, by model."""
     layers: dict[str, CodeSize] = {}
     """By backend, counted when the run began."""
+    left_out: list[str] = []
+    """The kinds of extension that the user has set up, and that Babi's backends ran without."""
     stopped: str = ""
     """Why the run ended early, if it did."""
 
@@ -230,6 +253,8 @@ class Trial(Struct, kw_only=True):
     behaviour: Behaviour | None = None
     strayed: str = ""
     """In a replay, where this trial left the recording."""
+    notes: list[str] = []
+    """What the report must tell about this trial, each as the end of "The contestant …"."""
     flow_steps: list[FlowStep] = []
     host: str = ""
     detail_offset: int = 0

@@ -5,6 +5,7 @@ import re
 import shlex
 import urllib.request
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,10 +14,12 @@ from urllib.parse import unquote
 import msgspec
 
 from babi_bench.runs.records import Contestant, Manifest
-from babi_common.envfiles import secrets_in
+from babi_common.envfiles import secrets_in, secrets_in_file
+from babi_common.errors import InputError
 from babi_common.redaction import MARK, Redactor
 from babi_common.settings import AgentSpec, Keys
 from babi_common.text import without_passwords
+from babi_common.userfiles import read_text
 
 T = TypeVar("T")
 
@@ -33,6 +36,7 @@ class Secrets:
         for contestant in contestants:
             texts += _named_texts([_words(contestant.command), _tables(contestant.agent)])
             texts.append(("", contestant.agent.base_url or ""))
+            texts += [*contestant.variables().items(), *_in_env_files(contestant)]
         texts += [login for _, text in texts for login in _logins(text)]
         self._texts = {pair for pair in texts if any(secrets_in(*pair))}
 
@@ -41,6 +45,15 @@ class Secrets:
         for name, text in self._texts:
             redactor.add(name, text)
         return redactor
+
+
+def _in_env_files(contestant: Contestant) -> Iterator[tuple[str, str]]:
+    """The user's agent may load its project's `.env`, and then show what is in it."""
+    if contestant.project:
+        beside = Path(contestant.project, contestant.target).parent
+        for path in {beside / ".env", Path(contestant.project, ".env")}:
+            with suppress(InputError):
+                yield from secrets_in_file(str(path), read_text(path)) if path.is_file() else ()
 
 
 def _words(command: str) -> list[str]:
@@ -93,6 +106,7 @@ def as_stored(manifest: Manifest, keys: Keys) -> Manifest:
     redactor = Secrets(keys, manifest.contestants).redactor()
     for contestant, written in zip(manifest.contestants, stored["contestants"], strict=True):
         written["command"] = redactor.blank(contestant.command)
+        written["env"] = redactor.blank(contestant.env)
         written["agent"]["base_url"] = None  # `provider` has its host. The rest can hold a key.
         written["agent"] |= redactor.blank(_without_credentials(_tables(contestant.agent)))
     text = without_passwords(keys.redact(msgspec.json.encode(stored).decode()))

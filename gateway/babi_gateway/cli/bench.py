@@ -48,6 +48,17 @@ def _amount(_: click.Context, __: click.Parameter, value: float | None) -> float
     metavar="NAME=COMMAND",
     help="A program that honours OPENAI_BASE_URL, given {prompt} and {model}. Repeats.",
 )
+@click.option(
+    "--agent",
+    "agents",
+    multiple=True,
+    metavar="NAME=FILE.py:OBJECT",
+    help="Your own LangGraph graph, PydanticAI or Agents SDK agent, or function. Repeats.",
+)
+@click.option("--python", metavar="PATH", help="For your agent. Default: .venv's, or else Babi's.")
+@click.option(
+    "--env", multiple=True, metavar="NAME[=VALUE]", help="A variable that contestants get. Repeats."
+)
 @click.option("--stock", is_flag=True, help="Add the frameworks as they come, with no repair.")
 @click.option("--only", multiple=True, metavar="PATTERN", help="Tasks by name. Repeats.")
 @click.option("--tag", "tags", multiple=True, metavar="TAG", help="Tasks by tag. Repeats.")

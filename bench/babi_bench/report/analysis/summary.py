@@ -21,6 +21,7 @@ from babi_bench.runs.records import CodeSize, Grader, Manifest, Trial
 FORMAT = 1
 MAX_STEPS = 300
 MAX_CHECKS_NAMED = 5
+MAX_NOTES = 5
 
 
 class Problem(Struct):
@@ -143,6 +144,9 @@ def caveats(run: Run) -> Iterator[str]:
             share = "Some" if any(model in own[name].usage for name in names) else "All"
             source = f"the fallback model {fallback}, not from {model}"
             yield f"{share} replies to {listed(names)} came from {source}."
+    for name, tally in run.tallies.items():
+        for note, count in tally.notes.most_common(MAX_NOTES):
+            yield f"{name} {note} ({metrics.counted(count, 'trial')})."
     for kind, what in (
         ("error", "ended in an error and count as neither passed nor failed"),
         ("strayed", "strayed from the recording"),

@@ -52,6 +52,7 @@ class Tally:
         self.model_calls = self.unmetered = 0
         self.cost: float | None = 0.0
         self.peak_memory_mb: float | None = None
+        self.notes: Counter[str] = Counter()
         self.problem_counts: Counter[str] = Counter()
         self.examples: dict[str, dict[str, Trial]] = {"failed": {}, "error": {}, "strayed": {}}
 
@@ -73,6 +74,8 @@ class Tally:
             self.cost = None if cost is None or self.cost is None else self.cost + cost
         if trial.peak_memory_mb is not None:
             self.peak_memory_mb = max(self.peak_memory_mb or 0, trial.peak_memory_mb)
+        for note in trial.notes:
+            self.notes[note] += 1
         if trial.verdict:
             self.verdicts[trial.task][trial.verdict] += 1
         if trial.outcome != "passed":
