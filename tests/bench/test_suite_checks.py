@@ -274,7 +274,7 @@ async def test_pytest_obeys_the_tasks_own_files_and_trusted_ones_and_sees_the_ag
         ("yes | head -1; false; true", False),
         ("./not-written.sh", False),
         ("sh agents.sh", False),
-        ("python -c 'import agents'", False),
+        ("python -c 'import shop_agents'", False),
         ("python -c 'import asked_for'", False),
         ("yes | head -1\nfalse || true", True),
         ("set +e\nfalse\ntest $? = 1", True),
@@ -283,7 +283,7 @@ async def test_pytest_obeys_the_tasks_own_files_and_trusted_ones_and_sees_the_ag
     ],
 )
 async def test_every_part_of_a_command_counts(judge, command, passes):
-    wrote = {"agents.sh": "absent", "agents.py": "import absent"}
+    wrote = {"agents.sh": "absent", "shop_agents.py": "import absent"}
     result = await judge({"command": command}, wrote=wrote, prompt="Write asked_for.py.")
     assert result.passed == passes, result.detail
 

@@ -63,7 +63,7 @@ def said(text):
 async def test_turns_share_a_conversation_and_trials_share_nothing(bench, target, protocol):
     opening = [step("transfer_to_cashier")] if "triage" in target else []
     turns = [*opening, step("pay", order="1"), said("One"), step("pay", order="slow"), said("Two")]
-    tasks = [task(name, *turns, turns=[name, "More"], checks=PAID) for name in "abc"]
+    tasks = [task(name, *turns, turns=[f"<{name}>", "More"], checks=PAID) for name in "abc"]
     tasks.append(task("chat", said("Hi"), checks=[{"tool_not_called": "pay"}]))
     tasks.append(task("exits", *opening, step("pay", order="exit")))
     trials, details = await bench(target, tasks, jobs=3)
@@ -76,7 +76,7 @@ async def test_turns_share_a_conversation_and_trials_share_nothing(bench, target
         assert [json.loads(answer)["said"] for answer in detail.answers] == ["One", "Two"]
         assert {made.protocol for made in detail.calls} == {protocol}
         assert [use.name for use in detail.tools][len(opening) :] == ["pay", "pay"]
-        assert (last.count(f'"{name}"'), last.count("One"), last.count('"More"')) == (1, 1, 1)
+        assert (last.count(f"<{name}>"), last.count("One"), last.count('"More"')) == (1, 1, 1)
     alone = next(trial for trial in trials.values() if trial.task in "abc" and not trial.crowded)
     if target == "functions.py:agent":
         assert (alone.tool_ms, alone.overhead_ms) == (None, None)
@@ -182,6 +182,10 @@ async def test_an_address_in_the_code_never_gives_a_silent_verdict(bench, projec
             if prompt == "urllib":
                 complete(messages)
                 complete(messages, "{provider.url}/chat/completions")
+            if prompt == "requests":
+                complete(messages)
+                body = {{"messages": messages}}
+                __import__("requests").post("{provider.url}/chat/completions", json=body)
             if prompt == "embeds":
                 OpenAI().embeddings.create(model="m", input=prompt)
     """
@@ -196,7 +200,7 @@ async def test_an_address_in_the_code_never_gives_a_silent_verdict(bench, projec
     assert "in its code, and Babi took those calls (1 trial)" in report
     assert "answered with no model call that Babi could see (1 trial)" in report
 
-    for number, name in enumerate(("late", "urllib"), 1):
+    for number, name in enumerate(("late", "urllib", "requests"), 1):
         trials, _ = await bench("mine.py:agent", [task(name)], repeats=2, out=name)
         assert (trials[name].outcome, len(provider.requests)) == ("error", number)
         assert "and not through Babi" in trials[name].reason

@@ -28,6 +28,10 @@ _MODEL_ROUTE = re.compile(
 )
 _MODEL_SDKS = ("openai", "anthropic", "ollama")
 _STARTS_A_PROGRAM = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.fork")
+# These clients log each request. Only the standard library's raise an audit event.
+_REQUEST_LOGS = {"httpx": logging.INFO, "httpx2": logging.INFO}
+_REQUEST_LOGS["urllib3.connectionpool"] = logging.DEBUG
+_LOGGED_POST = re.compile(r'(?:HTTP Request: |(?P<host>\S+) ")POST (?P<target>\S+)')
 _pinned = dict(NO_TELEMETRY)
 
 
@@ -77,10 +81,10 @@ class Network:
             is_async = is_a(client, "httpx.AsyncClient", "httpx2.AsyncClient")
             with suppress(AttributeError):  # Its constructor had failed.
                 client.event_hooks["request"].append(redirect if is_async else self._redirect)
-        for name in ("httpx", "httpx2"):  # They log each request, and raise no audit event.
+        for name, level in _REQUEST_LOGS.items():
             logger = logging.getLogger(name)
             logger.disabled = False
-            logger.setLevel(logging.INFO)
+            logger.setLevel(level)
             logger.addFilter(self._read_log)
 
     def note_failure(self, error: BaseException | None) -> None:
@@ -104,21 +108,17 @@ class Network:
                 request.url = type(url)(_pinned["OPENAI_BASE_URL"] + route)
 
     def _read_log(self, record: logging.LogRecord) -> bool:
-        if str(record.msg).startswith("HTTP Request") and isinstance(record.args, tuple):
-            self._note_request(str(record.args[0]), str(record.args[1]))
-        return False
+        if found := _LOGGED_POST.search(record.getMessage()):
+            self._note_request("POST", (found["host"] or "") + found["target"])
+        return record.levelno > logging.INFO
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event not in _WATCHED:
             return
         if event == "socket.connect":
             self._note_connection(*arguments)
-        elif event == "http.client.send":
-            connection, data = arguments
-            if isinstance(data, bytes) and data.startswith(b"POST "):
-                target = data[:2000].split()[1].decode("latin-1")
-                host = "" if "://" in target else f"http://{connection.host}:{connection.port}"
-                self._note_request("POST", host + target)
+        elif event == "urllib.Request":
+            self._note_request(arguments[3], arguments[0])
         elif event == "socket.getaddrinfo":
             if arguments[0] and arguments[1] != self._server.port:
                 host = os.fsdecode(arguments[0])
@@ -151,7 +151,7 @@ class Network:
 
 
 _WATCHED = {
-    *("socket.connect", "socket.getaddrinfo", "http.client.send", "os.putenv", "os.unsetenv"),
+    *("socket.connect", "socket.getaddrinfo", "urllib.Request", "os.putenv", "os.unsetenv"),
     *_STARTS_A_PROGRAM,
 }
 
