@@ -22,3 +22,13 @@ def kill_tree(pid: int) -> None:
     for process in tree:
         with suppress(psutil.Error):
             process.kill()
+
+
+def has_ended(pid: int) -> bool:
+    """Also while its parent has not yet waited for it."""
+    import psutil
+
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return not psutil.pid_exists(pid)

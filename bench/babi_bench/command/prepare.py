@@ -11,6 +11,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from babi_bench.behaviour.catalog import PROBES, probe_tasks
 from babi_bench.command.earlier import (
     allow_unconfined,
     refuse_changes,
@@ -30,12 +31,13 @@ from babi_bench.contestants.naming import (
 from babi_bench.execution.plan import endpoints, suite_digest
 from babi_bench.runs.folder import MANIFEST, RunFolder
 from babi_bench.runs.records import Contestant, Manifest, ModelKind, Selection
-from babi_bench.suites.loading import DEFAULT_SUITE, FAULT_SUITE, load_suites
+from babi_bench.suites.loading import BEHAVIOUR_SUITE, DEFAULT_SUITE, FAULT_SUITE, load_suites
 from babi_bench.suites.task import Task
 from babi_common.errors import InputError
 from babi_common.settings import AgentSpec, Settings
 
-BUILT_IN = (DEFAULT_SUITE, FAULT_SUITE)
+BUILT_IN = (DEFAULT_SUITE, FAULT_SUITE, BEHAVIOUR_SUITE)
+FIRST_SUITES = [DEFAULT_SUITE, BEHAVIOUR_SUITE]
 TIMEOUT_SECONDS = 600.0
 FAULT_JOBS = 4
 """A fault's trial mostly waits, for a retry or for a hang to show."""
@@ -93,8 +95,13 @@ def prepare(options: Options) -> PreparedRun:
     suites, selection = list(options.suites), options.selection
     if base and selection == Selection() and (earlier or not suites):
         selection = base.selection
-    suites = suites or (base.suites if base else [DEFAULT_SUITE])
-    tasks = load_suites(suites, only=selection.only, tags=selection.tags, limit=selection.limit)
+    suites = suites or (base.suites if base else _default_suites(options))
+    tasks = load_suites(
+        suites, only=selection.only, tags=selection.tags, limit=selection.limit, probes=probe_tasks
+    )
+    probes = [PROBES[task.name].info for task in tasks if task.probe]
+    if suites == FIRST_SUITES and len(probes) in (0, len(tasks)):  # A selection left one out.
+        suites = [BEHAVIOUR_SUITE if probes else DEFAULT_SUITE]
     all_faults = all(task.quirk for task in tasks)
     is_live = options.models or (earlier and earlier.model_kind == "live")
     kind: ModelKind = "replay" if replayed else "live" if is_live else "scripted"
@@ -104,7 +111,7 @@ def prepare(options: Options) -> PreparedRun:
     runs = [folder.resolve() for folder in (path, replay, settings.home) if folder]
     settings = settings.replace(sandbox_hide=(*settings.sandbox_hide, *runs))
     folder = path if earlier else replay
-    contestants = _contestants(options, settings.agent, base, folder, all_faults)
+    contestants = _contestants(options, settings.agent, base, folder, all_faults or bool(probes))
     refuse_unfit(tasks, contestants, kind, settings)
     for each in contestants:
         if kind == "scripted":
@@ -121,7 +128,8 @@ def prepare(options: Options) -> PreparedRun:
         suites=[suite_place(name) for name in suites],
         selection=selection,
         suite_digest=suite_digest(tasks),
-        task_count=len(tasks),
+        task_count=len(tasks) - len(probes),
+        probes=probes,
         repeats=options.repeats or (base.repeats if base else 1),
         seed=options.seed if options.seed is not None else base.seed if base else 0,
         jobs=options.jobs or (earlier.jobs if earlier else FAULT_JOBS if all_faults else 1),
@@ -142,6 +150,13 @@ def prepare(options: Options) -> PreparedRun:
     manifest = _continued(earlier, manifest) if earlier else manifest
     notices = list(grading_notices(tasks, manifest, named))
     return PreparedRun(path, manifest, tasks, settings, earlier is not None, replayed, notices)
+
+
+def _default_suites(options: Options) -> list[str]:
+    """The first command shows everything. One that names a model or contestants is a race."""
+    plain = ("given", "selection", "repeats", "seed", "jobs", "timeout", "out")
+    is_plain = options == Options(options.settings, **{n: getattr(options, n) for n in plain})
+    return FIRST_SUITES if is_plain else [DEFAULT_SUITE]
 
 
 def _continued(earlier: Manifest, now: Manifest) -> Manifest:
@@ -184,7 +199,7 @@ def _contestants(
     agent: AgentSpec,
     base: Manifest | None,
     folder: Path | None,
-    all_faults: bool,
+    wants_stock: bool,
 ) -> list[Contestant]:
     """`base` is the manifest of `folder`, the run that is resumed or replayed."""
     defaults, here = agent.without_extensions(), Path.cwd()
@@ -200,7 +215,7 @@ def _contestants(
         models = options.models
         if base and not models:
             models = tuple(dict.fromkeys(contestant.model for contestant in base.contestants))
-        stock = options.stock or (all_faults and not named)
+        stock = options.stock or (wants_stock and not named)
         contestants = parse_contestants(
             options.backends, options.commands, models, defaults, stock=stock, others=others
         )

@@ -14,7 +14,7 @@ from babi_common.settings import AgentSpec, Settings, marked
 def refuse_unfit(
     tasks: list[Task], contestants: list[Contestant], kind: ModelKind, settings: Settings
 ) -> None:
-    unscripted = [task.name for task in tasks if not (task.script or task.quirk)]
+    unscripted = [task.name for task in tasks if not (task.script or task.quirk or task.probe)]
     if kind == "scripted" and unscripted:
         more = f" and {len(unscripted) - 1} more" if unscripted[1:] else ""
         raise InputError(
@@ -23,6 +23,14 @@ def refuse_unfit(
         )
     if kind == "live" and any(task.quirk for task in tasks):
         raise InputError("The fault suite plays its own provider. Run it without --model.")
+    if any(task.probe for task in tasks):
+        if kind == "live":
+            raise InputError("The behaviour suite plays its own model. Run it without --model.")
+        if unfit := [c.name for c in contestants if not abilities(c).takes_probes]:
+            raise InputError(
+                f"The behaviour suite builds each agent with tools of its own, which {unfit[0]} "
+                "cannot take. It is for backends and stock agents. Name another suite."
+            )
     flow = next((task.name for task in tasks if task.flow), None)
     if flow and (unfit := [c.name for c in contestants if not abilities(c).runs_workflows]):
         raise InputError(f"The task `{flow}` is a workflow, which {unfit[0]} cannot run.")

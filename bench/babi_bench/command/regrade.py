@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
+from babi_bench.behaviour.catalog import probe_tasks
 from babi_bench.command.graders import Named, choose_graders, grading_notices
 from babi_bench.command.prepare import Options, PreparedRun, run_path, suite_place
 from babi_bench.contestants.kinds import abilities
@@ -45,7 +46,9 @@ def prepare_regrade(options: Options) -> PreparedRun:
     earlier = RunFolder(path).manifest if options.resume else None
     suites = list(options.suites) or stored.suites
     chosen = options.selection
-    loaded = load_suites(suites, only=chosen.only, tags=chosen.tags, limit=chosen.limit)
+    loaded = load_suites(
+        suites, only=chosen.only, tags=chosen.tags, limit=chosen.limit, probes=probe_tasks
+    )
     in_run = {trial.task for trial in source.trials()}
     if not (tasks := [task for task in loaded if task.name in in_run]):
         raise InputError(f"{source.path} has no trial of any of these tasks. Names must match.")
@@ -58,12 +61,14 @@ def prepare_regrade(options: Options) -> PreparedRun:
     graders = choose_graders(tasks, named, settings, live=[], earlier=earlier, recorded=stored)
     if user := stored.graders.get("user"):
         graders["user"] = replace(user, is_live=False)
+    probed = {task.name for task in tasks if task.probe}  # Their verdicts are kept as they are.
     manifest = replace(
         stored,
         suites=list(map(suite_place, suites)),
         selection=stored.selection if chosen == Selection() else chosen,
         suite_digest=suite_digest(tasks),
-        task_count=stored.task_count if len(tasks) == len(in_run) else len(tasks),
+        task_count=stored.task_count if len(tasks) == len(in_run) else len(tasks) - len(probed),
+        probes=[probe for probe in stored.probes if probe.name in probed],
         graders=graders,
         regrade_of=str(source.path.resolve()),
     )

@@ -14,15 +14,19 @@ from babi_bench.contestants.sources import code_size
 from babi_bench.execution.budget import Budget
 from babi_bench.execution.plan import Pairing, Plan, pairings
 from babi_bench.execution.recording import Recording
-from babi_bench.execution.schedule import Executor, run_pairings, this_machine
+from babi_bench.execution.schedule import Executor, run_pairings, run_side_by_side, this_machine
 from babi_bench.execution.trial import Finished
 from babi_bench.runs.folder import MANIFEST, RunFolder, TrialSet
 from babi_bench.runs.records import Trial, TrialKey
 from babi_bench.runs.writer import RunWriter, open_run
+from babi_bench.suites.task import Task
 from babi_common.errors import BabiError, InputError
 
 MAX_RUN_ALONE = 20
 UNFINISHED = "It is still running, or was killed."
+
+Missing = Callable[[list[Task], list[str]], Iterator[Pairing]]
+"""The trials still to run, of these tasks and contestants."""
 
 
 async def execute(
@@ -42,7 +46,9 @@ async def execute(
                 refuse_changes(run.path, RunFolder(run.path).manifest, manifest, run.settings.keys)
             elif (run.path / MANIFEST).exists():
                 raise InputError(f"Another `babi bench` has just saved a run in {run.path}.")
-            todo = _missing(run, writer, budget, on_trial)
+            missing = _missing(run, writer, budget, on_trial)
+            names = [contestant.name for contestant in manifest.contestants]
+            todo = missing([task for task in run.tasks if not task.probe], names)
 
             def save(result: Finished) -> None:
                 trial, detail = result
@@ -56,6 +62,10 @@ async def execute(
             try:
                 todo = map(recording.fill, todo) if recording else todo
                 manifest.stopped = await run_pairings(todo, hosts.jobs, budget, save)
+                # Last, so that probes disturb no task's time or memory.
+                for lanes in _probe_lanes(run, missing, names):
+                    if not manifest.stopped:
+                        manifest.stopped = await run_side_by_side(lanes, hosts.jobs, budget, save)
             except asyncio.CancelledError:
                 manifest.stopped = "It was interrupted."
                 raise
@@ -66,9 +76,19 @@ async def execute(
                 writer.save_manifest(manifest)
 
 
+def _probe_lanes(
+    run: PreparedRun, missing: Missing, names: list[str]
+) -> Iterator[list[Iterator[Pairing]]]:
+    """The timed probes alone. Then the others, in one lane and one worker for each contestant."""
+    is_timed = {probe.name: probe.timed for probe in run.manifest.probes}
+    probes = [task for task in run.tasks if task.probe]
+    yield [missing([task for task in probes if is_timed[task.name]], names)]
+    yield [missing([task for task in probes if not is_timed[task.name]], [name]) for name in names]
+
+
 def _missing(
     run: PreparedRun, writer: RunWriter, budget: Budget, on_trial: Callable[[Trial], None]
-) -> Iterator[Pairing]:
+) -> Missing:
     """Trials that never ran, then those that ended in an error, which may well do so again."""
     saved, errors = TrialSet(), set[TrialKey]()
     if run.resumed:
@@ -82,17 +102,20 @@ def _missing(
                 errors.add(trial.key)
             else:
                 on_trial(trial)
-    names = [contestant.name for contestant in run.manifest.contestants]
-    order = partial(pairings, run.tasks, names, run.manifest.repeats, run.manifest.seed)
-    again = order(errors.__contains__) if errors else ()
-    return chain(order(lambda key: key not in saved), again)
+
+    def missing(tasks: list[Task], names: list[str]) -> Iterator[Pairing]:
+        order = partial(pairings, tasks, names, run.manifest.repeats, run.manifest.seed)
+        again = order(errors.__contains__) if errors else ()
+        return chain(order(lambda key: key not in saved), again)
+
+    return missing
 
 
 def _plan(run: PreparedRun) -> Plan:
     manifest = run.manifest
     # Running alone costs little with a model that answers at once, and much with a live one.
     share = 10 if manifest.model_kind == "live" else 2
-    run_alone = min(math.ceil(len(run.tasks) * manifest.repeats / share), MAX_RUN_ALONE)
+    run_alone = min(math.ceil(manifest.task_count * manifest.repeats / share), MAX_RUN_ALONE)
     if all(task.quirk for task in run.tasks):
         run_alone = 0
     kind, contestants = manifest.model_kind, manifest.contestants

@@ -7,11 +7,11 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Self, cast
 
 import msgspec
 
-from babi_bench.contestants.interface import HarnessError, Json
+from babi_bench.contestants.interface import HarnessError, Json, Session
 from babi_bench.contestants.messages import TrialSetup, convert
 from babi_bench.runs.records import FlowStep, StepDetail, ToolUse
 from babi_bench.scratch import remove_folder
@@ -45,8 +45,10 @@ class Backend:
         await self.runner.__aexit__()
         remove_folder(self.runner.settings.home)
 
-    async def open(self, trial: Json) -> "WatchedSession":
+    async def open(self, trial: Json) -> Session:
         with _as_harness_error():
+            if trial["session"]:
+                return cast(Session, plugins.load(trial["session"])(trial))
             setup = convert(trial, TrialSetup)
             return WatchedSession(self.runner, await self.conversation(setup), setup.turns)
 

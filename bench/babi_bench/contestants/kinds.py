@@ -15,6 +15,8 @@ class Abilities:
     has_babi_recovery: bool = False
     """Babi stores its transcript, repairs its replies and retries for it."""
     runs_workflows: bool = False
+    takes_probes: bool = False
+    """It can be built with a probe's tools."""
     stays_warm: bool = True
     """It lives in its worker, whose start-up time and packages are therefore its own."""
     is_users_code: bool = False
@@ -28,8 +30,11 @@ _ABILITIES = {
         has_babi_tools=True,
         has_babi_recovery=True,
         runs_workflows=True,
+        takes_probes=True,
     ),
-    "stock": Abilities(driver="babi_bench.contestants.stock:Stock", has_babi_tools=True),
+    "stock": Abilities(
+        driver="babi_bench.contestants.stock:Stock", has_babi_tools=True, takes_probes=True
+    ),
     "agent": Abilities(driver="babi_bench.contestants.own.driver:OwnAgent", is_users_code=True),
     "command": Abilities(driver="babi_bench.contestants.program:Program", stays_warm=False),
 }

@@ -19,6 +19,8 @@ class TrialSetup(Struct):
     """The contestant's, with the trial's `workspace`, and the model server as `base_url`."""
     flow: str | None = None
     turns: int = 1
+    session: str = ""
+    """`module:Class` of a `Session` to open in place of the contestant's own, as for a probe."""
 
 
 class TurnRequest(Struct):

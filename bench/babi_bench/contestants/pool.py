@@ -30,7 +30,7 @@ from babi_bench.runs.records import Contestant
 from babi_bench.scratch import tail
 from babi_common.errors import BabiError, InputError
 from babi_common.events import Error
-from babi_common.processes import kill_tree
+from babi_common.processes import has_ended, kill_tree
 from babi_common.sandbox.environment import environment
 
 START_SECONDS = 300
@@ -108,6 +108,14 @@ class Session:
         with suppress(OSError):  # It may have just died.
             self._worker.writer.write_eof()
         self._kill_timer = asyncio.get_running_loop().call_later(GRACE_SECONDS, self._kill)
+
+    async def kill(self) -> None:
+        """As `kill -9` does. Returns once the worker has ended."""
+        self._worker.usable = False
+        if not self._worker.reader.at_eof():
+            self._kill()
+            while not has_ended(self._worker.pid):
+                await asyncio.sleep(0.002)
 
     def _kill(self) -> None:
         self._was_killed = True

@@ -96,6 +96,13 @@ class Host:
         await self._resources.aclose()
 
     async def run(self, pairing: Pairing) -> AsyncIterator[Finished]:
+        if pairing.task.probe:
+            from babi_bench.execution.probing import run_probe
+
+            for name in pairing.contestants:
+                folder = self._scratch / f"{next(self._trials):08}"
+                yield await run_probe(self._runners[name], pairing, folder)
+            return
         runs_alone = next(self._pairings) < self._plan.run_alone
         if not runs_alone:
             async with self._alone:

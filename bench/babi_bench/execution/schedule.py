@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
+from itertools import cycle
 
 from babi_bench.contestants.messages import Ready
 from babi_bench.execution.budget import Budget
@@ -33,6 +34,24 @@ Executor = Callable[[Plan], AbstractAsyncContextManager[Hosts]]
 async def this_machine(plan: Plan) -> AsyncIterator[Hosts]:
     async with Host(plan) as host:
         yield Hosts([host.run] * plan.jobs, host.ready)
+
+
+async def run_side_by_side(
+    lanes: Iterable[Iterator[Pairing]],
+    jobs: Sequence[Job],
+    budget: Budget,
+    save: Callable[[Finished], None],
+) -> str:
+    """For work that is not timed. Each lane runs its pairings one at a time, on one job."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            runs = [
+                group.create_task(run_pairings(lane, [job], budget, save))
+                for lane, job in zip(lanes, cycle(jobs))
+            ]
+    except ExceptionGroup as errors:
+        raise first_cause(errors) from None
+    return next(filter(None, (run.result() for run in runs)), "")
 
 
 async def run_pairings(

@@ -127,6 +127,33 @@ class CodeSize(Struct):
     """From format 1 only: a label and a count of lines for each layer of an agent."""
 
 
+Layer = Literal[
+    "HTTP client",
+    "streaming",
+    "model class",
+    "agent",
+    "tool definition",
+    "interception",
+    "loop",
+    "memory",
+    "observability",
+    "skills",
+]
+
+
+class ProbeInfo(Struct, frozen=True):
+    name: str
+    layer: str
+    about: str
+    """What it does, and what is right."""
+    topic: str
+    """A few words that complete "It crashes on"."""
+    feature: str = ""
+    """What an agent must offer to take it."""
+    timed: bool = False
+    """Its value is a time, so it runs alone."""
+
+
 class Manifest(Struct, kw_only=True):
     format: int = FORMAT
     created: str
@@ -135,6 +162,8 @@ class Manifest(Struct, kw_only=True):
     selection: Selection = Selection()
     suite_digest: str
     task_count: int
+    """Without the probes."""
+    probes: list[ProbeInfo] = []
     repeats: Annotated[int, Meta(ge=1, le=MAX_REPEATS)]
     seed: int
     jobs: Annotated[int, Meta(ge=1, le=MAX_JOBS)]
@@ -205,13 +234,31 @@ class StepDetail(Struct, kw_only=True):
     reason: str = ""
 
 
-class Behaviour(Struct, kw_only=True):
-    """What a probe of the framework's behaviour found."""
+class Behaviour(Struct, kw_only=True, omit_defaults=True):
+    """What a probe found."""
 
-    layer: str
     verdict: str
-    """One of `Verdict`, "not offered", or a measured value."""
-    evidence: str = ""
+    """One of `Verdict`, "not offered", "unknown", or a measured value."""
+    evidence: str
+    amount: float | None = None
+    """A measured value as a number, where less is better."""
+    concern: str = ""
+    """Why a measured value needs care. It completes a sentence that begins with the agent."""
+    option: str = ""
+    """The documented option that was tried too, because the default was not right."""
+    with_option: "Behaviour | None" = None
+
+    @property
+    def is_wrong(self) -> bool:
+        return self.verdict in ("crash", "silently wrong", "hang")
+
+
+class Moment(Struct, omit_defaults=True):
+    """One entry in a probe's evidence."""
+
+    title: str
+    text: str = ""
+    bad: bool = False
 
 
 class Trial(Struct, kw_only=True):
@@ -311,3 +358,5 @@ class TrialDetail(Struct, kw_only=True):
     tools: list[ToolUse] = []
     calls: list[WireCall] = []
     grading_calls: dict[Grader, list[WireCall]] = {}
+    timeline: list[Moment] = []
+    """A probe's evidence."""

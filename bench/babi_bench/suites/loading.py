@@ -2,7 +2,7 @@
 
 import gc
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -23,6 +23,7 @@ from babi_common.yamlfiles import YamlFile
 
 DEFAULT_SUITE = "coding"
 FAULT_SUITE = "faults"
+BEHAVIOUR_SUITE = "behaviour"
 
 _YAML = (".yaml", ".yml")
 
@@ -46,12 +47,14 @@ def load_suites(
     only: Sequence[str] = (),
     tags: Sequence[str] = (),
     limit: int | None = None,
+    probes: Callable[[], list[Task]] = list,
 ) -> list[Task]:
     """The first `limit` tasks that match one of `only` and have one of `tags`, where given."""
     tasks: list[Task] = []
     sources: dict[str, str] = {}
     for name in names or [DEFAULT_SUITE]:
-        for source, found in _load(name).items():
+        suite = {name: probes()} if name == BEHAVIOUR_SUITE else _load(name)
+        for source, found in suite.items():
             if not found:
                 raise InputError(f"{source}: holds no tasks")
             for task in found:
@@ -66,7 +69,7 @@ def load_suites(
 
 
 def _with_sources(tasks: list[Task], source: str) -> list[Task]:
-    if source == FAULT_SUITE:
+    if source in (FAULT_SUITE, BEHAVIOUR_SUITE):
         return tasks
     path = Path(source).expanduser().resolve()
     paths = [str(path)]
@@ -83,9 +86,10 @@ def _load(name: str) -> dict[str, list[Task]]:
         return _load_folder(Path(__file__).with_name(DEFAULT_SUITE))
     path = Path(os.path.expanduser(name))
     if not name or not os.path.exists(path):
+        built_in = [DEFAULT_SUITE, BEHAVIOUR_SUITE, FAULT_SUITE]
         raise InputError(
-            f"{name}: no such file or folder, and the built-in suites are {DEFAULT_SUITE} and "
-            f"{FAULT_SUITE}.{did_you_mean(name, [DEFAULT_SUITE, FAULT_SUITE])}"
+            f"{name}: no such file or folder, and the built-in suites are {', '.join(built_in)}."
+            f"{did_you_mean(name, built_in)}"
         )
     return _load_folder(path) if path.is_dir() else {name: _load_file(path)}
 

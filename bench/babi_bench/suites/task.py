@@ -40,6 +40,8 @@ class Task(Struct, frozen=True, kw_only=True):
     timeout: float | None = None
     quirk: Quirk | None = None
     """Set for a task of the fault suite, in place of a script and checks."""
+    probe: str | UnsetType = UNSET
+    """Set for a task of the behaviour suite, which has nothing else but its name and tags."""
     sources: tuple[str, ...] | UnsetType = UNSET
     """The paths that hold its checks and solution, which the sandbox must hide."""
     row: dict[str, Any] | UnsetType = UNSET

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager, suppress
 
 from babi_common.errors import InputError, SessionBusyError, StorageError, UnreachableError
+from babi_common.processes import has_ended
 from babi_common.session.database import Database, Statement, marks
 from babi_common.tasks import uninterrupted
 
@@ -167,10 +168,8 @@ class Leases:
         """
         if holder == self._holder or not self._database.is_local:
             return False
-        import psutil
-
         host, pid, _ = holder.rsplit(" ", 2)
-        return host == platform.node() and not psutil.pid_exists(int(pid))
+        return host == platform.node() and has_ended(int(pid))
 
     async def _take(self, lease: Lease, parent_id: str | None, also: tuple[Statement, ...]) -> None:
         # It expires no later than its parent's, so whoever takes that one over can take this too.

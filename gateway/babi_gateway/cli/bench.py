@@ -111,7 +111,10 @@ def bench(
 ) -> None:
     """Run tasks on every backend, and report how they differ.
 
-    SUITE is `coding` (the default), `faults`, a YAML file or a folder of them, a text file of
+    With no SUITE, it runs `coding` and `behaviour` on the backends and the stock frameworks, or
+    only `coding` if you name a model or a contestant.
+
+    SUITE is `coding`, `behaviour`, `faults`, a YAML file or a folder of them, a text file of
     prompts, a CSV or JSONL file of cases, HumanEval, or a folder of Exercism exercises. With
     no --model, a scripted model answers, which needs no key.
     """
@@ -138,7 +141,7 @@ def bench(
 
         hosts = ray_cluster
 
-    total = manifest.task_count * manifest.repeats * len(manifest.contestants)
+    total = len(run.tasks) * manifest.repeats * len(manifest.contestants)
     models = {"live": f"models at {manifest.providers}", "replay": "a recording"}
     model = models.get(manifest.model_kind, "the scripted model")
     trials = count(total, "trial")

@@ -49,12 +49,14 @@ def tracing(bus: Bus) -> Iterator[None]:
     if not any(os.environ.get(variable) for variable in ENDPOINT_VARIABLES):
         yield
         return
+    from babi_common.spans import Spans, otlp_provider
+
     try:
-        from babi_gateway.observability.spans import Spans
+        provider = otlp_provider()
     except ImportError:
         # The variable may be meant for another program, so this is no reason to stop.
         print("No spans are sent: Babi's `otel` extra is not installed.", file=sys.stderr)
         yield
         return
-    with closing(Spans()) as spans, bus.listen(spans.record):
+    with closing(Spans(provider)) as spans, bus.listen(spans.record):
         yield

@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from babi_bench.report.analysis import metrics
+from babi_bench.report.analysis.behaviour_changes import probe_changes
 from babi_bench.report.analysis.comparisons import Comparison, compare
 from babi_bench.report.analysis.figures import Figures
 from babi_bench.report.analysis.metrics import counted, listed, tasks_of
@@ -42,6 +43,7 @@ class Gate(Struct, kw_only=True):
     model_kind: str
     tasks: int
     """How many have a result in both runs."""
+    probes: int = 0
     inconclusive: list[str]
     """Why the runs allow no verdict, if they do not."""
     regressions: list[Finding]
@@ -68,22 +70,26 @@ def judge(old: Run, new: Run, limits: Thresholds, required: Collection[str] = ()
     if set(kinds) == {"scripted", "live"}:
         raise InputError(f"A {kinds[0]} run and a {kinds[1]} run measure different things.")
     matches = _matches(old, new)
-    if not (old.unfinished or new.unfinished or old.own_tasks() & new.own_tasks()):
+    probes = probe_changes(old, new, [(was.name, now.name) for was, now in matches])
+    has_probes = old.probe_trials and new.probe_trials
+    if not (old.unfinished or new.unfinished or old.own_tasks() & new.own_tasks() or has_probes):
         raise InputError("The two runs have no task in common.")
     pairs = [OldAndNew(old, new, was.name, now.name, limits, len(matches)) for was, now in matches]
     readers = _read_requests(old, new, matches)
     regressions = [found for pair in pairs for found in pair.regressions()]
     if not limits.allow_lost_content:
         regressions[:0] = (found for reader in readers for found in _lost_content(reader))
+    regressions += probes.worse
     if new.unfinished:
         regressions.append(Finding("all", "the run", f"is {new.unfinished}"))
-    inconclusive = list(_uncompared(old, new, matches))
+    inconclusive = list(_uncompared(old, new, matches)) if old.manifest.task_count else []
+    inconclusive += probes.lost
     if limits.min_pass_rate is not None:
         regressions += below_minimum(new, limits.min_pass_rate)
         inconclusive = inconclusive or list(unscored(new))
 
     notes = []
-    for pair in pairs:
+    for pair in pairs if old.manifest.task_count or required else ():
         if fall := pair.unproven_fall():
             chance = "which chance could explain. More --trials would tell."
             notes.append(f"The pass rate of {fall.contestant} {fall.text}, {chance}")
@@ -118,7 +124,8 @@ def judge(old: Run, new: Run, limits: Thresholds, required: Collection[str] = ()
         inconclusive=list(dict.fromkeys(inconclusive)),
         regressions=regressions,
         unproven=unproven,
-        improvements=improvements,
+        probes=probes.compared,
+        improvements=improvements + probes.better,
         requests=[reader.finish() for reader in readers],
         changed_tasks=[found for pair in pairs for found in pair.changed_tasks()],
         notes=[*dict.fromkeys(notes), *_notes(old, new, matches)],
@@ -134,7 +141,7 @@ def judge(old: Run, new: Run, limits: Thresholds, required: Collection[str] = ()
 
 def below_minimum(run: Run, percent: float) -> Iterator[Finding]:
     """A trial that ended in an error, had no check or did not run, did not pass."""
-    for name, tally in run.tallies.items():
+    for name, tally in run.tallies.items() if run.manifest.task_count else ():
         passed, errors = tally.outcomes["passed"] - tally.unchecked, tally.outcomes["error"]
         planned = max(run.planned // len(run.tallies), tally.outcomes.total(), 1)
         if passed * 100 < percent * planned - 1e-9:
@@ -150,6 +157,8 @@ def unscored(run: Run) -> Iterator[str]:
     """Why one run has too few results for a verdict, if it has."""
     errors = sum(tally.outcomes["error"] for tally in run.tallies.values())
     planned = max(run.planned, run.finished)
+    if not planned:
+        yield "The run has only probes, which have no pass rate."
     unchecked = sum(tally.unchecked for tally in run.tallies.values())
     if (lacking := planned - run.finished + errors + unchecked) > MAX_UNCOMPARED * planned:
         yield f"{lacking:,} of {counted(planned, 'trial')} have no result, which is over a tenth."

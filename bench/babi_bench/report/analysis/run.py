@@ -51,7 +51,11 @@ class Run:
         self.tags: dict[str, set[int]] = defaultdict(set)
         """The places of each tag's tasks. As for `--tag`, letter case does not matter."""
         self.grading: dict[Grader, GraderFigures] = {}
-        for trial in self.trials():
+        self.probe_trials: list[Trial] = []
+        for trial in self.trials(with_probes=True):
+            if trial.behaviour:
+                self.probe_trials.append(trial)
+                continue
             try:
                 self.tallies[trial.contestant].add(trial, self.cost_of(trial))
                 for tag in trial.tags:
@@ -64,8 +68,10 @@ class Run:
         self.finished = sum(tally.outcomes.total() for tally in self.tallies.values())
         self.planned = self.manifest.task_count * self.manifest.repeats * len(self.tallies)
         self.unfinished = ""
-        if self.manifest.stopped or self.finished < self.planned:
-            done = f"{self.finished:,} of {metrics.counted(self.planned, 'trial')}"
+        finished = self.finished + len(self.probe_trials)
+        probes = len(self.manifest.probes) * self.manifest.repeats * len(self.tallies)
+        if self.manifest.stopped or finished < self.planned + probes:
+            done = f"{finished:,} of {metrics.counted(self.planned + probes, 'trial')}"
             self.unfinished = f"unfinished, with {done}"
 
     @property
@@ -98,11 +104,12 @@ class Run:
                 cost = self._price(model, usage, grader.provider)
                 spent.cost = None if cost is None else spent.cost + cost
 
-    def trials(self) -> Iterator[Trial]:
+    def trials(self, *, with_probes: bool = False) -> Iterator[Trial]:
         for trial in self.folder.trials():
             if trial.contestant not in self.tallies:
                 raise self._damaged(trial, f"names {trial.contestant!r}, which the manifest lacks")
-            yield trial
+            if with_probes or not trial.behaviour:
+                yield trial
 
     def cost_of(self, trial: Trial) -> float | None:
         if not trial.usage:

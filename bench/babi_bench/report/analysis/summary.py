@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from babi_bench.report.analysis import metrics
+from babi_bench.report.analysis.behaviours import ProbeResults, behaviours
 from babi_bench.report.analysis.comparisons import Comparison, compare
 from babi_bench.report.analysis.figures import Figures, Spread, figures_of, side_by_side
 from babi_bench.report.analysis.flows import StepFigures
@@ -59,6 +60,7 @@ class Summary(Struct, kw_only=True):
     problems: list[Problem]
     quirks: dict[str, dict[str, dict[str, int]]]
     """Quirk, contestant, verdict, and how many trials had it."""
+    behaviours: list[ProbeResults]
     steps: list[StepFigures]
     layers: dict[str, CodeSize]
     tasks: int
@@ -111,6 +113,7 @@ def summarise(run: Run) -> Summary:
             }
             for quirk in quirks
         },
+        behaviours=behaviours(run),
         steps=_steps(run),
         layers=manifest.layers,
         tasks=len(run.tasks),

@@ -11,6 +11,7 @@ from babi_bench.report.analysis.metrics import Metric, counted, listed, tasks_of
 from babi_bench.report.analysis.run import Run
 from babi_bench.report.analysis.stats import Estimate
 from babi_bench.report.analysis.summary import Advice, Summary
+from babi_bench.report.content import behaviours
 from babi_bench.report.content.why import MAX_OTHERS, overhead_a_call, why
 from babi_bench.runs.records import Manifest
 
@@ -32,6 +33,8 @@ def model_words(manifest: Manifest) -> str:
 
 def advise(summary: Summary, run: Run) -> Advice:
     scored = {name: f for name, f in summary.backends.items() if f.pass_rate is not None}
+    if summary.behaviours and not summary.manifest.task_count:
+        return Advice([], behaviours.headline(summary))
     if not scored:
         cause = "every trial ended in an error" if summary.finished_trials else "no trial finished"
         return Advice([], f"No result: {cause}.")

@@ -68,7 +68,9 @@ def _headline(gate: Gate) -> str:
     elif gate.unproven:
         text = f"The {named(gate.unproven)}, but this fall is not proven."
     else:
-        text = f"No regression is shown on {counted(gate.tasks, 'task')}."
+        sizes = {"task": gate.tasks, "probe": gate.probes}
+        compared = [counted(size, noun) for noun, size in sizes.items() if size] or ["0 tasks"]
+        text = f"No regression is shown on {listed(compared)}."
     return text + (f" Improved: the {named(gate.improvements)}." if gate.improvements else "")
 
 

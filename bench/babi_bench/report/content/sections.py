@@ -9,6 +9,7 @@ from babi_bench.report.analysis.metrics import UNKNOWN, counted
 from babi_bench.report.analysis.run import BUSY, comparable, machine_load
 from babi_bench.report.analysis.summary import Advice, Summary
 from babi_bench.report.analysis.tally import MAX_EXAMPLES
+from babi_bench.report.content import behaviours
 from babi_bench.report.content.advice import model_words, verdict_words
 from babi_bench.report.content.causes import causes_section, code_section
 from babi_bench.report.content.grading import graders_section, scores_section, tags_section
@@ -30,6 +31,24 @@ VERDICTS = ("right", "crash", "silently wrong", "hang")
 
 
 def run_document(summary: Summary, advice: Advice, *, is_page: bool, full: bool) -> Document:
+    """With probes, they are the first screen, and the tasks' own opening becomes a section."""
+    document = _tasks_document(summary, advice, is_page=is_page, full=full)
+    if not summary.behaviours:
+        return document
+    notes = 1 + len(summary.warnings)
+    first, rest = document.opening[:notes], document.opening[notes:]
+    document.opening = [*first, Text(behaviours.headline(summary), "headline")]
+    document.opening += behaviours.first_screen(summary)
+    of_tasks = document.sections if summary.manifest.task_count else []
+    if full and of_tasks:
+        of_tasks.insert(0, Section("The tasks", rest))
+    table = behaviours.table_section(summary, is_page=is_page)
+    options = behaviours.options_section(summary)
+    document.sections = [each for each in (table, options, *of_tasks) if each.blocks]
+    return document
+
+
+def _tasks_document(summary: Summary, advice: Advice, *, is_page: bool, full: bool) -> Document:
     """A page has room for more examples and intervals than a terminal."""
     manifest, rows = summary.manifest, 30 if is_page else 8
     opening: list[Block] = [Text(model_words(manifest), "note")]
@@ -59,6 +78,9 @@ def run_document(summary: Summary, advice: Advice, *, is_page: bool, full: bool)
         sections.append(Section("More", [Text(text)]))
     sizes = {"task": manifest.task_count, "contestant": len(summary.backends)}
     size = " × ".join(counted(n, noun) for noun, n in (sizes | {"trial": manifest.repeats}).items())
+    if probes := manifest.probes:
+        tasks = f"{counted(manifest.task_count, 'task')} and " if manifest.task_count else ""
+        size = f"{tasks}{counted(len(probes), 'probe')} × {size.partition(' × ')[2]}"
     subtitle = f"{shortened(', '.join(manifest.suites), 60)}, {size}"
     return Document("Babi report", subtitle, opening, [s for s in sections if s.blocks])
 

@@ -6,6 +6,7 @@ from babi_bench.report.analysis.edits import compact
 from babi_bench.report.analysis.losses import packed
 from babi_bench.report.analysis.run import Run
 from babi_bench.report.analysis.wire import ModelCall, compare_wires
+from babi_bench.report.content.behaviours import probe_document
 from babi_bench.report.content.causes import divergence_diff
 from babi_bench.report.document import Block, Document, Output, Section, Text
 from babi_bench.runs.records import ToolUse, Trial, TrialDetail
@@ -93,8 +94,11 @@ def trial_title(run: Run, trial: Trial) -> str:
 
 
 def task_document(run: Run, task: str) -> Document:
+    if task in (probes := [probe.name for probe in run.manifest.probes]):
+        return probe_document(run, task)
     if task not in run.tasks:
-        raise InputError(f"The run has no task {task!r}.{did_you_mean(task, run.tasks)}")
+        hint = did_you_mean(task, [*run.tasks, *probes])
+        raise InputError(f"The run has no task {task!r}.{hint}")
     found = run.samples([task])[task]
     opening: list[Block] = []
     for name in found:

@@ -52,6 +52,8 @@ def trials_csv(run: Run) -> str:
         tokens = [getattr(used, name, None) for name in Usage.__struct_fields__]
         trial.reason = excerpt(run.cause(trial))
         own = [getattr(trial, name) for name in _TRIAL_COLUMNS]
+        if trial.behaviour:
+            own[_TRIAL_COLUMNS.index("verdict")] = trial.behaviour.verdict
         own += [*tokens, run.cost_of(trial), run.manifest.model_kind]
         own += [", ".join(trial.tags), trial.unchecked or None]
         for role in run.grading:
@@ -62,7 +64,7 @@ def trials_csv(run: Run) -> str:
 
     headers = [*_TRIAL_COLUMNS, *Usage.__struct_fields__, "cost", "model_kind", "tags", "unchecked"]
     headers += [*(f"{role}_tokens" for role in run.grading), *(m.key for m in run.scores)]
-    return to_csv(headers, map(row, run.trials()))
+    return to_csv(headers, map(row, run.trials(with_probes=True)))
 
 
 def _scores(run: Run, trial: Trial) -> dict[str, float]:
@@ -112,7 +114,7 @@ def trials_junit(run: Run) -> str:
     """A suite for each contestant, and a case for each trial."""
 
     def cases(contestant: str) -> Iterator[Case]:
-        for trial in run.trials():
+        for trial in run.trials(with_probes=True):
             if trial.contestant == contestant:
                 name = f"{trial.task} [{trial.repeat}]" if run.manifest.repeats > 1 else trial.task
                 problem = {"passed": "", "failed": "failure", "error": "error"}[trial.outcome]

@@ -9,6 +9,7 @@ from babi_bench.report.analysis import metrics
 from babi_bench.report.analysis.metrics import Metric, tasks_of
 from babi_bench.report.analysis.run import Run
 from babi_bench.report.analysis.summary import Summary
+from babi_bench.report.content import behaviours
 from babi_bench.report.content.causes import divergence_diff
 from babi_bench.report.content.transcripts import transcript, trial_title
 from babi_bench.report.document import Document, Output
@@ -51,7 +52,7 @@ _PAGE = Environment(
     keep_trailing_newline=True,
     trim_blocks=True,
     lstrip_blocks=True,
-).get_template("page.html", globals={"charts": [], "grid": {}, "anchors": {}})
+).get_template("page.html", globals={"charts": [], "grid": {}, "anchors": {}, "probes": []})
 
 
 def page(document: Document, **extras: Any) -> str:
@@ -80,6 +81,9 @@ def run_page(document: Document, summary: Summary, run: Run) -> str:
         transcripts=transcripts,
         anchors={task: f"task-{place}" for place, task in enumerate(transcripts, 1)},
         divergences=divergences,
+        behaviours=behaviours,
+        probes=summary.behaviours,
+        timelines=behaviours.timelines(run),
     )
 
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from opentelemetry import trace
-from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
@@ -25,12 +24,19 @@ class _OpenTurn:
     tools: dict[str, trace.Span] = field(default_factory=dict)
 
 
+def otlp_provider() -> TracerProvider:
+    """Babi's own, so that no library finds a global one and adds its content. Needs the extra."""
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+
+    service = os.environ.get("OTEL_SERVICE_NAME", "babi")
+    provider = TracerProvider(resource=Resource.create({"service.name": service}))
+    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    return provider
+
+
 class Spans:
-    def __init__(self) -> None:
-        service = os.environ.get("OTEL_SERVICE_NAME", "babi")
-        # A provider of its own, so that no library finds a global one and adds its content.
-        self._provider = TracerProvider(resource=Resource.create({"service.name": service}))
-        self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    def __init__(self, provider: TracerProvider) -> None:
+        self._provider = provider
         self._tracer = self._provider.get_tracer("babi")
         self._with_content = os.environ.get(CONTENT_VARIABLE, "").lower() == "true"
         self._turns: dict[str, _OpenTurn] = {}

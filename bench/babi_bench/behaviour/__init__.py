@@ -1,0 +1,1 @@
+"""The behaviour suite: scripted probes of a framework, judged by the wire and by side effects."""
