@@ -1,6 +1,7 @@
 """In the worker: builds the agent that a probe describes, and carries out the probe's orders."""
 
 import asyncio
+import os
 import pkgutil
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -159,6 +160,9 @@ def _tracer_provider(journal: Journal) -> "TracerProvider":
                 )
             return SpanExportResult.SUCCESS
 
+    # Workers have the SDK turned off, so that nothing is exported. Each provider reads that once.
+    disabled = os.environ.pop("OTEL_SDK_DISABLED", "true")
     provider = TracerProvider(shutdown_on_exit=False)
+    os.environ["OTEL_SDK_DISABLED"] = disabled
     provider.add_span_processor(SimpleSpanProcessor(Exporter()))
     return provider
