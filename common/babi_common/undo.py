@@ -8,7 +8,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from babi_common.agent.dispatch import close_open_calls
-from babi_common.errors import BabiError, SessionBusyError
+from babi_common.errors import BabiError
 from babi_common.features.undo.archive import (
     Archive,
     Record,
@@ -16,7 +16,7 @@ from babi_common.features.undo.archive import (
     archives_of,
     opened,
 )
-from babi_common.features.undo.recording import close_dead_calls
+from babi_common.features.undo.recording import close_dead_calls, no_call_open
 from babi_common.features.undo.reports import TurnDiff, Undone, file_diffs, net_changes, result_of
 from babi_common.features.undo.restoring import Changes, carry_out, make_plan
 from babi_common.messages import Message
@@ -116,12 +116,8 @@ async def _in_archives(runner: Runner, owner: str, work: Callable[[Archive], T])
 
 async def _change(runner: Runner, owner: str, work: Callable[[Archive], Undone]) -> Undone:
     def alone(archive: Archive) -> Undone:
-        for running in close_dead_calls(archive):
-            other = running.call.turn.owner
-            raise SessionBusyError(
-                f"Session {other} is changing files here. Wait for it or stop it."
-            )
-        return work(archive)
+        with no_call_open(archive):
+            return work(archive)
 
     async with runner.store.hold(owner, runner.settings.workspace) as session:
         result = await _in_archives(runner, owner, alone)

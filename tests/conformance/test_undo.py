@@ -23,6 +23,7 @@ from babi_common.features.undo import archive, forget, restoring, snapshots
 from babi_common.features.undo.git import staged
 from babi_common.flows.loading import load_flow
 from babi_common.flows.running import run_flow
+from babi_common.sandbox import jobs
 from babi_common.undo import NothingToUndoError, last_session, redo, turn_diff, undo
 from tests.support.agent import babi, start_babi
 from tests.support.definitions import define
@@ -206,14 +207,17 @@ async def test_a_new_repository_is_removed_unless_it_is_in_use(turn, runner, wor
 
 
 @needs_git
+@pytest.mark.parametrize("sandbox", ["off", pytest.param("auto", marks=needs_sandbox)])
 @pytest.mark.parametrize("place", ["subfolder", "linked"])
-async def test_a_repository_outside_the_workspace(turn, runner, project, tmp_path, place):
+async def test_a_repository_outside_the_workspace(turn, runner, project, tmp_path, place, sandbox):
     other = tmp_path / "other"
     git(project, "worktree", "add", other)
     here, there = (project / "src", other) if place == "subfolder" else (other, project)
     before = git(here, "log"), git(here, "status")
     elsewhere = f"git -C {there} commit --allow-empty -m theirs"
-    await turn(shell(f"echo x > x; git add x; git commit -m x; {elsewhere}"), workspace=here)
+    commit = shell(f"echo x > x; git add x; git commit -m x; {elsewhere}")
+    await turn(commit, workspace=here, sandbox=sandbox)
+    assert git(here, "log") != before[0]
     theirs = git(there, "log"), git(there, "status")
     assert not (await undo(runner, "s")).kept
     assert (git(here, "log"), git(here, "status")) == before
@@ -241,6 +245,22 @@ def test_an_index_is_compared_without_its_times(workspace, options):
 @given(st.sampled_from([2, 3, 4]), st.integers(0, 2**32 - 1), st.binary(max_size=200))
 def test_a_damaged_index_is_only_bytes(version, count, rest):
     assert isinstance(staged(b"DIRC" + version.to_bytes(4) + count.to_bytes(4) + rest), list)
+
+
+async def test_outside_the_workspace_only_a_file_tool_is_covered(turn, runner, tmp_path):
+    lay_out(tmp_path, {"shared/a": "old"})
+    calls = (
+        write(f"{tmp_path}/shared/a"),
+        write(f"{tmp_path}/shared/d/b"),
+        shell("touch ../shared/c"),
+    )
+    await turn(*calls, sandbox_write=(tmp_path / "shared",))
+    result = await undo(runner, "s")
+    assert (result.restored, sorted(os.listdir(tmp_path / "shared"))) == (
+        ["../shared/a"],
+        ["a", "c"],
+    )
+    assert "sandbox_write is not taken back" in result.message
 
 
 async def test_what_a_hook_does_after_a_call_is_the_turns(turn, runner, workspace):
@@ -284,6 +304,21 @@ async def test_two_sessions_in_one_workspace(turn, runner, provider, workspace):
     assert (result.removed, list(reasons(result))) == (["first"], ["touched"])
     assert "What slow did outside the workspace" in result.message
     assert (await undo(runner, "two")).removed == ["touched", "written"]
+
+
+async def test_what_changes_while_a_job_runs_needs_force(turn, runner, workspace, monkeypatch):
+    monkeypatch.setattr(jobs, "FIRST_OUTPUT_SECONDS", 0)
+    lay_out(workspace, {"a": "old"})
+    job = "until test -e ../go; do sleep 0.01; done; rm a; sleep 60"
+    await turn(write("b"), call("shell_command", command=job, background=True))
+    await turn(write("c"))
+    (workspace.parent / "go").touch()
+    await until(lambda: not (workspace / "a").exists())
+    assert (await undo(runner, "s")).removed == ["c"]
+    result = await undo(runner, "s")
+    assert (result.removed, list(reasons(result))) == (["b"], ["a"])
+    assert (await undo(runner, "s", turn=1, force=True)).restored == ["a"]
+    assert os.listdir(workspace) == ["a"]
 
 
 @pytest.mark.parametrize("how", ["terminate", "kill"])

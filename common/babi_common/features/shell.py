@@ -59,6 +59,12 @@ async def end_commands(resources: Resources, session_id: str | None) -> bool:
     return bool(ended)
 
 
+async def running_jobs(context: Context) -> set[asyncio.Task[int | None]]:
+    """A task for each of the session's background commands, which ends with it."""
+    shell = (await context.resources.get("shells", _Shells)).get(context.shell_id)
+    return {job.task for job in shell.jobs.running.values()} if shell else set()
+
+
 async def setup(context: Context) -> str:
     context.add_tools(WATCHED_COMMAND)
     settings = context.settings

@@ -221,6 +221,9 @@ class Archive:
         """A file for each, so that `archives_of` need not wait for other workspaces' locks."""
         (self.folder / _owner_file(owner)).touch()
 
+    def has_owner(self, owner: str) -> bool:
+        return (self.folder / _owner_file(owner)).exists()
+
     # Pruning
 
     def forget(self, owner: str) -> None:

@@ -10,15 +10,17 @@ import subprocess
 import threading
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import (
     AbstractAsyncContextManager,
     ExitStack,
     asynccontextmanager,
+    contextmanager,
     nullcontext,
     suppress,
 )
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,9 +30,10 @@ from msgspec.structs import replace
 
 from babi_common.agent.context import Arguments, Context, Tool
 from babi_common.attachments import typed_prompt
-from babi_common.errors import DeniedError, StorageError, ToolError
+from babi_common.errors import DeniedError, SessionBusyError, StorageError, ToolError
 from babi_common.events import Notice
 from babi_common.features.files.paths import private_paths, resolve
+from babi_common.features.shell import is_confined, running_jobs
 from babi_common.features.undo import git
 from babi_common.features.undo.archive import (
     Archive,
@@ -46,7 +49,6 @@ from babi_common.features.undo.archive import (
 from babi_common.features.undo.snapshots import Snapshot
 from babi_common.features.undo.wording import is_cache, listed, shown
 from babi_common.features.web.methods import asks_before_a_change
-from babi_common.sandbox import sandbox_problem
 from babi_common.tasks import uninterrupted
 from babi_common.text import shortened
 
@@ -56,6 +58,7 @@ _ONE_FILE = ("write_file", "edit_file")
 _REMOTE = ("http_request", "github_api_request")
 _NO_FILES = ("todo_write", "submit_plan", "delegate")
 _OVERLAPPED = "another session ran a command at the same time"
+_BACKGROUND = "you or a background command changed it"
 _LATE = "it may have changed after Babi was stopped"
 
 _threads = ThreadPoolExecutor(16)
@@ -69,13 +72,15 @@ class Call(Struct):
     is_deep: bool
     """It may change all that those paths hold, too."""
     private: list[bytes] = []
+    in_background: bool = False
+    """It has returned, and left a command running."""
 
 
 class _Open(NamedTuple):
     call: Call
     file: Path
     ended: int | None
-    """When its process died."""
+    """When its process died, or left it."""
 
 
 async def setup(context: Context) -> str:
@@ -94,14 +99,24 @@ def _around(
 @asynccontextmanager
 async def _recorded(context: Context, call: Call) -> AsyncIterator[None]:
     recorder = Recorder(archive_folder(context.settings.home, context.workspace), call)
+    earlier = await running_jobs(context)
     try:
         await _begin(context, recorder)
         yield
     finally:
-        try:
-            await uninterrupted(asyncio.wrap_future(_threads.submit(recorder.end)))
-        except StorageError as error:
-            context.emit(Notice(f"{error.message} The next snapshot records this call."))
+        await uninterrupted(_end(context, recorder, earlier))
+
+
+async def _end(
+    context: Context, recorder: "Recorder", earlier: set[asyncio.Task[int | None]]
+) -> None:
+    jobs = await running_jobs(context) - earlier
+    try:
+        await asyncio.wrap_future(_threads.submit(recorder.end, in_background=bool(jobs)))
+    except StorageError as error:
+        context.emit(Notice(f"{error.message} The next snapshot records this call."))
+    if jobs:
+        asyncio.gather(*jobs, return_exceptions=True).add_done_callback(lambda _: recorder.leave())
 
 
 async def _begin(context: Context, recorder: "Recorder") -> None:
@@ -143,18 +158,20 @@ def _describe(context: Context, tool: Tool, arguments: Arguments) -> Call | None
             path = resolve(settings, name)
         except ToolError:
             return None
-        made = [path, *path.parents][: len(path.parts) - len(context.workspace.parts)]
+        made = [path, *takewhile(lambda folder: not os.path.lexists(folder), path.parents)]
         return Call(turn, list(map(os.fsencode, made)), False)
 
     if tool.name != "shell_command":
         turn.notes.append(f"What {tool.name} did outside the workspace is not taken back.")
-    elif settings.sandbox == "off" or sandbox_problem(context.workspace):
+    elif not is_confined(settings):
         turn.notes.append(
             "Commands ran without the sandbox. What they did outside the workspace or over the "
             "network is not taken back."
         )
     elif arguments.get("network"):
         turn.notes.append("What commands did over the network, such as a push, is not taken back.")
+    if tool.name == "shell_command" and settings.sandbox_write:
+        turn.notes.append("What commands wrote in the folders of sandbox_write is not taken back.")
     turn.outside = list(map(os.fsencode, git.folders_outside(context.workspace)))
     private = list(map(os.fsencode, private_paths(settings)))
     return Call(turn, [turn.workspace, *turn.outside], True, private)
@@ -172,7 +189,7 @@ def _turn(context: Context) -> Record:
 
 
 class Recorder:
-    """Opens and closes one call. Both methods block."""
+    """Opens and closes one call. `begin` and `end` block."""
 
     def __init__(self, folder: Path, call: Call) -> None:
         self.stop = threading.Event()
@@ -212,15 +229,47 @@ class Recorder:
             self._held.enter_context(witness)
             self._held.callback(witness.kill)
 
-    def end(self) -> None:
+    def end(self, *, in_background: bool = False) -> None:
+        """With `in_background`, the call stays open after this snapshot, until `leave`."""
+        if not self._file:
+            return
         with self._held:
-            if self._file:
-                with suppress(OSError):
-                    os.utime(self._file)  # When it ended, in case this snapshot fails.
-                with opened(self._folder) as archive:
-                    calls = close_dead_calls(archive)
-                    for own in [each for each in calls if each.file == self._file]:
-                        _close(archive, own, calls)
+            self._note_the_time()  # In case this snapshot fails.
+            file, self._file = self._file, None
+            with opened(self._folder) as archive:
+                calls = close_dead_calls(archive)
+                for own in [each for each in calls if each.file == file]:
+                    _close(archive, own, calls)
+                if in_background:
+                    self._call.turn.notes.append("A command was left running in the background.")
+                    _add(archive, self._call, [])
+                    self._held, self._call = ExitStack(), replace(self._call, in_background=True)
+                    self._open()
+
+    def leave(self) -> None:
+        """End the call, for the next snapshot to record."""
+        with self._held:
+            self._note_the_time()
+
+    def _note_the_time(self) -> None:
+        with suppress(OSError):
+            os.utime(self._file or "")
+
+
+@contextmanager
+def no_call_open(archive: Archive) -> Iterator[None]:
+    """For an undo. A background command may run, and is not credited with the undo's changes."""
+    calls = close_dead_calls(archive)
+    if busy := [each.call.turn.owner for each in calls if not each.call.in_background]:
+        raise SessionBusyError(f"Session {busy[0]} is changing files here. Wait for it or stop it.")
+    for each in calls:
+        _snapshot(archive, each.call, calls)
+    archive.db.commit()
+    yield
+    archive.db.commit()
+    with suppress(OSError):  # The undo is done, even if the disk is full now.
+        for each in calls:
+            _snapshot(archive, each.call, [])
 
 
 def close_dead_calls(archive: Archive) -> list[_Open]:
@@ -242,7 +291,7 @@ def close_dead_calls(archive: Archive) -> list[_Open]:
 def _close(archive: Archive, own: _Open, calls: list[_Open]) -> None:
     _snapshot(archive, own.call, calls)
     if own.call.turn.notes:
-        _add(archive, own.call.turn, [])
+        _add(archive, own.call, [])
     archive.db.commit()
     own.file.unlink()
 
@@ -258,7 +307,7 @@ def _snapshot(archive: Archive, scope: Call, calls: list[_Open]) -> tuple[Batch,
     for each in calls:
         turn = each.call.turn
         if batch := git.without_other_trees(batches[each.file], turn.workspace, turn.outside):
-            _add(archive, turn, batch)
+            _add(archive, each.call, batch)
     return changes, snapshot.skipped_folders
 
 
@@ -269,20 +318,36 @@ def _makers(change: Change, calls: list[_Open]) -> list[tuple[_Open, str]]:
     """
     able = [each for each in calls if not each.call.is_deep and change.path in each.call.paths]
     able = able or [c for c in calls if c.call.is_deep and inside(change.path, *c.call.paths)]
+    able = [each for each in able if not each.call.in_background] or able
     makers: dict[tuple[str, int], tuple[_Open, str]] = {}
     for each in reversed(able):
-        doubt = _OVERLAPPED if makers else ""
-        # A shell's prompt or an editor runs `git status`, and so writes the index, at any time.
-        if each.ended and change.after and not change.path.endswith(b".git/index"):
-            with suppress(OSError):
-                doubt = _LATE if os.lstat(change.path).st_ctime_ns > each.ended else doubt
+        is_late = _is_late(change, each)
+        if each.call.in_background and is_late:
+            continue
+        doubt = _LATE if is_late else _OVERLAPPED if makers else ""
+        doubt = _BACKGROUND if each.call.in_background else doubt
         makers.setdefault((each.call.turn.owner, each.call.turn.turn), (each, doubt))
     return list(makers.values())
 
 
-def _add(archive: Archive, turn: Record, batch: Batch) -> None:
-    earlier = (r for r in archive.records(turn.owner) if not (r.reverts or r.undone))
-    record = next((r for r in earlier if r.turn == turn.turn), replace(turn))
+def _is_late(change: Change, call: _Open) -> bool:
+    """Whether it came after the call was left. Nothing says when a file was deleted."""
+    # A shell's prompt or an editor runs `git status`, and so writes the index, at any time.
+    if call.ended and change.after and not change.path.endswith(b".git/index"):
+        with suppress(OSError):
+            return os.lstat(change.path).st_ctime_ns > call.ended
+    return False
+
+
+def _add(archive: Archive, call: Call, batch: Batch) -> None:
+    turn = call.turn
+    if not archive.has_owner(turn.owner):  # The session has been deleted.
+        return
+    earlier = [r for r in archive.records(turn.owner) if r.turn == turn.turn and not r.reverts]
+    # A workflow run that continues after an undo gets a new record.
+    record = next(
+        (r for r in reversed(earlier) if call.in_background or not r.undone), replace(turn)
+    )
     record.notes = list(dict.fromkeys(record.notes + turn.notes))
     record.outside = list(dict.fromkeys(record.outside + turn.outside))
     archive.save(record, batch)

@@ -257,10 +257,11 @@ def _create(archive: Archive, folder: int, name: bytes, step: Change) -> None:
 @contextmanager
 def _git_controls_checked(changes: Changes, plan: Plan) -> Iterator[None]:
     """The user's own hooks and config come back. Those that a turn wrote must not take effect."""
-    archive, workspace = changes.archive, os.fsdecode(changes.record.workspace)
+    archive, record = changes.archive, changes.record
+    roots = list(map(os.fsdecode, [record.workspace, *record.outside]))
 
     def controls() -> set[str]:
-        return set(filter(os.path.lexists, repositories.controls(*repositories.find([workspace]))))
+        return set(filter(os.path.lexists, repositories.controls(*repositories.find(roots))))
 
     before = controls()
     yield
@@ -270,8 +271,8 @@ def _git_controls_checked(changes: Changes, plan: Plan) -> Iterator[None]:
         return
     written = [
         change.path
-        for record in archive.records()
-        for batch in ([] if record.reverts else archive.batches(record))
+        for turn in archive.records()
+        for batch in ([] if turn.reverts else archive.batches(turn))
         for change in batch
         if change.after and change.after.chunks
         if (entry := restored.get(change.path) or archive.entry(change.path))
@@ -279,8 +280,8 @@ def _git_controls_checked(changes: Changes, plan: Plan) -> Iterator[None]:
     ]
     doubtful = {c for c in touched if _holds_any(c, written)}
     trusted = [repositories.entry_id(control) for control in after - doubtful]
-    for path in repositories.sweep([workspace], repositories.Before(trusted, {}, [])):
-        plan.kept[os.fsencode(f"{workspace}/{path}")] = SET_ASIDE
+    for path in repositories.sweep(roots, repositories.Before(trusted, {}, [])):
+        plan.kept[os.fsencode(os.path.normpath(f"{roots[0]}/{path}"))] = SET_ASIDE
 
 
 def _holds_any(place: str, paths: Iterable[bytes]) -> bool:
