@@ -79,32 +79,25 @@ class Snapshot:
                 self._seen[path] = entry
 
     def scan(self, roots: Iterable[bytes]) -> None:
-        """All that the folders hold. The loop is most of the cost of a snapshot."""
+        """All that the folders hold."""
         known, decode = self._archive.listings(), msgpack.Decoder(_Listing).decode
-        pending, entries, lstat = deque(roots), 0, os.lstat
+        pending, entries = deque(roots), 0
         while pending and not self._archive.stop.is_set():
             path = pending.popleft()
             listing = decode(known[path]) if path in known else None
-            stamps = None
-            if listing:
-                try:
-                    folder = os.open(path, _OPEN_FOLDER)
-                    try:
-                        stamps = [lstat(n, dir_fd=folder).st_ctime_ns for n in listing.names]
-                    finally:
-                        os.close(folder)
-                except OSError:
-                    pass
+            stamps = _stamps(path, listing.names) if listing else []
             if listing is None or stamps != listing.stamps:
-                listing = self._list(path, listing, is_full=entries > MAX_ENTRIES)
+                listing = self._list(path, listing, stamps, is_full=entries > MAX_ENTRIES)
             if listing:
                 entries += len(listing.names)
                 pending += listing.subfolders
                 if listing.skipped:
                     self.skipped_folders.append(path)
 
-    def _list(self, path: bytes, old: _Listing | None, *, is_full: bool) -> _Listing | None:
-        """Read a folder that is new or has changed."""
+    def _list(
+        self, path: bytes, old: _Listing | None, stamps: list[int], *, is_full: bool
+    ) -> _Listing | None:
+        """Read a folder that is new or has changed. `stamps` are the old names' present ones."""
         try:
             status = os.lstat(path)
         except _GONE:
@@ -115,51 +108,51 @@ class Snapshot:
         entry = self._seen[path] = _entry(status)
         if entry is None or not is_folder(entry):
             return None
+        rows = zip(old.names[1:], old.stamps[1:], stamps[1:], strict=False) if old else ()
+        unchanged = {name: now for name, then, now in rows if now == then}
         # Once skipped, always skipped: what it holds would otherwise seem to be new.
         skipped, found = old.skipped if old else is_full, {}
         try:
-            found = {} if skipped else self._statuses(path)
+            found = {} if skipped else self._statuses(path, unchanged)
         except OSError:
             if old:
                 return None
             skipped = True
-        listing = self._listings[path] = _Listing([b"."], [self._stamp(status)], [], skipped)
-        generated = path.endswith(b"/node_modules") or not _GENERATED_MARKS.isdisjoint(found)
+        is_marked = any(mark in found or mark in unchanged for mark in _GENERATED_MARKS)
+        generated = is_marked or path.endswith(b"/node_modules")
         if skipped or (generated and _is_large(path)):
-            listing.skipped = True
             self._seen[path] = replace(entry, modified=status.st_mtime_ns, chunks=None)
-            return listing
-        if generated:
-            listing.stamps[0] = 0  # So that it is measured again: it can grow at any depth.
+            self._listings[path] = _Listing([b"."], [self._stamp(status)], [], skipped=True)
+            return self._listings[path]
 
-        stamps = dict(zip(old.names, old.stamps, strict=True)) if old else {}
-        known = self._archive.names(path)
+        # A generated folder can grow at any depth, so it is measured each time.
+        own = 0 if generated else self._stamp(status)
+        listing = self._listings[path] = _Listing(
+            [b".", *unchanged], [own, *unchanged.values()], []
+        )
+        known = self._archive.names(path).difference(unchanged)
         for name in known - found.keys():
             self._seen[path + b"/" + name] = None
+        # Git's loose objects are read-only and never written again, so only new ones are read.
+        are_objects = _LOOSE_OBJECTS.search(path)
         for name, status in found.items():
             if stat.S_ISDIR(status.st_mode):
                 listing.subfolders.append(path + b"/" + name)
-                continue
-            if stamps.get(name) != status.st_ctime_ns:
+            elif not are_objects:
                 self._seen[path + b"/" + name] = _entry(status)
-            listing.names.append(name)
-            listing.stamps.append(self._stamp(status))
-        if _LOOSE_OBJECTS.search(path):  # Read-only files that Git never writes again.
-            del listing.names[1:], listing.stamps[1:]
-            for name in found.keys() & known:
-                if old and found[name].st_ctime_ns < old.stamps[0]:
-                    self._seen.pop(path + b"/" + name, None)
+                listing.names.append(name)
+                listing.stamps.append(self._stamp(status))
+            elif not (old and name in known and status.st_ctime_ns < old.stamps[0]):
+                self._seen[path + b"/" + name] = _entry(status)
         return listing
 
-    def _statuses(self, path: bytes) -> dict[bytes, os.stat_result]:
+    def _statuses(self, path: bytes, unchanged: Iterable[bytes]) -> dict[bytes, os.stat_result]:
         found, folder = {}, os.open(path, _OPEN_FOLDER)
         try:
-            for name in map(os.fsencode, os.listdir(folder)):
+            for name in set(os.listdir(path)).difference(unchanged):
                 if path + b"/" + name not in self._private:
-                    try:
+                    with suppress(FileNotFoundError):
                         found[name] = os.lstat(name, dir_fd=folder)
-                    except FileNotFoundError:
-                        continue
         finally:
             os.close(folder)
         return found
@@ -220,6 +213,24 @@ class Snapshot:
     def _end_if_stopped(self) -> None:
         if self._archive.stop.is_set():
             raise StoppedError
+
+
+def _stamps(path: bytes, names: list[bytes]) -> list[int]:
+    """Most of the cost of a snapshot. -1 stands for a name that is gone."""
+    stamps, lstat = [], os.lstat
+    try:
+        folder = os.open(path, _OPEN_FOLDER)
+    except OSError:
+        return []
+    try:
+        for name in names:
+            try:
+                stamps.append(lstat(name, dir_fd=folder).st_ctime_ns)
+            except OSError:
+                stamps.append(-1)
+    finally:
+        os.close(folder)
+    return stamps
 
 
 def _entry(status: os.stat_result) -> Entry | None:
