@@ -27,7 +27,7 @@ def stored_contestants(folder: Path, manifest: Manifest, defaults: AgentSpec) ->
         installed = stock_names() if each.kind == "stock" else backend_names()
         is_installed = abilities(each).has_babi_tools and agent.backend in installed
         is_plain = agent == replace(agent.without_extensions(), role=Role())
-        if not (is_installed and is_plain) or each.requirements:
+        if not (is_installed and is_plain) or each.requirements or each.skills:
             raise InputError(
                 f"The contestant {each.name} of {folder} is not an installed backend, and a run "
                 "folder cannot choose what is run. Name each one with --backend, --agent or "

@@ -12,6 +12,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from babi_bench.behaviour.catalog import PROBES, probe_tasks
+from babi_bench.command.contestants import (
+    disclosures,
+    left_out,
+    own_contestants,
+    take_stored_models,
+)
 from babi_bench.command.earlier import (
     allow_unconfined,
     refuse_changes,
@@ -21,11 +27,9 @@ from babi_bench.command.earlier import (
 )
 from babi_bench.command.graders import Named, choose_graders, grading_notices
 from babi_bench.command.refusals import refuse_unfit
-from babi_bench.contestants.kinds import abilities
 from babi_bench.contestants.naming import (
+    SCRIPTED,
     check_variable,
-    find_python,
-    parse_agent,
     parse_contestants,
 )
 from babi_bench.execution.plan import endpoints, suite_digest
@@ -55,6 +59,7 @@ class Options:
     backends: tuple[str, ...] = ()
     commands: tuple[str, ...] = ()
     agents: tuple[str, ...] = ()
+    contestants: Path | None = None
     python: str | None = None
     env: tuple[str, ...] = ()
     models: tuple[str, ...] = ()
@@ -103,7 +108,9 @@ def prepare(options: Options) -> PreparedRun:
     if suites == FIRST_SUITES and len(probes) in (0, len(tasks)):  # A selection left one out.
         suites = [BEHAVIOUR_SUITE if probes else DEFAULT_SUITE]
     all_faults = all(task.quirk for task in tasks)
-    is_live = options.models or (earlier and earlier.model_kind == "live")
+    others = own_contestants(options.agents, options.contestants, options.python, options.settings)
+    has_model = options.models or any(each.agent.model for each in others)
+    is_live = has_model or (earlier and earlier.model_kind == "live")
     kind: ModelKind = "replay" if replayed else "live" if is_live else "scripted"
     is_built_in = all(suite in BUILT_IN for suite in suites)
     settings = _settings(options, kind, is_built_in)
@@ -111,13 +118,20 @@ def prepare(options: Options) -> PreparedRun:
     runs = [folder.resolve() for folder in (path, replay, settings.home) if folder]
     settings = settings.replace(sandbox_hide=(*settings.sandbox_hide, *runs))
     folder = path if earlier else replay
-    contestants = _contestants(options, settings.agent, base, folder, all_faults or bool(probes))
+    wants_stock = all_faults or bool(probes)
+    contestants = _contestants(options, others, settings.agent, base, folder, wants_stock)
     refuse_unfit(tasks, contestants, kind, settings)
     for each in contestants:
         if kind == "scripted":
             each.agent = replace(each.agent, fallback_model=None)
         elif kind == "live":
-            each.provider = endpoints(settings, each)[0].host
+            if each.model == SCRIPTED:
+                raise InputError(
+                    f"Some contestants name a real model, and {each.name} names none. Give it a "
+                    "`model`, or add --model."
+                )
+            found = endpoints(settings, each)
+            each.provider, each.fallback_provider = found[0].host, found[-1].host
     named: Named = {"judge": options.judge_model, "user": options.user_model}
     live, recorded = contestants if kind == "live" else [], replayed.manifest if replayed else None
     graders = choose_graders(tasks, named, settings, live=live, earlier=earlier, recorded=recorded)
@@ -138,6 +152,7 @@ def prepare(options: Options) -> PreparedRun:
         graders=graders,
         sandbox=settings.sandbox,
         machine=_machine(),
+        left_out=left_out(contestants, settings),
         replay_of=str(replay.resolve()) if replay else "",
     )
     if earlier:
@@ -148,7 +163,9 @@ def prepare(options: Options) -> PreparedRun:
             refuse_unconfined(path, manifest, settings.home)
         allow_unconfined(manifest, settings.home)
     manifest = _continued(earlier, manifest) if earlier else manifest
-    notices = list(grading_notices(tasks, manifest, named))
+    notices = list(disclosures(manifest, options.settings, from_file=bool(options.contestants)))
+    notices += [manifest.left_out_note] if manifest.left_out else []
+    notices += grading_notices(tasks, manifest, named)
     return PreparedRun(path, manifest, tasks, settings, earlier is not None, replayed, notices)
 
 
@@ -163,6 +180,7 @@ def _continued(earlier: Manifest, now: Manifest) -> Manifest:
     """With the new contestants, since the stored ones have their secrets blanked."""
     for contestant, stored in zip(now.contestants, earlier.contestants, strict=True):
         contestant.versions, contestant.startup_ms = stored.versions, stored.startup_ms
+        contestant.tool_names = stored.tool_names
     return replace(
         earlier,
         contestants=now.contestants,
@@ -196,25 +214,20 @@ def suite_place(suite: str) -> str:
 
 def _contestants(
     options: Options,
+    others: list[Contestant],
     agent: AgentSpec,
     base: Manifest | None,
     folder: Path | None,
     wants_stock: bool,
 ) -> list[Contestant]:
     """`base` is the manifest of `folder`, the run that is resumed or replayed."""
-    defaults, here = agent.without_extensions(), Path.cwd()
+    defaults = agent.without_extensions()
     env = [check_variable(text, options.settings.keys) for text in options.env]
-    python = find_python(options.python, here) if options.python else None
-    others = [parse_agent(text, defaults, here, python) for text in options.agents]
-    if python and not any(abilities(each).is_users_code for each in others):
-        raise InputError("--python is for your own agent. Name one with --agent.")
     named = options.backends or options.commands or others
     if base and folder and not (named or options.stock or options.models):
         contestants = stored_contestants(folder, base, defaults)
     else:
-        models = options.models
-        if base and not models:
-            models = tuple(dict.fromkeys(contestant.model for contestant in base.contestants))
+        models = options.models or (take_stored_models(others, base) if base else ())
         stock = options.stock or (wants_stock and not named)
         contestants = parse_contestants(
             options.backends, options.commands, models, defaults, stock=stock, others=others

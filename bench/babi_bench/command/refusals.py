@@ -35,7 +35,9 @@ def refuse_unfit(
     if flow and (unfit := [c.name for c in contestants if not abilities(c).runs_workflows]):
         raise InputError(f"The task `{flow}` is a workflow, which {unfit[0]} cannot run.")
     unconfined = [c.name for c in contestants if not abilities(c).has_babi_tools]
-    if not unconfined and all(c.agent == c.agent.without_extensions() for c in contestants):
+    if not unconfined and all(
+        c.agent == c.agent.without_extensions() and not c.skills for c in contestants
+    ):
         refuse_unknown_tools(tasks)
     programs = [
         c.name for c in contestants if c.name in unconfined and not abilities(c).is_users_code

@@ -9,20 +9,18 @@ from msgspec.structs import replace
 from babi_bench.behaviour.catalog import probe_tasks
 from babi_bench.command.graders import Named, choose_graders, grading_notices
 from babi_bench.command.prepare import Options, PreparedRun, run_path, suite_place
-from babi_bench.contestants.kinds import abilities
 from babi_bench.execution.budget import Budget
 from babi_bench.execution.graders import GraderModels, Graders
-from babi_bench.execution.outcome import grade, shorten_reason
+from babi_bench.execution.outcome import grade, known_tools, shorten_reason
 from babi_bench.execution.plan import require_sandbox, suite_digest
 from babi_bench.runs import wire
 from babi_bench.runs.folder import MANIFEST, RunFolder, TrialSet
-from babi_bench.runs.records import Fault, Selection, Trial, TrialDetail
+from babi_bench.runs.records import Contestant, Fault, Selection, Trial, TrialDetail
 from babi_bench.runs.redaction import Secrets, blanked
 from babi_bench.runs.writer import open_run
 from babi_bench.suites.loading import load_suites
 from babi_bench.suites.scores import note_scores
 from babi_bench.suites.task import Evidence, Task
-from babi_bench.suites.tools import tools_offered
 from babi_common.errors import BabiError, InputError, first_cause
 from babi_common.events import Usage
 from babi_common.provider.client import ModelClient
@@ -93,7 +91,7 @@ async def regrade(
     tasks, done = {task.name: task for task in run.tasks}, TrialSet()
     budget.begin([], manifest.graders)
     redactor = Secrets(settings.keys, []).redactor()
-    is_babi = {each.name: abilities(each).has_babi_tools for each in manifest.contestants}
+    contestants = {each.name: each for each in manifest.contestants}
     stopped = ""
 
     async def work(todo: Iterator[Trial], models: GraderModels) -> None:
@@ -103,8 +101,10 @@ async def regrade(
                 return
             detail = source.detail(trial)
             graders = Graders(models, redactor, detail.grading_calls)
-            confined, has_babi_tools = settings.sandbox != "off", is_babi.get(trial.contestant)
-            await _again(trial, detail, tasks[trial.task], graders, confined, bool(has_babi_tools))
+            confined, contestant = settings.sandbox != "off", contestants.get(trial.contestant)
+            if contestant is None:
+                raise InputError(f"{source.path} is damaged: it lacks {trial.contestant}.")
+            await _again(trial, detail, tasks[trial.task], graders, confined, contestant)
             writer.add(trial, blanked(redactor, detail))
             budget.spend_on_graders(trial)
             budget.note_outcome(trial)
@@ -138,7 +138,7 @@ async def _again(
     task: Task,
     graders: Graders,
     confined: bool,
-    has_babi_tools: bool,
+    contestant: Contestant,
 ) -> None:
     """A trial that never reached its checks keeps its outcome."""
     trial.tags, detail.row = task.tags, task.row or {}
@@ -161,7 +161,7 @@ async def _again(
     try:
         if not _has_same_prompts(task, detail):
             raise BabiError("The task's prompt has changed, and the stored answer is to another.")
-        evidence = _evidence(trial, detail, has_babi_tools)
+        evidence = _evidence(trial, detail, contestant)
         await grade(
             trial, detail, task, evidence, None, graders.judge, confined=confined, outage=outage
         )
@@ -179,7 +179,7 @@ def _has_same_prompts(task: Task, detail: TrialDetail) -> bool:
     )
 
 
-def _evidence(trial: Trial, detail: TrialDetail, has_babi_tools: bool) -> Evidence:
+def _evidence(trial: Trial, detail: TrialDetail, contestant: Contestant) -> Evidence:
     steps = [
         call
         for call in detail.calls
@@ -195,5 +195,5 @@ def _evidence(trial: Trial, detail: TrialDetail, has_babi_tools: bool) -> Eviden
         tools=detail.tools,
         model_calls=len(steps),
         usage=sum((trial.usage or {}).values(), Usage()),
-        known_tools=tools_offered(offered, is_babi=has_babi_tools),
+        known_tools=known_tools(contestant, offered, made_calls=bool(detail.calls)),
     )

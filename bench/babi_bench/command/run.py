@@ -143,5 +143,6 @@ def _note_versions(run: PreparedRun, ready: dict[str, Ready]) -> None:
     for contestant in manifest.contestants:
         found = ready[contestant.name]
         contestant.versions, contestant.startup_ms = found.versions, found.startup_ms
+        contestant.tool_names = found.tool_names
     backends = [c.agent.backend for c in manifest.contestants if abilities(c).has_babi_recovery]
     manifest.layers = {name: code_size(name) for name in dict.fromkeys(backends)}

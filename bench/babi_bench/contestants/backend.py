@@ -1,6 +1,7 @@
 """One of Babi's backends as a contestant. The Runner's bus tells what each turn did."""
 
 import os
+import re
 import sys
 import time
 from collections.abc import Awaitable, Callable, Iterator
@@ -22,6 +23,7 @@ from babi_common.events import Event, Outcome, Reasoning, Retry, Token, ToolCall
 from babi_common.flows import events as flow_events
 from babi_common.runner import Runner
 from babi_common.session.store import new_id
+from babi_common.settings import Settings
 
 Ask = Callable[[str], Awaitable[Outcome]]
 
@@ -34,10 +36,13 @@ class Backend:
         if "." in settings.backend or ":" in settings.backend:
             sys.path.append(os.getcwd())
         plugins.ignore("babi.hooks", "babi.tools")  # A contestant is the same on every machine.
+        self._checks_servers = settings.mcp_servers and not setup.get("is_fork")
         self.runner = Runner(settings.replace(home=Path(setup["scratch"], f"home-{os.getpid()}")))
 
     async def __aenter__(self) -> Self:
         with _as_harness_error():
+            if self._checks_servers:
+                await _require_servers(self.runner.settings)
             await self.runner.__aenter__()
         return self
 
@@ -130,6 +135,15 @@ class TurnEvents(msgspec.Struct):
                 usage=event.usage,
             )
         )
+
+
+async def _require_servers(settings: Settings) -> None:
+    """A turn continues without a server that fails, and would then measure another agent."""
+    from babi_common.features.mcp import check_servers
+
+    for name, found in (await check_servers(settings)).items():
+        if not re.match(r"[\d,]+ tools?\b", found):
+            raise HarnessError(f"Its MCP server {name} does not work. {found}")
 
 
 @contextmanager

@@ -129,7 +129,6 @@ class Pool:
     def __init__(
         self, contestant: Contestant, scratch: Path, warm_up: TurnRequest, own: OwnSetup | None
     ) -> None:
-        self.ready = Ready()
         self._python = contestant.python or sys.executable
         self._contestant, self._abilities = contestant, abilities(contestant)
         self._setup = WorkerSetup(
@@ -140,6 +139,9 @@ class Pool:
             packages=[] if own else ["babi-harness"],
             own=own,
         )
+        # The user's tools, hooks and servers may keep what a trial did.
+        is_plain = contestant.agent == contestant.agent.without_extensions()
+        self._trials_per_worker = TRIALS_PER_WORKER if is_plain else 1
         self._import_paths: list[str] = []
         self._log = scratch / f"log-{id(self)}"
         self._parent: subprocess.Popen[bytes] | None = None
@@ -155,7 +157,7 @@ class Pool:
             self._import_paths = [str(await packages_for(requirements, home, python))]
             self._setup.packages += package_names(requirements)
 
-    async def start(self) -> None:
+    async def start(self) -> Ready:
         ready = await self._launch()
         if ready.compiled:  # Once after an install, and no part of its start-up or its memory.
             ready = await self._launch()
@@ -165,7 +167,7 @@ class Pool:
             await self._launch()
         if ready.source_digest:
             ready.versions["its source code"] = ready.source_digest
-        self.ready = ready if self._abilities.stays_warm else Ready()
+        return ready if self._abilities.stays_warm else Ready()
 
     @asynccontextmanager
     async def session(self, trial: TrialSetup) -> AsyncIterator[Session]:
@@ -174,7 +176,7 @@ class Pool:
         try:
             yield Session(worker, trial)
         finally:
-            if worker.usable and worker.trials < TRIALS_PER_WORKER:
+            if worker.usable and worker.trials < self._trials_per_worker:
                 self._idle.append(worker)
             else:
                 worker.writer.close()

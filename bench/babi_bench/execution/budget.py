@@ -1,5 +1,6 @@
 """What ends a run early: its budget, or a provider that no longer answers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from babi_bench.runs.prices import Prices
@@ -21,32 +22,38 @@ class Budget:
     ) -> None:
         """Refuses a cost limit that could not be kept."""
         self._providers = {each.name: each.provider for each in contestants}
+        self._provider_of = {each.name: each.provider_of for each in contestants}
         self._graders = {role: each for role, each in (graders or {}).items() if each.is_live}
         self._tokens, self._cost, self._unmetered = 0, 0.0, False
         self._errors, self.last_error = 0, ""
-        models = [(m, c.provider) for c in contestants for m in (c.model, c.agent.fallback_model)]
+        named = ((c, m) for c in contestants for m in (c.model, c.agent.fallback_model) if m)
+        models = [(model, each.provider_of(model)) for each, model in named]
         models += [(each.model, each.provider) for each in self._graders.values()]
         for model, provider in models if self.max_cost is not None else ():
-            if model and self.prices.cost(model, Usage(1, 1), provider) is None:
+            if self.prices.cost(model, Usage(1, 1), provider) is None:
                 raise InputError(
                     f"--max-cost needs the price of {model}, which is unknown. Give it with "
                     "--prices FILE, or use --max-tokens."
                 )
 
     def spend(self, trial: Trial) -> None:
-        self._add(trial.usage, self._providers.get(trial.contestant, ""), trial.model_calls)
+        self._add(
+            trial.usage, self._provider_of.get(trial.contestant, lambda _: ""), trial.model_calls
+        )
         self.spend_on_graders(trial)
 
     def spend_on_graders(self, trial: Trial) -> None:
         for role in trial.grading_ms.keys() & self._graders:  # A recorded reply takes no time.
-            self._add(trial.grading_usage.get(role), self._graders[role].provider, 1)
+            self._add(trial.grading_usage.get(role), self._graders[role].provider_of, 1)
 
-    def _add(self, by_model: dict[str, Usage] | None, provider: str, calls: int) -> None:
+    def _add(
+        self, by_model: dict[str, Usage] | None, provider_of: Callable[[str], str], calls: int
+    ) -> None:
         self._unmetered = self._unmetered or by_model is None
         for model, usage in (by_model or {}).items():
             self._tokens += usage.input_tokens + usage.output_tokens
             if self.max_cost is not None:
-                cost = self.prices.cost(model, usage, provider, calls=calls)
+                cost = self.prices.cost(model, usage, provider_of(model), calls=calls)
                 self._unmetered = self._unmetered or cost is None
                 self._cost += cost or 0
 

@@ -15,7 +15,7 @@ from babi_bench.contestants.messages import OwnSetup, Ready, TrialSetup, TurnReq
 from babi_bench.contestants.pool import Pool
 from babi_bench.execution.contention import Contention, take_core
 from babi_bench.execution.graders import GraderModels
-from babi_bench.execution.plan import Pairing, Plan
+from babi_bench.execution.plan import Pairing, Plan, endpoints, settings_for
 from babi_bench.execution.trial import Finished, TrialRunner, worker_settings
 from babi_bench.model.relay import Relay, Throttles
 from babi_bench.model.scripted import scripted_model
@@ -27,7 +27,6 @@ from babi_bench.script import ScriptedCall, ScriptedReply
 from babi_bench.suites.workspace import lay_down
 from babi_common.errors import InputError
 from babi_common.provider.client import ModelClient
-from babi_common.provider.endpoint import resolve_endpoint
 from babi_common.provider.protocols import CODECS
 from babi_common.settings import Keys, Settings
 
@@ -65,9 +64,12 @@ class Host:
             warm_up_url = await resources.enter_async_context(scripted_model(WARM_UP))
             resources.push_async_callback(self._close_pools)
             for contestant in plan.contestants:
-                settings = plan.settings.with_agent(contestant.agent)
-                if is_live:  # A backend then speaks its provider's protocol to the relay.
-                    settings = settings.replace(protocol=resolve_endpoint(settings).protocol)
+                settings = settings_for(plan.settings, contestant)
+                # A backend speaks each provider's own protocol to the relay.
+                spoken = (
+                    [e.protocol for e in endpoints(plan.settings, contestant)] if is_live else []
+                )
+                settings = settings.replace(protocol=spoken[0] if spoken else None)
                 shared = own = None
                 if abilities(contestant).is_users_code:
                     shared = server.share(Path(tempfile.mkdtemp(dir=self._scratch)))
@@ -81,6 +83,7 @@ class Host:
                     settings=settings,
                     pool=pool,
                     relay=Relay(client, settings, throttles) if is_live else None,
+                    fallback_protocol=spoken[1] if spoken[1:] else None,
                     host=self._name,
                     server=server,
                     shared=shared,
@@ -138,7 +141,8 @@ class Host:
                 raise InputError(self._secrets.redactor().blank(result.message))
             if isinstance(result, BaseException):
                 raise result
-            self.ready[name] = self._runners[name].pool.ready
+            self.ready[name] = result
+            self._runners[name].contestant.tool_names = result.tool_names
 
     async def _close_pools(self) -> None:
         await asyncio.gather(*(runner.pool.close() for runner in self._runners.values()))

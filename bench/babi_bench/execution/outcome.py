@@ -4,12 +4,14 @@ What a contestant or its model caused is a failure. What the provider, the harne
 caused is an error. The model server's view comes first, since it is the same for every contestant.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
+from babi_bench.contestants.kinds import abilities
 from babi_bench.contestants.messages import TurnResult
 from babi_bench.model.server import Call, Meter
-from babi_bench.runs.records import Fault, Trial, TrialDetail
+from babi_bench.runs.records import Contestant, Fault, Trial, TrialDetail
 from babi_bench.suites import faults
 from babi_bench.suites.checks import run_checks
 from babi_bench.suites.judge import Ask
@@ -39,9 +41,8 @@ async def decide(
     *,
     timeout: float,
     confined: bool,
-    has_babi_tools: bool = True,
+    contestant: Contestant,
     judge: Ask | None = None,
-    declared_tools: Sequence[str] = (),
 ) -> None:
     """Fill in the outcome and its reason. Raises BabiError if a check cannot be made."""
     if task.quirk:
@@ -59,7 +60,6 @@ async def decide(
             note_scores(trial, task, [])
         return
     offered = (tool for call in meter.calls for tool in call.request.tools)
-    known = sorted({*tools_offered(offered, is_babi=has_babi_tools), *declared_tools})
     evidence = Evidence(
         prompts=detail.prompts,
         answer=detail.answer,
@@ -67,10 +67,18 @@ async def decide(
         tools=detail.tools,
         model_calls=sum(call.is_step for call in meter.calls),
         usage=sum((trial.usage or {}).values(), Usage()),
-        known_tools=known if known or meter.calls else None,
+        known_tools=known_tools(contestant, offered, made_calls=bool(meter.calls)),
     )
     workspace, outage = Path(meter.workspace), meter.unserved or _outage(meter.calls)
     await grade(trial, detail, task, evidence, workspace, judge, confined=confined, outage=outage)
+
+
+def known_tools(
+    contestant: Contestant, offered: Iterable[Any], *, made_calls: bool
+) -> list[str] | None:
+    is_babi = abilities(contestant).has_babi_tools
+    names = sorted({*tools_offered(offered, is_babi=is_babi), *contestant.tool_names})
+    return names if names or made_calls else None
 
 
 async def grade(

@@ -22,7 +22,7 @@ from babi_bench.suites.workspace import list_entries
 from babi_common import sandbox
 from babi_common.errors import InputError
 from babi_common.provider.endpoint import Endpoint, resolve_endpoint
-from babi_common.settings import Settings
+from babi_common.settings import Provider, Settings
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,20 @@ class Plan:
     graders: dict[Grader, GraderModel] = field(default_factory=dict)
 
 
+def settings_for(settings: Settings, contestant: Contestant) -> Settings:
+    """A base URL that is not the user's own came from a file, and is sent no key."""
+    own = settings.with_agent(contestant.agent)
+    if own.base_url in (None, settings.base_url):
+        return own
+    providers = own.providers | {"of the file": Provider(own.base_url)}
+    return msgspec.structs.replace(
+        own, base_url=None, providers=providers, default_provider="of the file"
+    )
+
+
 def endpoints(settings: Settings, contestant: Contestant) -> list[Endpoint]:
     """Where its live model is served, and then its fallback. Raises if one has no provider."""
-    own = settings.with_agent(contestant.agent)
+    own = settings_for(settings, contestant)
     return [resolve_endpoint(own, model) for model in filter(None, [own.model, own.fallback_model])]
 
 

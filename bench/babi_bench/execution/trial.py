@@ -1,12 +1,15 @@
 """One trial, from its fresh workspace to its record."""
 
 import asyncio
+import shutil
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from babi_bench.contestants.kinds import abilities
 from babi_bench.contestants.messages import TrialSetup, TurnResult
@@ -26,11 +29,11 @@ from babi_bench.runs.redaction import Secrets, blanked
 from babi_bench.scratch import remove_folder
 from babi_bench.suites.faults import IDLE_TIMEOUT
 from babi_bench.suites.task import Task
-from babi_bench.suites.workspace import prepare_workspace
+from babi_bench.suites.workspace import copy_workspace, prepare_workspace
 from babi_common.errors import BabiError
 from babi_common.events import Done, Error
 from babi_common.provider.markup import without_reasoning
-from babi_common.settings import Settings
+from babi_common.settings import ProtocolName, Provider, Settings
 from babi_common.text import well_formed, without_passwords
 
 Finished = tuple[Trial, TrialDetail]
@@ -51,6 +54,8 @@ class TrialRunner:
     """The host's, with the contestant's agent."""
     pool: Pool
     relay: Relay | None
+    fallback_protocol: ProtocolName | None
+    """That of a live fallback model."""
     host: str
     server: ModelServer
     shared: SharedAddress | None
@@ -112,8 +117,7 @@ class TrialRunner:
                     meter,
                     timeout=timeout,
                     confined=settings.sandbox != "off",
-                    has_babi_tools=has_babi_tools,
-                    declared_tools=self.pool.ready.tool_names,
+                    contestant=self.contestant,
                     judge=graders.judge,
                 )
             except Exception as error:
@@ -127,6 +131,8 @@ class TrialRunner:
         if isinstance(meter.source, Replay):
             trial.strayed = meter.source.finish()
         graders.note(trial, detail)
+        for name in sorted({name for call in meter.calls for name in call.refused_settings}):
+            trial.notes.append(f"ran without the setting `{name}`, which the provider refused")
         detail.calls = [call.record(settings) for call in meter.calls]
         detail = blanked(meter.redactor, detail)
         trial.reason = without_passwords(meter.redactor.blank(trial.reason))
@@ -163,6 +169,15 @@ class TrialRunner:
         fault = Fault("provider" if then.outcome == "error" else "contestant", then.reason)
         return Replay(recorded.calls, fault)
 
+    def _with_own_parts(self, settings: Settings, url: str) -> Settings:
+        if self.contestant.skills:
+            settings = settings.replace(user_skills=True)
+        if self.fallback_protocol and settings.fallback_model:
+            # At an address of its own, so that what one provider wants back goes to no other.
+            own = Provider(f"{url.removesuffix('/v1')}/fallback/v1", self.fallback_protocol)
+            settings = settings.replace(providers={settings.fallback_model: own})
+        return settings
+
     async def _ask_each_prompt(
         self,
         task: Task,
@@ -178,12 +193,15 @@ class TrialRunner:
             await asyncio.to_thread(prepare_workspace, task, folder / "workspace")
         else:
             prepare_workspace(task, folder / "workspace")
+        for skill in map(Path, self.contestant.skills):
+            _install(skill, folder / "home/skills")
         # Once: what the model itself writes into a `.env` later is no secret from it.
         await meter.redactor.refresh()
         async with self.server.route(meter) as url:
             settings = worker_settings(self.settings, folder, url)
             sources = map(Path, task.sources or ())
             settings = settings.replace(sandbox_hide=(*settings.sandbox_hide, *sources))
+            settings = self._with_own_parts(settings, url)
             if task.quirk:  # A quirk is written in chat completions.
                 settings = settings.replace(idle_timeout=IDLE_TIMEOUT, protocol="chat")
             async with self.pool.session(
@@ -193,9 +211,19 @@ class TrialRunner:
                 with serving, meter.enforcing(timeout, on_stop=session.stop):
                     async for prompt in prompts:
                         meter.start_turn()
-                        turns.append(await session.ask(prompt))
+                        turns.append(turn := await session.ask(prompt))
+                        if isinstance(done := turn.outcome, Done):
+                            turn.outcome = replace(done, text=without_reasoning(done.text))
                         if isinstance(turns[-1].outcome, Error) or meter.is_over:
                             break
+
+
+def _install(skill: Path, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    if skill.is_dir():
+        copy_workspace(skill, folder / skill.name)
+    else:
+        shutil.copy(skill, folder)
 
 
 def worker_settings(settings: Settings, folder: Path, url: str) -> Settings:
@@ -214,8 +242,7 @@ def worker_settings(settings: Settings, folder: Path, url: str) -> Settings:
 def _note_transcript(
     trial: Trial, detail: TrialDetail, meter: Meter, turns: list[TurnResult]
 ) -> None:
-    answers = (turn.outcome.text for turn in turns if isinstance(turn.outcome, Done))
-    detail.answers = list(map(without_reasoning, answers))
+    detail.answers = [turn.outcome.text for turn in turns if isinstance(turn.outcome, Done)]
     if turns and isinstance(turns[-1].outcome, Done):
         detail.answer = detail.answers[-1]
     detail.steps = [step for turn in turns for step in turn.steps]

@@ -35,6 +35,8 @@ class ResponseReader:
         self.fault: Fault | None = None
         self.reply: Reply | None = None
         self.throttled = False
+        self.signs = ""
+        """What the provider said with its error."""
         self.heard = time.monotonic()
         """When the reply last grew. A keep-alive does not count."""
         self.longest_silence = 0.0
@@ -96,7 +98,7 @@ class ResponseReader:
     def _blame(self, error: ProviderError, said: str = "", is_bad_request: bool = False) -> None:
         if self.fault:
             return
-        self.throttled = error.code == "rate_limit"
+        self.throttled, self.signs = error.code == "rate_limit", error.signs
         if _BAD_OUTPUT.search(said or error.message):
             self.fault = Fault("contestant", f"The model's output was malformed. {error.message}")
             return

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
-from dataclasses import replace
 from functools import partial
 
 import aiohttp
@@ -16,10 +15,12 @@ from babi_bench.model.server import EVENT_STREAM, Call, Meter
 from babi_bench.runs.records import Fault
 from babi_bench.runs.redaction import blanked
 from babi_common.provider.client import ModelClient, error_body
+from babi_common.provider.codec import Body
 from babi_common.provider.endpoint import Endpoint, resolve_endpoint
 from babi_common.provider.failures import ProviderError, retry_after
+from babi_common.provider.profile import Profile
 from babi_common.provider.retries import MAX_RETRY_AFTER_SECONDS, backoff
-from babi_common.settings import Settings
+from babi_common.settings import Provider, Settings
 from babi_common.text import without_passwords
 
 PATIENCE_SECONDS = 600.0
@@ -64,23 +65,35 @@ class Relay:
 
     def __init__(self, client: ModelClient, settings: Settings, throttles: Throttles) -> None:
         self._client, self._settings, self._throttles = client, settings, throttles
-        self._endpoints: dict[tuple[str, str], Endpoint] = {}
+        self._routes: dict[tuple[str, str], tuple[Endpoint, Profile]] = {}
 
-    def _endpoint(self, call: Call) -> Endpoint:
+    def _route(self, call: Call) -> tuple[Endpoint, Profile]:
         """The provider of the call's model. A request is passed on in its own protocol."""
-        if (key := (call.model, call.protocol)) not in self._endpoints:
-            found = resolve_endpoint(self._settings.replace(protocol=call.protocol), call.model)
-            self._endpoints[key] = replace(found, protocol=call.protocol)
-        return self._endpoints[key]
+        if (key := (call.model, call.protocol)) not in self._routes:
+            settings = self._settings.replace(protocol=call.protocol)
+            if name := settings.split_model(call.model)[1]:
+                own = settings.providers.get(name, Provider())
+                own = msgspec.structs.replace(own, protocol=call.protocol)
+                settings = settings.replace(providers=settings.providers | {name: own})
+            self._routes[key] = resolve_endpoint(settings, call.model), Profile()
+        return self._routes[key]
 
     async def __call__(self, http: web.Request, call: Call, meter: Meter) -> web.StreamResponse:
-        settings, endpoint = self._settings, self._endpoint(call)
+        settings, (endpoint, profile) = self._settings, self._route(call)
         sent = blanked(meter.redactor, msgspec.json.decode(call.raw))
         usage = rewriting.usage_request(call.protocol, sent)
-        body = rewriting.with_settings(sent, call.request, settings, endpoint) | usage
+        added = rewriting.parameters(call.request, settings, endpoint) | usage
+        call.profile = profile
+
+        def written() -> Body:
+            body = rewriting.with_settings(sent, call.request, settings, endpoint, profile)
+            return body | profile.adapt(usage, set(), {})
+
+        path = next(path for path in call.codec.PATHS if call.route.rstrip("/").endswith(path))
+        headers = rewriting.headers(http.headers, endpoint)
+        post = partial(self._client.post, url=endpoint.url(path), headers=headers)
         # The contestant is not to blame for a field that the harness set.
-        ours = {*rewriting.parameters(call.request, settings, endpoint), *usage} - {"model"}
-        new_reader = partial(ResponseReader, endpoint, ours)
+        body, new_reader = written(), partial(ResponseReader, endpoint, added.keys() - {"model"})
         throttle = self._throttles.setdefault((endpoint.host, endpoint.model), Throttle())
         idle = settings.idle_timeout if call.streamed else None
         reader = new_reader()
@@ -88,7 +101,7 @@ class Relay:
             while True:
                 await throttle.wait(call, meter)
                 reader = new_reader()
-                async with await self._client.post(endpoint, body, idle) as upstream:
+                async with await post(endpoint, body, idle) as upstream:
                     if upstream.status < 300:
                         first = await upstream.content.readany()
                         # Some providers, DashScope among them, put a 429 inside the stream.
@@ -99,6 +112,11 @@ class Relay:
                         return await _forward(http, call, upstream, first, reader, endpoint.host)
                     said = await _refusal(upstream, meter)
                 reader.read_all(upstream.status, said)
+                is_refused = upstream.status in (400, 422)
+                if is_refused and profile.learn(reader.signs, added, settings.extra_body):
+                    before, body = body, written()
+                    if body != before:  # Otherwise the contestant sent that field itself.
+                        continue
                 if not (reader.throttled and throttle.refused(retry_after(upstream.headers))):
                     break
         except (ProviderError, aiohttp.ClientError, TimeoutError) as error:
@@ -106,6 +124,9 @@ class Relay:
             return call.refuse(reader.fault, 502)
         finally:
             _note_ending(call, reader)
+            if dropped := {name for name, other in profile.fields.items() if other is None}:
+                plain = rewriting.parameters(call.request, Settings(), endpoint) | usage
+                call.refused_settings = {n for n in dropped if added.get(n) != plain.get(n)}
         response = call.answer(upstream.status, upstream.content_type, said)
         response.headers.update({h: v for h in _RETRY_HEADERS if (v := upstream.headers.get(h))})
         return response

@@ -3,6 +3,8 @@
 All that the server knows of a protocol beyond its codec is here.
 """
 
+import re
+from collections.abc import Mapping
 from itertools import takewhile
 from typing import Any
 
@@ -10,11 +12,16 @@ from babi_common.provider import chat
 from babi_common.provider.codec import Body, Request
 from babi_common.provider.endpoint import Endpoint
 from babi_common.provider.framing import ChunkReader
+from babi_common.provider.profile import Profile
 from babi_common.provider.protocols import CODECS
 from babi_common.settings import ProtocolName, Settings
 
 _TOKEN_LIMITS = {"max_tokens", "max_completion_tokens"}
 """Two names for one limit. A provider refuses a request that has both."""
+_PASSED_HEADERS = re.compile(
+    r"(anthropic|openai)-(beta|version)"
+    r"|x-dashscope-(sse|datainspection|session-cache|plugin|ossresourceresolve)"
+)
 
 
 def plain_endpoint(model: str, protocol: ProtocolName) -> Endpoint:
@@ -36,10 +43,22 @@ def parameters(request: Request, settings: Settings, endpoint: Endpoint) -> Body
     return chosen | {"model": endpoint.model}
 
 
-def with_settings(body: Body, request: Request, settings: Settings, endpoint: Endpoint) -> Body:
-    """The body with the model settings in the endpoint's words, in place of its own."""
+def with_settings(
+    body: Body,
+    request: Request,
+    settings: Settings,
+    endpoint: Endpoint,
+    profile: Profile | None = None,
+) -> Body:
+    """The body with the model settings in the endpoint's words, in place of its own.
+
+    One that the `profile` knows to be refused is not added, and the body keeps its own.
+    """
     replaced = {*parameters(request, settings, plain_endpoint(endpoint.model, endpoint.protocol))}
     given = parameters(request, settings, endpoint)
+    if profile:
+        given = profile.adapt(given, set(), settings.extra_body)
+        replaced -= profile.fields.keys() - given.keys()
     if given.keys() & _TOKEN_LIMITS:
         replaced |= _TOKEN_LIMITS
 
@@ -49,6 +68,16 @@ def with_settings(body: Body, request: Request, settings: Settings, endpoint: En
     if endpoint.protocol != "dashscope":
         return applied(body)
     return body | {"model": given.pop("model"), "parameters": applied(body.get("parameters") or {})}
+
+
+def headers(sent: Mapping[str, str], endpoint: Endpoint) -> dict[str, str]:
+    """The provider's key, and those of the contestant's headers that change what a model does."""
+    ours = CODECS[endpoint.protocol].headers(endpoint).items()
+    found = {name.lower(): value for name, value in ours}
+    found.pop("x-dashscope-sse", None)  # Whether to stream is for the contestant to say.
+    for name in filter(_PASSED_HEADERS.fullmatch, map(str.lower, sent)):
+        found[name] = sent[name]
+    return found
 
 
 def with_system_prompt(protocol: ProtocolName, body: Body, text: str) -> Body:

@@ -6,7 +6,14 @@ import os
 import re
 import secrets
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, MutableSequence
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Iterator,
+    MutableSequence,
+)
 from contextlib import (
     AbstractContextManager,
     asynccontextmanager,
@@ -29,6 +36,7 @@ from babi_bench.spans import Span, covered
 from babi_common.events import Usage
 from babi_common.provider.client import codec_for
 from babi_common.provider.codec import Body, Codec, Reply, Request, error_kind
+from babi_common.provider.profile import Profile
 from babi_common.provider.protocols import CODECS
 from babi_common.redaction import Redactor
 from babi_common.settings import ProtocolName, Settings
@@ -70,6 +78,9 @@ class Call:
     reply: Reply | None = None
     """If it can be used."""
     fault: Fault | None = None
+    profile: Profile | None = None
+    """What the relay knows that its provider refuses."""
+    refused_settings: Collection[str] = ()
     silence: float = 0.0
     """The longest wait for the provider. For an abandoned call, the last wait."""
 
@@ -107,7 +118,7 @@ class Call:
         return WireCall(
             protocol=self.protocol,
             streamed=self.streamed,
-            request=with_settings(self.body, self.request, settings, endpoint),
+            request=with_settings(self.body, self.request, settings, endpoint, self.profile),
             status=self.status,
             response=b"".join(self.response).decode(errors="replace"),
             ending="complete" if self.is_step else self.ending,

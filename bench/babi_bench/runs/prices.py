@@ -8,6 +8,9 @@ from pathlib import Path
 from babi_bench.runs.records import Price
 from babi_common.events import Usage
 
+_PROVIDER = re.compile(r"(?<=.)@(?![\d-]+$)[\w.-]+$")
+"""The end of `NAME@PROVIDER`. Some models have a date there instead."""
+
 
 class Prices:
     def __init__(self, path: Path | None = None) -> None:
@@ -30,7 +33,8 @@ class Prices:
     ) -> float | None:
         """US dollars, or None if the price is unknown. `usage` is the sum of `calls` requests."""
         usage = _consistent(usage)
-        if price := self.own.get(model.casefold()):
+        full_name, model = model, _PROVIDER.sub("", model)
+        if price := self.own.get(full_name.casefold()) or self.own.get(model.casefold()):
             return price.of(usage)
         if not provider_host:
             return None

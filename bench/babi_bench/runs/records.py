@@ -40,12 +40,13 @@ class Contestant(Struct, kw_only=True):
     """The path of each."""
     provider: str = ""
     """The host of its live provider."""
-    served: dict[str, tuple[str, str]] = {}
-    """For its live model and its fallback: the name at the provider, and the provider's host."""
+    fallback_provider: str = ""
     requirements: list[str] = []
     """Package versions to run under, in an environment of its own."""
     versions: dict[str, str] = {}
     """As its worker found them."""
+    tool_names: list[str] = []
+    """The tools that were found in the user's own agent, which a trial may not have offered."""
     startup_ms: float | None = None
     """CPU time from the start of its process to the end of a warm-up turn."""
 
@@ -70,8 +71,8 @@ class Contestant(Struct, kw_only=True):
         known = (part for part in parts if part[1] or part[0] in os.environ)
         return {name: value if given else os.environ[name] for name, given, value in known}
 
-    def billed_as(self, model: str) -> tuple[str, str]:
-        return self.served.get(model, (model, self.provider))
+    def provider_of(self, model: str) -> str:
+        return self.provider if model == self.model else self.fallback_provider or self.provider
 
 
 class GraderModel(Struct, frozen=True):
@@ -80,6 +81,9 @@ class GraderModel(Struct, frozen=True):
     """The host that serves it, or served it when it was recorded."""
     is_live: bool
     """False if it has only its recorded replies."""
+
+    def provider_of(self, _: str) -> str:
+        return self.provider
 
 
 class Selection(Struct, frozen=True):
@@ -184,6 +188,13 @@ class Manifest(Struct, kw_only=True):
     """The kinds of extension that the user has set up, and that Babi's backends ran without."""
     stopped: str = ""
     """Why the run ended early, if it did."""
+
+    @property
+    def left_out_note(self) -> str:
+        return (
+            f"Left out of this run: your own {', '.join(self.left_out)}. A file for --contestants "
+            "can add them."
+        )
 
     @property
     def providers(self) -> str:

@@ -4,7 +4,7 @@ import asyncio
 import re
 import time
 import urllib.request
-from collections.abc import AsyncGenerator, Callable, Container
+from collections.abc import AsyncGenerator, Callable, Container, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -144,17 +144,23 @@ class ModelClient:
                 watcher.emit(Notice(f"Not sent, since {endpoint.model} does not take it: {names}."))
 
     async def post(
-        self, endpoint: Endpoint, body: Body, idle_timeout: float | None
+        self,
+        endpoint: Endpoint,
+        body: Body,
+        idle_timeout: float | None,
+        *,
+        url: str = "",
+        headers: Mapping[str, str] | None = None,
     ) -> aiohttp.ClientResponse:
-        """Sends the endpoint's key alone, and follows no redirect."""
+        """Sends the endpoint's key alone, and follows no redirect. A relay has its own headers."""
         codec = CODECS[endpoint.protocol]
-        url = codec.url(endpoint)
+        url = url or codec.url(endpoint)
         try:
             async with asyncio.timeout(idle_timeout):
                 return await self._http.post(
                     url,
                     data=msgspec.json.encode(body),
-                    headers=codec.headers(endpoint),
+                    headers=headers or codec.headers(endpoint),
                     proxy=proxy_for(url),
                     allow_redirects=False,
                     timeout=aiohttp.ClientTimeout(

@@ -90,6 +90,8 @@ def dashscope_root(settings: Settings) -> str:
 def resolve_endpoint(settings: Settings, model: str | None = None) -> Endpoint:
     """Where this model is served, or by default the one that the settings name."""
     full_name = model or settings.model
+    if settings.has_one_server and (own := settings.providers.get(full_name or "")):
+        return _endpoint(settings, own, "compatible", full_name)  # In a protocol of its own.
     model, named = settings.split_model(full_name)
     default = _default_provider(settings)
     name = named or default

@@ -55,6 +55,12 @@ def _amount(_: click.Context, __: click.Parameter, value: float | None) -> float
     metavar="NAME=FILE.py:OBJECT",
     help="Your own LangGraph graph, PydanticAI or Agents SDK agent, or function. Repeats.",
 )
+@click.option(
+    "--contestants",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="A YAML file of contestants that differ in prompt, tools, model or anything else.",
+)
 @click.option("--python", metavar="PATH", help="For your agent. Default: .venv's, or else Babi's.")
 @click.option(
     "--env", multiple=True, metavar="NAME[=VALUE]", help="A variable that contestants get. Repeats."

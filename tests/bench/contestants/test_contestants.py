@@ -5,17 +5,26 @@ import sys
 from pathlib import Path
 
 import pytest
-from msgspec.structs import replace
 
 import babi_bench
-from babi_bench.command.prepare import Options, prepare
-from babi_bench.command.run import execute
-from babi_bench.execution.budget import Budget
-from babi_bench.runs.folder import RunFolder
 from babi_common.events import Usage
-from babi_common.settings import Role, load_settings
-from tests.support.bench import by_task, run_bench, task, write_suite
-from tests.support.provider import Provider, call
+from babi_common.settings import Provider as Named
+from babi_common.settings import load_settings
+from tests.support.bench import by_task, run_bench, task
+from tests.support.provider import Failure, Provider, call
+
+SDKS = """
+import sys
+sdk = __import__(sys.argv[1])
+asked = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
+if sys.argv[1] == "openai":
+    print(sdk.OpenAI().responses.create(model="m", input="Hi").output_text)
+elif sys.argv[1] == "anthropic":
+    print(sdk.Anthropic().messages.create(**asked, max_tokens=9).content[0].text)
+else:
+    client = sdk.Client(protocol="native")
+    print(client.chat.completions.create(**asked).choices[0].message.content)
+"""
 
 
 def read_then_answer(body):
@@ -23,26 +32,43 @@ def read_then_answer(body):
     return "Done." if is_read else call("read_file", file_path="a.txt")
 
 
-async def test_contestants_can_differ_in_prompt_tools_settings_and_provider(tmp_path, provider):
-    settings = load_settings(base_url=provider.url, sandbox="off")
-    suites = (write_suite(tmp_path, [task("t", files={"a.txt": "alpha"})]),)
-    asked = {"backends": ("native", "native"), "models": ("m",), "out": tmp_path / "run"}
-    run = prepare(Options(settings, suites=suites, **asked))
+async def test_a_fallback_is_asked_at_its_own_provider_in_its_own_protocol(tmp_path, provider):
+    provider.play(Failure(500))
     async with Provider() as other:
-        provider.play(read_then_answer)
-        other.play(read_then_answer)
-        role = Role(prompt="Be brief.", tools=frozenset({"read_file"}))
-        second = run.manifest.contestants[1]
-        changes = {"base_url": other.url, "model": "n", "temperature": 1, "max_steps": 1}
-        second.agent = replace(second.agent, role=role, **changes)
-        await execute(run, Budget())
+        other.play("Done.")
+        spare = {"spare": Named(other.url, "anthropic")}
+        settings = load_settings(base_url=provider.url, sandbox="off", max_retries=0)
+        settings = settings.replace(providers=spare, fallback_model="n@spare")
+        folder = await run_bench(tmp_path, [task("t")], settings=settings, models=("m",))
+    assert (provider.paths, other.paths) == (["/v1/chat/completions"], ["/v1/messages"])
+    assert (other.bodies[0]["model"], list(by_task(folder)["t"].usage)) == ("n", ["n@spare"])
+    assert folder.manifest.contestants[0].provider_of("n@spare") in other.url
 
-    outcomes = {trial.contestant: trial.outcome for trial in RunFolder(run.path).trials()}
-    assert outcomes == {"native": "passed", "native#2": "failed"}
-    (usual, _), (own,) = provider.requests, other.requests
-    assert [(r["model"], r.get("temperature")) for r in (usual, own)] == [("m", None), ("n", 1)]
-    assert ["Be brief." in r["messages"][0]["content"] for r in (usual, own)] == [False, True]
-    assert len(usual["tools"]) > len(own["tools"]) == 1
+
+async def test_a_setting_that_the_provider_refuses_is_left_out_and_named(tmp_path, provider):
+    def strict(body):
+        refused = body.keys() & {"temperature", "stream_options"}
+        return Failure(400, f"Unsupported parameter: {min(refused)}") if refused else "Done."
+
+    provider.play(strict)
+    settings = load_settings(base_url=provider.url, sandbox="off", temperature=1)
+    folder = await run_bench(tmp_path, [task("t")], settings=settings, models=("m",))
+    trial, note = by_task(folder)["t"], "ran without the setting `temperature`"
+    assert (trial.outcome, [text[: len(note)] for text in trial.notes]) == ("passed", [note])
+    assert "temperature" not in folder.detail(trial).calls[-1].request
+
+
+async def test_each_official_sdk_finds_the_model_server_by_its_variables(tmp_path):
+    (tmp_path / "sdks.py").write_text(SDKS)
+    tasks = [task(name) for name in ("openai", "anthropic", "dashscope")]
+    command = f"{sys.executable} {tmp_path / 'sdks.py'} {{prompt}}"
+    folder = await run_bench(tmp_path, tasks, backends=(), commands=(command,), jobs=3)
+    found = {name: folder.detail(trial) for name, trial in by_task(folder).items()}
+    assert {name: (d.answer, d.calls[0].protocol) for name, d in found.items()} == {
+        "openai": ("Done.", "responses"),
+        "anthropic": ("Done.", "anthropic"),
+        "dashscope": ("Done.", "dashscope"),
+    }
 
 
 @pytest.mark.parametrize("protocol", ["responses", "anthropic", "dashscope"])
@@ -61,6 +87,7 @@ async def test_a_call_is_relayed_in_its_protocol_and_replayed_in_any(tmp_path, p
 
 
 def test_the_worker_needs_only_the_standard_library():
-    code = "import sys; sys.path += sys.argv[1:]; import babi_bench.contestants.worker"
+    code = "import sys; sys.path += sys.argv[1:]; import babi_bench.contestants.own.driver"
+    code += ", babi_bench.contestants.worker"
     command = [sys.executable, "-I", "-S", "-c", code, Path(babi_bench.__file__).parents[1]]
     assert subprocess.run(command).returncode == 0

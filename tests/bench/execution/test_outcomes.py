@@ -18,6 +18,7 @@ from babi_common.provider.client import proxy_for
 from babi_common.settings import load_settings
 from tests.support.bench import by_task, model_call, run_bench, task
 from tests.support.provider import Failure, Stream, call, chunk
+from tests.support.runs import contestant
 
 PROGRAM = f"program={sys.executable} {Path(__file__).parents[2]}/support/program.py {{prompt}}"
 TOKEN, PASSWORD = "ghp_a1B2c3D4e5F6g7H8", 'tr0ub4"dor-3x'
@@ -124,9 +125,8 @@ async def test_who_used_up_the_time(calls, outcome):
         TrialDetail(prompts=[], answer=""),
         Meter(None, "", (), calls=calls, timed_out=True),
     )
-    await decide(
-        trial, detail, Task(name="t", prompts=()), turn, meter, timeout=100, confined=False
-    )
+    limits = {"timeout": 100, "confined": False, "contestant": contestant("native")}
+    await decide(trial, detail, Task(name="t", prompts=()), turn, meter, **limits)
     assert trial.outcome == outcome
 
 

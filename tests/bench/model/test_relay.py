@@ -6,10 +6,14 @@ import pytest
 
 from babi_bench.model import relay
 from babi_bench.model.relay import Relay
+from babi_bench.model.rewriting import plain_endpoint, with_system_prompt
 from babi_bench.model.server import Meter, ModelServer
 from babi_common.events import Usage
+from babi_common.messages import Message
 from babi_common.provider.client import ModelClient
-from babi_common.settings import Keys
+from babi_common.provider.codec import Request
+from babi_common.provider.protocols import CODECS
+from babi_common.settings import Keys, Settings
 from tests.support.provider import Failure, Stream, chunk, reply
 
 KEY = "sk-a-real-looking-key"
@@ -101,3 +105,37 @@ async def test_a_broken_stream_reaches_the_contestant_broken(provider, settings,
         with pytest.raises(aiohttp.ClientError):
             await (await ask()).read()
     assert meter.calls[0].fault.blame == "provider"
+
+
+async def test_usage_is_not_asked_for_again_once_that_is_refused(provider, settings):
+    provider.play(Failure(422, "stream_options: Extra inputs are not permitted"), "Hello.")
+    async with relayed(settings) as (ask, meter, _):
+        for _ in range(2):
+            assert "Hello." in await (await ask()).text()
+    assert ["stream_options" in body for body in provider.bodies] == [True, False, False]
+    assert [(call.fault, call.refused_settings) for call in meter.calls] == [(None, set())] * 2
+
+
+async def test_a_named_provider_gets_each_request_in_its_protocol_with_its_headers(provider):
+    provider.play("Hello.")
+    keys = Keys(dashscope=KEY, openai="another")
+    settings = Settings(keys=keys, base_url="http://127.0.0.1:1", dashscope_base_url=provider.root)
+    own = {"Anthropic-Beta": "a-beta", "X-Api-Key": "unused", "OpenAI-Organization": "theirs"}
+    native = "/services/aigc/multimodal-generation/generation"
+    async with relayed(settings) as (_, meter, url), aiohttp.ClientSession() as http:
+        meter.models = ("qwen-plus@dashscope",)
+        await (await http.post(f"{url}/messages", json=ASK | {"max_tokens": 9}, headers=own)).read()
+        answer = await (await http.post(url + native, json={"input": {"prompt": "Hi"}})).json()
+    assert provider.paths == ["/apps/anthropic/v1/messages", f"/api/v1{native}"]
+    assert [provider.headers[0].get(name) for name in own] == ["a-beta", KEY, None]
+    assert answer["output"]["choices"][0]["message"]["content"] == [{"text": "Hello."}]
+
+
+@pytest.mark.parametrize("protocol", CODECS)
+@pytest.mark.parametrize("own", ["", "Own."])
+def test_a_system_prompt_is_added_after_the_contestants_own(protocol, own):
+    codec, messages = CODECS[protocol], [Message("system", own)] if own else []
+    request = Request([*messages, Message("user", "Hi")])
+    body = codec.write_request(request, plain_endpoint("m", protocol), Settings())
+    system, user = codec.read_request(with_system_prompt(protocol, body, "More.")).messages
+    assert (system.content.split(), user.content) == ([*own.split(), "More."], "Hi")

@@ -12,6 +12,7 @@ def test_a_price_belongs_to_its_provider():
     usage, prices = Usage(1000, 100), Prices(None)
     full = prices.cost("gpt-4o", usage, "api.openai.com")
     assert full > prices.cost("gpt-4o", Usage(1000, 100, 500), "api.openai.com") > 0
+    assert prices.cost("gpt-4o@work", usage, "api.openai.com") == full
     for host in ("reseller.example", "api.openai.com.reseller.example", "127.0.0.1", ""):
         assert prices.cost("gpt-4o", usage, host) is None
     assert prices.cost("no-such-model", usage, "api.openai.com") is None

@@ -9,6 +9,8 @@ PAID = set()
 def pay(order: str) -> str:
     """Pay for an order."""
     print("paying", order)
+    if order == "free":
+        return "nothing to pay"
     if order == "exit":
         sys.exit(3)
     if order == "crash":

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from babi_bench.report.analysis import metrics
 from babi_bench.report.analysis.behaviour_changes import probe_changes
+from babi_bench.report.analysis.chosen import description
 from babi_bench.report.analysis.comparisons import Comparison, compare
 from babi_bench.report.analysis.figures import Figures
 from babi_bench.report.analysis.metrics import counted, listed, tasks_of
@@ -211,7 +212,7 @@ def _without_results(run: Run, called: str) -> Iterator[str]:
 
 
 def _read_requests(old: Run, new: Run, matches: Matches) -> list[PairReader]:
-    readers = [PairReader(was, now) for was, now in matches]
+    readers = [PairReader(was, now, across_runs=True) for was, now in matches]
     shared = old.own_tasks() & new.own_tasks()
     tasks = [task for task in new.tasks_by_interest(len(new.tasks)) if task in shared][:MAX_TASKS]
     before, after = old.samples(tasks), new.samples(tasks)
@@ -277,8 +278,8 @@ def _versions(old: Run, new: Run, matches: Matches) -> list[Version]:
         machine = {k: v for k, v in manifest.machine.items() if k not in ("load", "host")}
         own = {"provider": contestant.provider, "jobs": manifest.jobs, "sandbox": manifest.sandbox}
         own |= {f"{role} model": each.model for role, each in manifest.graders.items()}
-        known = machine | contestant.settings | own | contestant.versions
-        return {name: str(value) for name, value in known.items() if value is not None}
+        known = machine | description(contestant) | own | contestant.versions
+        return {name: str(value) for name, value in known.items() if value not in (None, "", [])}
 
     found: dict[tuple[str, str | None, str | None], list[str]] = {}
     for before, after in matches:

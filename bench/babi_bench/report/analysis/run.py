@@ -43,7 +43,7 @@ class Run:
         self.folder, self.manifest = folder, folder.manifest
         self.tasks = {} if tasks is None else tasks
         self.tallies = {entry.name: Tally(self.tasks) for entry in self.manifest.contestants}
-        self._providers = {entry.name: entry.provider for entry in self.manifest.contestants}
+        self._contestants = {entry.name: entry for entry in self.manifest.contestants}
         when = None
         with suppress(ValueError):
             when = datetime.fromisoformat(self.manifest.created).astimezone()
@@ -114,10 +114,10 @@ class Run:
     def cost_of(self, trial: Trial) -> float | None:
         if not trial.usage:
             return None
-        provider = self._providers[trial.contestant]
+        provider_of = self._contestants[trial.contestant].provider_of
         total, calls = 0.0, trial.model_calls // max(len(trial.usage), 1)
         for model, usage in trial.usage.items():
-            if (cost := self._price(model, usage, provider, calls=calls)) is None:
+            if (cost := self._price(model, usage, provider_of(model), calls=calls)) is None:
                 return None
             total += cost
         return total

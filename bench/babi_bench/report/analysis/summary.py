@@ -3,12 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import combinations
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from babi_bench.report.analysis import metrics
 from babi_bench.report.analysis.behaviours import ProbeResults, behaviours
+from babi_bench.report.analysis.chosen import differences
 from babi_bench.report.analysis.comparisons import Comparison, compare
 from babi_bench.report.analysis.figures import Figures, Spread, figures_of, side_by_side
 from babi_bench.report.analysis.flows import StepFigures
@@ -55,6 +57,8 @@ class Summary(Struct, kw_only=True):
     comparisons: list[Comparison]
     tags: dict[str, dict[str, TagFigures]]
     grading: dict[Grader, GraderFigures]
+    chosen: dict[str, dict[str, Any]] = {}
+    """For each contestant, its own value of all that the user chose to vary."""
     wire: list[Wire]
     divergences: list[Divergence] = msgspec.field(name="partings")
     problems: list[Problem]
@@ -99,6 +103,7 @@ def summarise(run: Run) -> Summary:
         comparisons=all_pairs(tallies, live=not run.deterministic),
         tags=by_tag(run),
         grading=run.grading,
+        chosen=differences(manifest.contestants),
         wire=wires,
         divergences=divergences,
         problems=[

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from babi_bench.report.analysis.chosen import Choices
 from babi_bench.report.analysis.edits import Edit, Kind, clip, compact, edits
 from babi_bench.report.analysis.losses import losses, packed
 from babi_bench.report.analysis.run import Run
@@ -23,7 +24,7 @@ class Divergence(Struct):
     task: str
     a: str
     b: str
-    cause: Literal["framework", "model", "provider", "tool"]
+    cause: Literal["choice", "framework", "model", "provider", "tool"]
     point: str
     diff: list[str]
     """Lines that begin with `- ` are a's, and those with `+ ` are b's."""
@@ -36,6 +37,9 @@ class Change(Struct):
     requests: int = 0
     tokens: float = 0
     """Estimated, for each request that has the change."""
+
+
+Changes = dict[tuple[Kind, str], Change]
 
 
 class Wire(Struct):
@@ -53,6 +57,9 @@ class Wire(Struct):
     extra_input_tokens: float | None = None
     """Metered, for one request."""
     changes: list[Change] = []
+    """Those that a framework made by itself."""
+    chosen: list[Change] = []
+    """Those that follow from a difference that the user chose."""
 
 
 class ModelCall:
@@ -103,11 +110,11 @@ def compare_wires(run: Run, tasks: list[str] | None = None) -> tuple[list[Wire],
 
 
 class PairReader:
-    def __init__(self, a: Contestant, b: Contestant) -> None:
+    def __init__(self, a: Contestant, b: Contestant, *, across_runs: bool = False) -> None:
         self.wire = Wire(a.name, b.name)
-        self._chosen = ["model"] if a.model != b.model else []
-        """The user chose this difference, and no framework made it."""
-        self._changes: dict[tuple[Kind, str], Change] = {}
+        self._choices = Choices(a, b, across_runs=across_runs)
+        self._changes: Changes = {}
+        self._chosen: Changes = {}
         self._extra_tokens: list[int] = []
         self.losses: dict[str, set[str]] = defaultdict(set)
         """What a sent and b did not, with the tasks on which that happened."""
@@ -131,16 +138,25 @@ class PairReader:
                 point = f"request {number}, which only {sender} sent"
                 yield Divergence(*names, "framework", point, ["  which was answered:", *lines])
                 return
-            found = [e for e in edits(first.body, second.body) if e.path not in self._chosen]
+            found, chosen = list[Edit](), list[Edit]()
+            for edit in edits(first.body, second.body):
+                (chosen if self._choices.explains(edit) else found).append(edit)
+            chosen = [edit for edit in chosen if edit.path != "model"]  # The first line tells it.
+            if chosen and number == 1:
+                yield Divergence(*names, "choice", "request 1, as you chose", _diff(chosen))
             own = [edit for edit in found if not (varied and _is_tool_output(edit))]
             if any(edit.is_content for edit in found):
-                for loss in losses(first.request, second.request, tools_varied=varied):
+                old, new = map(self._choices.shared_part, (first.request, second.request))
+                for loss in losses(old, new, tools_varied=varied):
                     self.losses[loss].add(task)
             if found and not diverged:
                 diverged = True
                 point = f"request {number}" if own else f"a tool's result in request {number}"
                 yield Divergence(*names, "framework" if own else "tool", point, _diff(own or found))
-            self._count(own)
+            self.wire.requests += 1
+            self.wire.identical_requests += not own
+            _count(self._changes, own)
+            _count(self._chosen, chosen)
             if len(own) == len(found) and first.usage and second.usage:
                 self._extra_tokens.append(second.usage.input_tokens - first.usage.input_tokens)
             if divergence := self._compare_replies(task, number, first, second):
@@ -167,23 +183,26 @@ class PairReader:
             return Divergence(*names, "model", point, _reply_diff(a, b))
         return None
 
-    def _count(self, found: list[Edit]) -> None:
-        self.wire.requests += 1
-        self.wire.identical_requests += not found
-        for key, alike in _by_place(found).items():
-            if key not in self._changes:
-                self._changes[key] = Change(*key, " → ".join(filter(None, alike[0].shown())))
-            self._changes[key].requests += 1
-            self._changes[key].tokens += sum(edit.tokens for edit in alike)
-
     def finish(self, metered: bool = True) -> Wire:
-        changes = sorted(self._changes.values(), key=lambda c: (-abs(c.tokens), -c.requests))
-        for change in changes:
-            change.tokens /= change.requests
-        self.wire.changes = changes[:MAX_CHANGES]
+        self.wire.changes, self.wire.chosen = _ranked(self._changes), _ranked(self._chosen)
         if metered and self._extra_tokens:
             self.wire.extra_input_tokens = sum(self._extra_tokens) / len(self._extra_tokens)
         return self.wire
+
+
+def _count(changes: Changes, found: list[Edit]) -> None:
+    for key, alike in _by_place(found).items():
+        if key not in changes:
+            changes[key] = Change(*key, " → ".join(filter(None, alike[0].shown())))
+        changes[key].requests += 1
+        changes[key].tokens += sum(edit.tokens for edit in alike)
+
+
+def _ranked(changes: Changes) -> list[Change]:
+    ranked = sorted(changes.values(), key=lambda c: (-abs(c.tokens), -c.requests))
+    for change in ranked:
+        change.tokens /= change.requests
+    return ranked[:MAX_CHANGES]
 
 
 def _by_conversation(a: list[ModelCall], b: list[ModelCall]) -> Sequence[list[ModelCall]]:

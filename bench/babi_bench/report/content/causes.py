@@ -37,12 +37,14 @@ def divergence_diff(divergence: Divergence, others: int = 0) -> Diff:
 
 def _wire(wire: Wire, most: int) -> list[Block]:
     text = f"{wire.b} sent the same as {wire.a} in {wire.identical_requests:,}"
-    text += f" of {counted(wire.requests, 'comparable request')}, on {counted(wire.tasks, 'task')}."
-    if wire.changes and wire.extra_input_tokens is not None:
+    text += f" of {counted(wire.requests, 'comparable request')}, on {counted(wire.tasks, 'task')}"
+    text += ", apart from what you chose." if wire.chosen else "."
+    if (wire.changes or wire.chosen) and wire.extra_input_tokens is not None:
         text += f" Metered change in input tokens a request: {_signed(wire.extra_input_tokens)}."
     rows = [
-        [f"{c.kind} {c.place}", shortened(c.example, 80), f"{c.requests:,}", _signed(c.tokens)]
-        for c in wire.changes
+        [f"{c.kind} {c.place}{by}", shortened(c.example, 80), f"{c.requests:,}", _signed(c.tokens)]
+        for changes, by in ((wire.changes, ""), (wire.chosen, " (chosen)"))
+        for c in changes
     ]
     table = Table([wire.b, "such as", "requests", "tokens, about"], rows, range(2, 4), keys=0)
     return [Text(text), *limited(table, most)]

@@ -78,8 +78,9 @@ def _requests(gate: Gate) -> list[Block]:
     """A change that several contestants share is one row."""
     shared = defaultdict(list)
     for wire in gate.requests:
-        for change in wire.changes:
+        for change in [*wire.changes, *wire.chosen]:
             what = f"{change.kind} {in_words(change.place)}"
+            what += ", as you chose" if change in wire.chosen else ""
             count = f"{change.requests:,} of {wire.requests:,}, on {counted(wire.tasks, 'task')}"
             shared[what, change.example, count].append(wire.b)
     rows = [[listed(names), *change] for change, names in shared.items()]

@@ -14,6 +14,7 @@ from babi_bench.report.content.advice import model_words, verdict_words
 from babi_bench.report.content.causes import causes_section, code_section
 from babi_bench.report.content.grading import graders_section, scores_section, tags_section
 from babi_bench.report.content.steps import steps_section
+from babi_bench.report.content.why import chosen_differences
 from babi_bench.report.document import (
     Block,
     Document,
@@ -52,10 +53,14 @@ def _tasks_document(summary: Summary, advice: Advice, *, is_page: bool, full: bo
     """A page has room for more examples and intervals than a terminal."""
     manifest, rows = summary.manifest, 30 if is_page else 8
     opening: list[Block] = [Text(model_words(manifest), "note")]
+    if manifest.left_out:
+        opening.append(Text(manifest.left_out_note, "note"))
     opening += [Text(warning, "warning") for warning in summary.warnings]
     opening.append(Text(advice.headline, "headline"))
     if advice.reasons:
         opening.append(Text(" ".join(advice.reasons)))
+    if chosen := chosen_differences(summary):
+        opening.append(Points("What you chose to compare", chosen))
     if advice.evidence:
         opening.append(Points("Is the difference real?", advice.evidence))
     if advice.causes:

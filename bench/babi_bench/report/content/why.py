@@ -1,14 +1,19 @@
 """The first screen's answer to "why?", with no path into a request's JSON."""
 
+import os
 import re
 from collections.abc import Iterator
 
 from babi_bench.report.analysis import metrics
+from babi_bench.report.analysis.edits import compact
 from babi_bench.report.analysis.metrics import counted, listed, number, tasks_of
 from babi_bench.report.analysis.summary import Summary
-from babi_bench.report.analysis.wire import Wire
+from babi_bench.report.analysis.wire import Change, Wire
+from babi_common.text import shortened
 
 MAX_OTHERS = 4
+_LISTED = ("packages", "env", "skills", "tools", "hooks")
+_UNSET: tuple[object, ...] = (None, "", [], {})
 _PLACES = {
     r"messages\[(\w+)\](\.content.*)?": r"\1 messages",
     r"messages\[\w+\]\.tool_calls.*": "the tool calls that it sends back",
@@ -23,7 +28,8 @@ _PLACES = {
 def why(summary: Summary) -> Iterator[str]:
     if summary.quirks:  # What a contestant sends is not what a quirk puts to the test.
         return
-    alike = [w for w in summary.wire if w.requests and w.requests == w.identical_requests]
+    changed = [wire for wire in summary.wire if wire.changes or wire.chosen]
+    alike = [w for w in summary.wire if 0 < w.requests == w.identical_requests and not w.chosen]
     for a in dict.fromkeys(wire.a for wire in alike):
         wires = [wire for wire in alike if wire.a == a]
         tasks = tasks_of(min(wire.tasks for wire in wires), summary.tasks)
@@ -32,7 +38,7 @@ def why(summary: Summary) -> Iterator[str]:
             until = ", for as long as they got the same replies"
         names = listed([a, *(wire.b for wire in wires)])
         yield f"{names} sent the same requests on {tasks}{until}."
-    yield from [_changes(wire, summary) for wire in summary.wire if wire.changes][:MAX_OTHERS]
+    yield from [_changes(wire, summary) for wire in changed][:MAX_OTHERS]
     for name in summary.backends:
         if count := max((wire.refused.get(name, 0) for wire in summary.wire), default=0):
             tasks = tasks_of(count, summary.tasks)
@@ -49,16 +55,47 @@ def why(summary: Summary) -> Iterator[str]:
         yield f"The frameworks' own work takes {least} to {most} ms a model call, on {tasks}."
 
 
+def chosen_differences(summary: Summary) -> list[str]:
+    """Nothing if the contestants' names say it all."""
+
+    def told(name: str, value: object) -> str:
+        if isinstance(value, list | dict) and name in ("mcp_servers", *_LISTED):
+            return f"{name} {' '.join(os.path.basename(item) for item in value)}"
+        is_plain = isinstance(value, str) and name != "system_prompt"
+        return f"{name} {shortened(str(value) if is_plain else compact(value), 120)}"
+
+    found = summary.chosen
+    if all(
+        own.keys() <= {"backend"} and own.get("backend", who) in who for who, own in found.items()
+    ):
+        return []
+    return [
+        f"{who}: "
+        + (
+            ", ".join(told(*pair) for pair in own.items() if pair[1] not in _UNSET)
+            or "the defaults"
+        )
+        for who, own in found.items()
+    ]
+
+
 def overhead_a_call(summary: Summary) -> dict[str, float]:
     spreads = summary.same_tasks[metrics.OVERHEAD_A_CALL.key]
     return {name: spread.typical.value for name, spread in spreads.items() if spread.typical}
 
 
 def _changes(wire: Wire, summary: Summary) -> str:
-    first, others = wire.changes[0], len(wire.changes) - 1
-    text = f"Compared with {wire.a} on {tasks_of(wire.tasks, summary.tasks)}, "
-    text += f"{wire.b} {first.kind} {in_words(first.place)}"
-    text += f" and makes {counted(others, 'other change')}" if others else ""
+    def told(changes: list[Change]) -> str:
+        others = f" and makes {counted(len(changes) - 1, 'other change')}" if changes[1:] else ""
+        return f"{changes[0].kind} {in_words(changes[0].place)}{others}"
+
+    text = f"Compared with {wire.a} on {tasks_of(wire.tasks, summary.tasks)}, {wire.b} "
+    if not wire.chosen:
+        text += told(wire.changes)
+    elif wire.changes:
+        text += f"{told(wire.chosen)}, as you chose. By itself, it {told(wire.changes)}. In all"
+    else:
+        text += f"only {told(wire.chosen)}, as you chose"
     if wire.extra_input_tokens is None:
         return f"{text}."
     if not (extra := round(wire.extra_input_tokens)):

@@ -86,6 +86,8 @@ def folders(settings: Settings, kind: Kind[T]) -> list[Folder]:
             os.path.expanduser(f"~/{parent}/{kind.noun}s") for parent in (".claude", ".agents")
         ]
         found = [Folder(path, "user", confined=False) for path in shared]
+        if settings.hermetic and settings.has_one_server:  # A trial has only its contestant's.
+            found = []
         found.append(installed_folder(settings, kind))
     for level in Access.of(settings).levels():
         for parent in (".claude", ".qoder", ".agents"):
