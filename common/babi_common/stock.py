@@ -7,7 +7,7 @@ Stock agents can lose data, so only the harness runs them, in throwaway workspac
 import asyncio
 import copy
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import wraps
@@ -33,7 +33,8 @@ Feature = Literal[
     "resume after a crash",  # `resume`, in a new process with the same `store`
     "tracing",  # `StockSetup.tracer_provider`
     "skills",  # `StockSetup.skills`
-    "workflows",  # On the framework's own graph engine.
+    "graph engine",  # `run_workflow`
+    "workflow checkpoints",  # `Workflow.is_resumed`, in a new process with the same `store`
 ]
 
 Option = Literal[
@@ -46,6 +47,7 @@ Option = Literal[
     "stream retry",  # Ask again when a stream breaks.
     "open calls",  # Answer the calls that a cancelled turn left without a result.
     "private spans",  # Keep prompts and results out of spans.
+    "independent branches",  # Let a workflow's branch continue while another is still at work.
 ]
 """What a documented option is for. Each framework has its own name for it, or none."""
 
@@ -172,6 +174,28 @@ class StockAnswer:
     """The turn has paused, and `decide` continues it."""
 
 
+Results = dict[str, Any]
+"""By step. Each is plain JSON, which the engine keeps and does not read."""
+
+
+@dataclass(frozen=True)
+class WorkflowStep:
+    name: str
+    needs: tuple[str, ...]
+    run: Callable[[Results], Awaitable[Any]]
+    """Takes the results so far, and gives its own. It applies the step's condition, retries, loop
+    and fallback itself, so the engine calls it once, and an exception ends the workflow."""
+
+
+@dataclass(frozen=True)
+class Workflow:
+    steps: Sequence[WorkflowStep]
+    """Each after those that it needs."""
+    is_nested: bool = False
+    """It runs inside a step of another."""
+    is_resumed: bool = False
+
+
 class StockAgent:
     """One session of an agent. Let the framework's exceptions, and cancellation, pass."""
 
@@ -197,6 +221,10 @@ class StockAgent:
     async def resume(self) -> StockAnswer:
         """Continue the turn that a killed process left in the store."""
         raise NotOfferedError("It cannot resume a turn.")
+
+    async def run_workflow(self, workflow: Workflow) -> Results:
+        """Run each step after those that it needs, on the framework's own graph engine."""
+        raise NotOfferedError("It has no graph engine.")
 
     def session(self, session_id: str) -> Self:
         """Another session of the same agent, so keep histories by `session_id`.

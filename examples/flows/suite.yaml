@@ -1,4 +1,4 @@
-# The three examples as tasks, with what the scripted model plays for each step.
+# The examples as tasks, with what the scripted model plays for each step.
 #   babi flow examples/flows/travel.yaml --script examples/flows/suite.yaml
 #   babi bench examples/flows/suite.yaml
 tasks:
@@ -65,3 +65,21 @@ tasks:
           **Fit:** good on Python, thin on Kubernetes and mentoring.
 
           **Practise:** one story of helping a junior unasked, and one small Kubernetes deployment.
+
+  - name: fix
+    flow: fix.yaml
+    prompt: .
+    workspace: leap
+    checks:
+      - command: python3 -m unittest
+      - answer_contains: pass now
+    script:
+      # The first try forgets the year 2000, so the loop needs a second round.
+      - tool_calls:
+          - name: edit_file
+            arguments: {file_path: leap.py, old_text: "4 == 0", new_text: "4 == 0 and year % 100 != 0"}
+      - text: Centuries are no longer leap years.
+      - tool_calls:
+          - name: edit_file
+            arguments: {file_path: leap.py, old_text: "100 != 0", new_text: "100 != 0 or year % 400 == 0"}
+      - text: A century is a leap year only if 400 divides it.

@@ -69,6 +69,17 @@ TYPED = "a: {prompt: a, schema: {properties: {topic: {}}}}"
         (["a: {flow: g.yaml, model: m}"], "steps.a.model: a step with `flow`"),
         (["a: {flow: ../g.yaml}"], "outside the workspace"),
         (["input: {prompt: a}"], "a step's name"),
+        (["a: {run: ls, prompt: a}"], "steps.a.prompt: a step with `run`"),
+        (["a: {run: 'ls {{ b }}'}"], "steps.a.run: `b` is neither"),
+        (["a: {run: ls}", "b: {needs: a, prompt: '{{ a.passed }}'}"], "With `allow_failure"),
+        (["a: {prompt: a, allow_failure: true}"], "steps.a.allow_failure: this is for"),
+        (["a: {prompt: a, network: true}"], "steps.a.network: this is for"),
+        (["a: {prompt: a, until: a}"], "steps.a.until: .*Add `max_rounds`"),
+        (["a: {prompt: a, max_rounds: 2}"], "steps.a.max_rounds: this is for"),
+        (["a: {prompt: a, until: a, max_rounds: 101}"], "steps.a.max_rounds: "),
+        (["a: {prompt: a, until: a.ok, max_rounds: 2}"], "steps.a.until: `a` has no `schema`"),
+        (["a: {prompt: a, when: a, until: a, max_rounds: 2}"], "steps.a.when: `a` may not have"),
+        (["a: {prompt: '{{ round }}'}"], "`round` is neither"),
     ],
 )
 def test_a_bad_workflow_is_refused_with_its_place_and_cause(tmp_path, steps, cause):
@@ -137,6 +148,10 @@ def test_any_text_is_a_template_or_refused_and_as_a_value_stays_text(text):
     except InputError:
         return
     assert all(name in text for name in template.variables)
+
+
+def test_a_stored_steps_fingerprint_stays_the_same(tmp_path):
+    assert load(tmp_path, "a: {prompt: a}").steps["a"].fingerprint == "66c218996e1d2080"
 
 
 def test_the_graph_as_mermaid(tmp_path):

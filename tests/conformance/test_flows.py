@@ -1,6 +1,7 @@
 """Workflows, with their steps on each backend."""
 
 import asyncio
+import shutil
 import time
 from pathlib import Path
 
@@ -189,15 +190,19 @@ async def test_agents_share_a_conversation_for_bounded_rounds(flow, provider, un
         ("travel", 6, {}),
         ("support", 3, {"billing": "skipped", "technical": "skipped"}),
         ("interview", 9, {"questions": "failed"}),
+        ("fix", 4, {}),
     ],
 )
-async def test_an_example(agent, name, calls, not_done):
+async def test_an_example(agent, workspace, name, calls, not_done):
     (task,) = load_suites([str(EXAMPLES / "suite.yaml")], only=[name])
+    if task.workspace:
+        shutil.copytree(task.workspace, workspace, dirs_exist_ok=True)
     async with scripted_model(task.script) as url:
         options = {"settings": agent.runner.settings.served_by(url), "uniform": True}
         workflow = load_flow(Path(task.flow))
         events = await events_of(agent, workflow, task.prompts[0], approve_steps=True, **options)
-    assert (events.outcome.text, events.outcome.steps) == (task.script[-1].text, calls)
+    assert events.outcome.text.endswith(task.script[-1].text)
+    assert events.outcome.steps == calls
     assert {step: state for step, state in states(events).items() if state != "done"} == not_done
     if name == "travel":
         assert all(reply.text in str(events.of(WorkerEvent)) for reply in task.script[2:4])

@@ -119,6 +119,18 @@ async def shell_command(
     timeout = DEFAULT_TIMEOUT if timeout is None else min(timeout, MAX_TIMEOUT)
     if not timeout > 0:
         raise ToolError("timeout must be a positive number of seconds.")
+    result, output = await execute(context, command, timeout, network, background)
+    if result.timed_out:
+        raise ToolError(f"The command timed out after {timeout:g} s and was ended.\n{output}")
+    if result.exit_code:
+        raise ToolError(f"The command failed with exit code {result.exit_code}.\n{output}")
+    return output
+
+
+async def execute(
+    context: Context, command: str, timeout: float, network: bool, background: bool = False
+) -> tuple[CommandResult, str]:
+    """The result of a permitted command, and its output with notes on what the sandbox did."""
     settings, shell = context.settings, await _shell(context)
     policy = shell.jobs.joined(_policy(context, network=network, background=background))
     _watch_secrets(settings, policy.access)
@@ -139,11 +151,7 @@ async def shell_command(
             "The sandbox's home folder is only for this session: the user will not have that."
         )
     output = "\n".join(filter(None, [result.output.rstrip("\n"), *(f"[{n}]" for n in notes)]))
-    if result.timed_out:
-        raise ToolError(f"The command timed out after {timeout:g} s and was ended.\n{output}")
-    if result.exit_code:
-        raise ToolError(f"The command failed with exit code {result.exit_code}.\n{output}")
-    return output
+    return result, output
 
 
 WATCHED_COMMAND = watching_files(shell_command)

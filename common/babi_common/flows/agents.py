@@ -1,18 +1,24 @@
-"""Does a step's work with agents: one turn, or a conversation."""
+"""Does a step's work: one turn, a conversation or a command."""
 
 import hashlib
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 from typing import Any
 
 from babi_common.agent.context import Approver, Provenance
+from babi_common.agent.structured import parse_answer
 from babi_common.errors import BabiError, StorageError
 from babi_common.events import Done, Error, Event, Outcome, Usage, WorkerEvent
+from babi_common.flows.commands import Ran, run_command
 from babi_common.flows.graph import Conversation, Flow, Node
 from babi_common.runner import Runner
 from babi_common.session.leases import Lease, LeaseLostError
 from babi_common.session.records import StepResult
+from babi_common.session.store import Session
 from babi_common.settings import Role, Settings
 
 
@@ -32,31 +38,63 @@ class Totals:
         if isinstance(event, Outcome):
             self.model_calls += event.steps
 
+    @contextmanager
+    def timing(self) -> Iterator[None]:
+        started = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.seconds += time.perf_counter() - started
 
-@dataclass
+
+@dataclass(kw_only=True)
 class Agents:
     runner: Runner
+    run_turn: Callable[..., Awaitable[Outcome]]
+    """Takes what `Runner.run` takes."""
     settings: Settings
-    lease: Lease
-    results: dict[str, StepResult]
-    """Of the steps that have finished, so that resuming repeats none."""
-    approver: Approver | None
+    run_id: str
+    provenance: Provenance
     approve_steps: bool
     uniform: bool
-    provenance: Provenance
+    approver: Approver | None = None
+    lease: Lease | None = None
+    """Without one, nothing is stored."""
+    results: dict[str, StepResult] = field(default_factory=dict)
+    """Of what has finished, by key, so that neither resuming nor a retry repeats it."""
     total: Totals = field(default_factory=Totals)
+    grants: list[str] = field(default_factory=list)
+    """What the user has approved for the rest of the run's commands."""
 
-    @property
-    def run_id(self) -> str:
-        return self.lease.id
+    async def save(self, key: str, result: StepResult) -> None:
+        if lease := self.lease:
+            await lease.insist(partial(self.runner.store.save_flow_step, lease, key, result))
+        self.results[key] = result
 
-    async def save(self, name: str, result: StepResult) -> None:
-        await self.lease.insist(partial(self.runner.store.save_flow_step, self.lease, name, result))
-        self.results[name] = result
+    async def command(self, name: str, command: str, timeout: float | None, network: bool) -> Ran:
+        session = Session(self._session_id(f"{name}#run"), self.settings.workspace, self.run_id)
+        session.state.grants = self.grants
+        context = self.runner.context(self.settings, session, self.approver)
+        context.provenance = self.provenance
 
-    async def work(self, flow: Flow, step: Node, name: str, prompt: str, totals: Totals) -> Any:
+        def forward(_: str, event: Event) -> None:
+            self.runner.bus.publish(self.run_id, WorkerEvent(name, session.id, event))
+
+        with self.runner.bus.listen(forward, session.id):
+            return await run_command(self.runner, context, command, timeout, network)
+
+    async def work(
+        self, flow: Flow, step: Node, name: str, key: str, prompt: str, totals: Totals
+    ) -> Any:
+        if step.kind == "command":
+            ran = await self.command(name, prompt, step.spec.timeout, step.spec.network)
+            if step.spec.allow_failure:
+                return {"passed": not ran.exit_code, **vars(ran)}
+            if ran.exit_code:
+                raise BabiError(ran.failure, code="command")
+            return ran.output if step.schema is None else parse_answer(ran.output, step.schema)
         if conversation := step.spec.conversation:
-            return await self._converse(flow, conversation, name, prompt, totals)
+            return await self._converse(flow, conversation, name, key, prompt, totals)
         role = replace(_role_of(flow, step), output_schema=step.schema)
         if (team := step.spec.team) is not None:
             role = replace(role, workers=tuple(self._allowed(flow.agents[n]) for n in team))
@@ -64,13 +102,19 @@ class Agents:
         return done.text if step.schema is None else done.output
 
     async def _converse(
-        self, flow: Flow, conversation: Conversation, name: str, topic: str, totals: Totals
+        self,
+        flow: Flow,
+        conversation: Conversation,
+        name: str,
+        prefix: str,
+        topic: str,
+        totals: Totals,
     ) -> str:
         """Each agent keeps its own session, and is told what was said since it last spoke."""
         said: list[str] = []
         speakers = conversation.agents
         for round_, (place, speaker) in product(range(conversation.rounds), enumerate(speakers)):
-            key = f"{name}/{len(said) + 1}"
+            key = f"{prefix}/{len(said) + 1}"
             if key not in self.results:
                 opening = (
                     f"You are {speaker}, in a conversation of {', '.join(speakers)}.\n\n{topic}"
@@ -90,9 +134,12 @@ class Agents:
         role = role.with_implied_tools()
         return replace(role, model=None, backend=None) if self.uniform else role
 
+    def _session_id(self, name: str) -> str:
+        return f"{self.run_id[:100]}.{hashlib.sha256(name.encode()).hexdigest()[:12]}"
+
     async def _turn(self, name: str, role: Role, prompt: str, totals: Totals) -> Done:
-        # The same session at each try, so that the model sees what its tools have already done.
-        session_id = f"{self.run_id[:100]}.{hashlib.sha256(name.encode()).hexdigest()[:12]}"
+        # The same session at each try and round, so that the model sees what it has already done.
+        session_id = self._session_id(name)
 
         def forward(_: str, event: Event) -> None:
             for tally in (totals, self.total):  # Here, so that a turn that timed out counts too.
@@ -100,7 +147,7 @@ class Agents:
             self.runner.bus.publish(self.run_id, WorkerEvent(name, session_id, event))
 
         with self.runner.bus.listen(forward, session_id):
-            outcome = await self.runner.run(
+            outcome = await self.run_turn(
                 prompt,
                 session_id=session_id,
                 settings=self.settings,

@@ -23,3 +23,5 @@ class FlowStep(Event, tag="flow_step"):
     reason: str = ""
     restored: bool = False
     """It finished before the run was resumed."""
+    round: int = 0
+    """From 1, for a step with `until`."""

@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
 from babi_common.flows.templates import Template
 from babi_common.settings import Role
+from babi_common.text import shortened
 
 FilePath = Annotated[str, Meta(pattern=r"^[^\0]+$")]
 
@@ -38,6 +39,11 @@ class Conversation(Struct, frozen=True, forbid_unknown_fields=True):
     """Text that ends the conversation when an agent says it."""
 
 
+class Check(Struct, frozen=True, forbid_unknown_fields=True):
+    run: str
+    """A command that ends a loop by succeeding."""
+
+
 class StepSpec(RoleSpec, frozen=True, kw_only=True):
     prompt: str = "{{ input }}"
     needs: tuple[str, ...] | str = ()
@@ -49,11 +55,22 @@ class StepSpec(RoleSpec, frozen=True, kw_only=True):
     schema: dict[str, Any] | FilePath | None = None
     flow: FilePath | None = None
     conversation: Conversation | None = None
+    run: str | None = None
+    allow_failure: bool = False
+    network: bool = False
 
+    until: str | bool | Check | None = None
+    max_rounds: Annotated[int, Meta(ge=1, le=100)] | None = None
     timeout: Annotated[float, Meta(gt=0)] | None = None
     retries: Annotated[int, Meta(ge=0, le=20)] = 0
     on_failure: str = "abort"
     """`abort`, `skip`, or the name of a fallback step."""
+
+    @property
+    def until_text(self) -> str | None:
+        if isinstance(self.until, Check):
+            return f"`{self.until.run.strip()}` succeeds"
+        return None if self.until is None else str(self.until)
 
 
 class FlowSpec(Struct, frozen=True, forbid_unknown_fields=True):
@@ -72,10 +89,25 @@ class Node:
     spec: StepSpec
     needs: tuple[str, ...]
     prompt: Template
+    """For a step with `run`, its command."""
     when: Template | None
+    until: Template | None
     schema: dict[str, Any] | None
     nested: Flow | None
     fallback: Node | None = None
+
+    @property
+    def kind(self) -> Literal["agent", "conversation", "flow", "command"]:
+        if self.spec.run is not None:
+            return "command"
+        return "flow" if self.nested else "conversation" if self.spec.conversation else "agent"
+
+    @property
+    def templates(self) -> dict[str, Template]:
+        """By their keys in the file."""
+        main = "run" if self.kind == "command" else "prompt"
+        given = {main: self.prompt, "when": self.when, "until": self.until}
+        return {key: template for key, template in given.items() if template}
 
     @property
     def chain(self) -> list[Node]:
@@ -90,7 +122,9 @@ class Node:
         """Covers what its result depends on, but not how hard it is tried."""
         spec = self.spec
         what = [spec.prompt, spec.role, spec.agent, spec.when, spec.flow, spec.conversation]
-        encoded = msgspec.json.encode([*what, self.schema], enc_hook=str)
+        # Only those that are set, so that the stored fingerprints of other steps still match.
+        newer = [each for each in (spec.run, spec.until) if each is not None]
+        encoded = msgspec.json.encode([*what, self.schema, *newer], enc_hook=str)
         return hashlib.sha256(encoded).hexdigest()[:16]
 
 
@@ -107,7 +141,7 @@ class Flow:
     @property
     def reads_input(self) -> bool:
         steps = [step for scheduled in self.steps.values() for step in scheduled.chain]
-        return any("input" in t.variables for s in steps for t in (s.prompt, s.when) if t)
+        return any("input" in t.variables for s in steps for t in s.templates.values())
 
     def walk(self, prefix: str = "") -> Iterator[tuple[str, Node]]:
         """Every step by its full name, such as `outer/inner`."""
@@ -134,6 +168,7 @@ def _mermaid_lines(flow: Flow, numbers: Iterator[int], indent: str) -> Iterator[
         spec = step.spec
         notes = [spec.backend, spec.approval and "needs approval"]
         notes.append(None if spec.when is None else f"when {spec.when}")
+        notes.append(spec.run and f"runs {shortened(' '.join(spec.run.split()), 60)}")
         label = "<br>".join(_escaped(str(part)) for part in [name, *notes] if part)
         if step.nested:
             yield f'{indent}subgraph {ids[name]} ["{label}"]'
@@ -143,6 +178,9 @@ def _mermaid_lines(flow: Flow, numbers: Iterator[int], indent: str) -> Iterator[
             yield f'{indent}{ids[name]}["{label}"]'
     for name, step in steps.items():
         yield from (f"{indent}{ids[need]} --> {ids[name]}" for need in step.needs)
+        if until := step.spec.until_text:
+            label = _escaped(f"until {until}, at most {step.spec.max_rounds} rounds")
+            yield f'{indent}{ids[name]} -. "{label}" .-> {ids[name]}'
         if step.fallback:
             yield f"{indent}{ids[name]} -. on failure .-> {ids[step.fallback.name]}"
 

@@ -12,7 +12,8 @@ from babi_common.agent.structured import check_schema, load_schema
 from babi_common.backends import backend_names
 from babi_common.errors import InputError, did_you_mean
 from babi_common.features.delegation import load_agents
-from babi_common.flows.graph import Flow, FlowSpec, Node, RoleSpec, StepSpec, variable_for
+from babi_common.flows.graph import Check, Flow, FlowSpec, Node, RoleSpec, StepSpec, variable_for
+from babi_common.flows.quoting import command_template
 from babi_common.flows.templates import Template, condition_template, prompt_template
 from babi_common.settings import Role, Settings
 from babi_common.yamlfiles import YamlFile
@@ -22,6 +23,9 @@ MAX_STEPS = 20_000
 POLICIES = ("abort", "skip")
 _AGENT_KEYS = ("role", "tools", "skills", "model", "backend", "agent", "team", "schema")
 _OPEN_ENDED = ("additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref")
+_KINDS = ("flow", "conversation", "run")
+_COMMAND_OUTPUT: dict[str, Any] = {"properties": {"passed": {}, "exit_code": {}, "output": {}}}
+"""Of a step with `allow_failure`."""
 
 
 def load_flow(path: Path, settings: Settings | None = None, *, root: Path | None = None) -> Flow:
@@ -83,12 +87,7 @@ class _Loader:
         if not re.fullmatch(r"[^\W\d][\w-]{0,63}", name) or name in ("input", *POLICIES):
             cause = "a step's name is letters, digits, _ and -, and not input, abort or skip"
             raise file.error(cause, *place)
-        given = file.data["steps"][name]
-        for kind in {"flow", "conversation"} & given.keys():
-            if clash := given.keys() & {"flow", "conversation", *_AGENT_KEYS} - {kind}:
-                raise file.error(f"a step with `{kind}` cannot have this", *place, min(clash))
-        if "prompt" not in given and spec.flow is None:
-            raise file.error("the step has no `prompt`", *place)
+        _check_keys(file, spec, name)
         _check_backend(file, spec, *place)
         named = {
             "agent": [spec.agent] if spec.agent else [],
@@ -100,8 +99,12 @@ class _Loader:
                 cause = f"there is no agent `{unknown[0]}`.{did_you_mean(unknown[0], agents)}"
                 raise file.error(cause, *place, key)
 
-        with _at(file, *place, "prompt"):
-            prompt = prompt_template(spec.prompt)
+        with _at(file, *place, "prompt" if spec.run is None else "run"):
+            prompt = (
+                prompt_template(spec.prompt) if spec.run is None else command_template(spec.run)
+            )
+        with _at(file, *place, "until"):
+            until = None if spec.until is None else _until_template(spec.until)
         with _at(file, *place, "when"):
             when = None if spec.when is None else condition_template(spec.when)
         with _at(file, *place, "schema"):
@@ -110,8 +113,10 @@ class _Loader:
             nested = self.load(file.path.parent / spec.flow, outer) if spec.flow else None
         if nested:
             schema = nested.steps[nested.output].schema
+        if spec.allow_failure:
+            schema = _COMMAND_OUTPUT
         needs = (spec.needs,) if isinstance(spec.needs, str) else spec.needs
-        return Node(name, spec, needs, prompt, when, schema, nested)
+        return Node(name, spec, needs, prompt, when, until, schema, nested)
 
     def _schema(self, given: dict[str, Any] | str | None, folder: Path) -> dict[str, Any] | None:
         if isinstance(given, str):
@@ -119,6 +124,28 @@ class _Loader:
         if given is not None:
             check_schema(given)
         return given
+
+
+def _check_keys(file: YamlFile, spec: StepSpec, name: str) -> None:
+    place, given = ("steps", name), file.data["steps"][name].keys()
+    for kind in (kind for kind in _KINDS if kind in given):
+        others = {*_KINDS, *_AGENT_KEYS} - {kind}
+        if clash := given & (others - {"schema"} | {"prompt"} if kind == "run" else others):
+            raise file.error(f"a step with `{kind}` cannot have this", *place, min(clash))
+    if "prompt" not in given and spec.flow is None and spec.run is None:
+        raise file.error("the step has no `prompt`, `run` or `flow`", *place)
+    if spec.allow_failure and (spec.run is None or spec.schema is not None):
+        raise file.error("this is for a step with `run` and no `schema`", *place, "allow_failure")
+    if spec.network and spec.run is None and not isinstance(spec.until, Check):
+        raise file.error("this is for a step with a command", *place, "network")
+    if spec.until is not None and spec.max_rounds is None:
+        raise file.error("a loop needs a limit. Add `max_rounds`.", *place, "until")
+    if spec.until is None and spec.max_rounds is not None:
+        raise file.error("this is for a step with `until`", *place, "max_rounds")
+
+
+def _until_template(until: str | bool | Check) -> Template:
+    return command_template(until.run) if isinstance(until, Check) else condition_template(until)
 
 
 def _agent(file: YamlFile, name: str) -> Role:
@@ -200,27 +227,40 @@ def _check_references(file: YamlFile, flow: Flow) -> None:
         for need in flow.waits_for[name]:
             earlier[name] |= earlier[need] | bits[need]
         for step in scheduled.chain:
-            for key, template in (("prompt", step.prompt), ("when", step.when)):
-                if template and (
-                    cause := _bad_reference(template, by_variable, bits, earlier[name])
-                ):
+            for key, template in step.templates.items():
+                looping = step if step.until and key != "when" else None
+                if cause := _bad_reference(template, by_variable, bits, earlier[name], looping):
                     raise file.error(cause, "steps", step.name, key)
 
 
 def _bad_reference(
-    template: Template, by_variable: dict[str, Node], bits: dict[str, int], earlier: int
+    template: Template,
+    by_variable: dict[str, Node],
+    bits: dict[str, int],
+    earlier: int,
+    looping: Node | None,
 ) -> str | None:
-    for variable in sorted(template.variables - {"input"}):
+    """A step that loops can also read its own latest output, and the number of the round."""
+    own = {variable_for(looping.name): [looping]} if looping else {}
+    plain = {"input": "text"}
+    if looping and "round" not in by_variable and "round" not in own:
+        plain["round"] = "a number"
+    for variable in sorted(template.variables - plain.keys() - own.keys()):
         if variable not in by_variable:
-            hint = did_you_mean(variable, ["input", *by_variable])
+            hint = did_you_mean(variable, [*plain, *by_variable])
             return f"`{variable}` is neither `input` nor a step.{hint}"
         if not earlier & bits[name := by_variable[variable].name]:
             return f"`{name}` may not have run yet. Add it to this step's `needs`."
     for variable, *fields in sorted(template.fields):
-        if variable == "input":
-            return f"`input` is text and has no field `{fields[0]}`."
+        if variable in plain:
+            return f"`{variable}` is {plain[variable]} and has no field `{fields[0]}`."
         # A fallback's output is read under the name of the step that it replaces.
-        for step in by_variable[variable].chain:
+        for step in own.get(variable) or by_variable[variable].chain:
+            if step.schema is None and step.kind == "command":
+                return (
+                    f"`{step.name}` gives text, so it has no field `{fields[0]}`. With "
+                    "`allow_failure: true` it has `passed`, `exit_code` and `output`."
+                )
             if step.schema is None:
                 return f"`{step.name}` has no `schema`, so it has no field `{fields[0]}`."
             if cause := _missing_field(step.schema, fields):

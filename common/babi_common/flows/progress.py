@@ -25,13 +25,15 @@ def step_infos(flow: Flow) -> list[StepInfo]:
         prefix, spec = name.removesuffix(step.name), step.spec
         info = StepInfo(
             name,
-            "flow" if step.nested else "conversation" if spec.conversation else "agent",
+            step.kind,
             spec.description,
             tuple(prefix + need for need in step.needs),
             prefix + step.fallback.name if step.fallback else None,
             prefix[:-1] or None,
             None if spec.when is None else str(spec.when),
             spec.approval,
+            spec.until_text,
+            spec.max_rounds,
         )
         infos.append(info)
     return infos
@@ -57,7 +59,7 @@ async def recording(
                 status = statuses[name]
                 status.state, status.reason = event.state, well_formed(event.reason)
                 status.seconds, status.usage = event.seconds, event.usage
-                status.model_calls = event.model_calls
+                status.model_calls, status.round = event.model_calls, event.round
             case ApprovalRequest(name=name):
                 statuses[name].approval, statuses[name].answer, asking[event.id] = event, None, name
             case ApprovalAnswer():

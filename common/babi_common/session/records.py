@@ -114,7 +114,7 @@ class StepInfo(Struct, frozen=True):
     """A step's place in its workflow. All names are full ones, such as `outer/inner`."""
 
     name: str
-    kind: Literal["agent", "conversation", "flow"] = "agent"
+    kind: Literal["agent", "conversation", "flow", "command"] = "agent"
     description: str = ""
     needs: tuple[str, ...] = ()
     fallback: str | None = None
@@ -122,6 +122,9 @@ class StepInfo(Struct, frozen=True):
     """The step whose nested workflow it belongs to."""
     when: str | None = None
     needs_approval: bool = False
+    until: str | None = None
+    """What ends its loop: a condition or a command."""
+    max_rounds: int | None = None
 
 
 class StepStatus(Struct):
@@ -136,6 +139,7 @@ class StepStatus(Struct):
     """Those that its agents work in."""
     approval: ApprovalRequest | None = None
     answer: Answer | None = None
+    round: int = 0
 
 
 class ComparisonRecord(Struct):

@@ -228,7 +228,7 @@ class FlowPrinter(Printer):
                 super().__call__(event)
 
     def _show_step(self, step: FlowStep) -> None:
-        title = _title(step.name)
+        title = _title(step.name) + (dim(f" (round {step.round})") if step.round else "")
         if step.state in ("waiting", "running"):
             self._running["", step.name] = f"{title} {dim(step.state)}"
             if not self.screen.live:

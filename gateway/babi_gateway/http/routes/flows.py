@@ -15,7 +15,8 @@ from babi_common.features.leftovers import forget
 from babi_common.flows.graph import Flow
 from babi_common.flows.loading import load_flow
 from babi_common.flows.progress import step_infos
-from babi_common.flows.running import as_text, run_flow
+from babi_common.flows.running import run_flow
+from babi_common.flows.steps import latest_outputs
 from babi_common.session.records import Ending, FlowRun, StepInfo, StepResult, StepStatus
 from babi_common.session.store import new_id
 from babi_common.settings import Settings
@@ -135,10 +136,14 @@ async def read_a_workflow_run(run_id: str, service: Served) -> Response:
     store = service.runner.store
     (run,) = await _listed(service, [await store.flow_run(run_id)])
     statuses, results = await store.flow_statuses(run_id), await store.flow_steps(run_id)
+    outputs = latest_outputs(results)
     graph = await store.flow_graph(run_id) or list(map(StepInfo, results))
     view = FlowRunView(
         **asdict(run),
-        steps=[_step(s, statuses.get(s.name), results.get(s.name), run.running) for s in graph],
+        steps=[
+            _step(s, statuses.get(s.name), results.get(s.name), outputs.get(s.name), run.running)
+            for s in graph
+        ],
         approvals=await service.remote.waiting(run_id),
         drafts=await service.channel.drafts(run_id),
     )
@@ -172,7 +177,11 @@ async def _listed(service: Service, runs: list[FlowRun]) -> list[ListedRun]:
 
 
 def _step(
-    info: StepInfo, status: StepStatus | None, result: StepResult | None, is_running: bool
+    info: StepInfo,
+    status: StepStatus | None,
+    result: StepResult | None,
+    output: str | None,
+    is_running: bool,
 ) -> StepView:
     """A result is stored at once, and a status a moment later."""
     status = status or StepStatus()
@@ -180,5 +189,4 @@ def _step(
         status.state = "done" if result.state == "done" else "skipped"
     elif status.state in _UNDER_WAY and not is_running:
         status.state = "interrupted"
-    output = as_text(result.value) if result and result.state == "done" else None
     return StepView(**asdict(info), status=status, output=output)
