@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager
-from functools import wraps
+from functools import cache, wraps
 from typing import Any, ClassVar
 
 import langsmith
@@ -156,6 +156,7 @@ def _chat_model(setup: StockSetup) -> ChatOpenAI:
     )
 
 
+@cache
 def _langchain_tool(given: StockTool) -> BaseTool:
     function = given.raising(ToolException)
     made = tool(_asking(function, given.before_approval) if given.before_approval else function)

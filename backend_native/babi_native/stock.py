@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import cache
 from itertools import count
 from typing import Any, ClassVar
 
@@ -73,6 +74,7 @@ class StockOpenAI(StockAgent):
         return {"role": "tool", "tool_call_id": call.id, "content": str(result)}
 
 
+@cache
 def _spec(tool: StockTool) -> ChatCompletionFunctionToolParam:
     spec = openai.pydantic_function_tool(tool.arguments_model(), description=tool.description)
     spec["function"]["strict"] = not _has_open_object(spec["function"]["parameters"])

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterable, Callable, Iterator, Mapping
 from contextlib import AsyncExitStack
+from functools import cache
 from typing import Any, ClassVar
 
 import pydantic_ai
@@ -79,7 +80,7 @@ class StockPydanticAI(StockAgent):
     def __init__(self, setup: StockSetup) -> None:
         super().__init__(setup)
         model = _chat_model(setup)
-        tools = [_pydantic_tool(each, setup) for each in setup.tools]
+        tools = [_pydantic_tool(each, setup.option) for each in setup.tools]
         output_type: Any = setup.output_type or str
         if any(each.needs_approval or each.before_approval for each in setup.tools):
             output_type = [output_type, DeferredToolRequests]
@@ -167,12 +168,13 @@ def _chat_model(setup: StockSetup) -> OpenAIChatModel:
     return OpenAIChatModel(setup.model, provider=provider, profile=profile)
 
 
-def _pydantic_tool(given: StockTool, setup: StockSetup) -> Tool[None]:
+@cache
+def _pydantic_tool(given: StockTool, option: Option | None) -> Tool[None]:
     function = given.raising(FAILURE)
     return Tool(
         _asking(given, function) if given.before_approval else function,
         requires_approval=given.needs_approval,
-        sequential=given.writes and setup.option == "ordered writes",
+        sequential=given.writes and option == "ordered writes",
     )
 
 

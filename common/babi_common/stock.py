@@ -72,6 +72,8 @@ def if_released(name: str) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class StockTool:
+    """The same object serves every trial, so cache what the framework makes of it."""
+
     function: Callable[..., Any]
     """Typed, with a name and a docstring, and plain or async. It is for the framework's decorator.
 

@@ -80,7 +80,8 @@ def _manner(response: Response) -> str:
 
 def _line(message: Message) -> str:
     parts = [f"[reasoning: {message.reasoning}]" if message.reasoning else ""]
-    parts += [_brief(message.content, 300), *(f"{c.name}({c.arguments})" for c in message.calls)]
+    text = _brief(" ".join(message.content.split()), 60 if message.role == "system" else 300)
+    parts += [text, *(f"{c.name}({c.arguments})" for c in message.calls)]
     return f"{message.role}: {' '.join(filter(None, parts))}"
 
 

@@ -42,6 +42,8 @@ from babi_common.settings import AgentSpec, Settings
 
 BUILT_IN = (DEFAULT_SUITE, FAULT_SUITE, BEHAVIOUR_SUITE)
 FIRST_SUITES = [DEFAULT_SUITE, BEHAVIOUR_SUITE]
+FIRST_JOBS = 2
+"""The first command must be quick. Half of its tasks still run alone, and give its timings."""
 TIMEOUT_SECONDS = 600.0
 FAULT_JOBS = 4
 """A fault's trial mostly waits, for a retry or for a hang to show."""
@@ -136,6 +138,7 @@ def prepare(options: Options) -> PreparedRun:
     live, recorded = contestants if kind == "live" else [], replayed.manifest if replayed else None
     graders = choose_graders(tasks, named, settings, live=live, earlier=earlier, recorded=recorded)
 
+    jobs = FAULT_JOBS if all_faults else FIRST_JOBS if suites == FIRST_SUITES else 1
     manifest = Manifest(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         model_kind=kind,
@@ -146,7 +149,7 @@ def prepare(options: Options) -> PreparedRun:
         probes=probes,
         repeats=options.repeats or (base.repeats if base else 1),
         seed=options.seed if options.seed is not None else base.seed if base else 0,
-        jobs=options.jobs or (earlier.jobs if earlier else FAULT_JOBS if all_faults else 1),
+        jobs=options.jobs or (earlier.jobs if earlier else jobs),
         timeout=options.timeout or (base and base.timeout) or TIMEOUT_SECONDS,
         contestants=contestants,
         graders=graders,

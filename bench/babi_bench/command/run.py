@@ -23,6 +23,8 @@ from babi_bench.suites.task import Task
 from babi_common.errors import BabiError, InputError
 
 MAX_RUN_ALONE = 20
+PROBES_AT_ONCE = 2
+"""For each contestant. Some probes mostly wait."""
 UNFINISHED = "It is still running, or was killed."
 
 Missing = Callable[[list[Task], list[str]], Iterator[Pairing]]
@@ -79,11 +81,12 @@ async def execute(
 def _probe_lanes(
     run: PreparedRun, missing: Missing, names: list[str]
 ) -> Iterator[list[Iterator[Pairing]]]:
-    """The timed probes alone. Then the others, in one lane and one worker for each contestant."""
+    """The timed probes alone. Then the others, by contestant, so that each needs few workers."""
     is_timed = {probe.name: probe.timed for probe in run.manifest.probes}
     probes = [task for task in run.tasks if task.probe]
     yield [missing([task for task in probes if is_timed[task.name]], names)]
-    yield [missing([task for task in probes if not is_timed[task.name]], [name]) for name in names]
+    others = [task for task in probes if not is_timed[task.name]]
+    yield [missing(others, [name]) for name in names] * PROBES_AT_ONCE
 
 
 def _missing(

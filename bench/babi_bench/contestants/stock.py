@@ -5,7 +5,8 @@ import json
 import keyword
 import re
 import time
-from collections.abc import Callable
+from contextvars import ContextVar
+from functools import cache
 from itertools import count
 from typing import Annotated, Any, Literal, Optional, Union
 
@@ -71,6 +72,7 @@ class StockSession:
         session_id = self._context.session.id
         provenance = self._context.provenance  # The session stores no prompt.
         provenance.user_texts = [*(provenance.user_texts or ()), prompt]
+        _running.set(self)
         outcome: Outcome
         try:
             answer = await (await self.prepare()).ask(prompt)
@@ -86,39 +88,55 @@ class StockSession:
         context = self._context
         system_prompt = await self._runner.set_up(context)
         endpoint = resolve_endpoint(context.settings)
-        offered = filter(context.offers, context.tools.values())
+        tools = [
+            _stock_tool(
+                tool.name, tool.description, json.dumps(tool.parameters), not tool.read_only
+            )
+            for tool in filter(context.offers, context.tools.values())
+        ]
         return StockSetup(
             endpoint.base_url,
             endpoint.key or "unused",
             endpoint.model,
             system_prompt,
-            [StockTool(self._function(tool), writes=not tool.read_only) for tool in offered],
+            tools,
             lambda text: context.emit(Token(text)),
             is_limited=True,
         )
 
-    def _function(self, tool: Tool) -> Callable[..., Any]:
-        """The tool as a plain typed function."""
-        parameters = _parameters(tool.parameters)
-        defaults = {each.name: each.default for each in parameters}
-        names = {_identifier(name): name for name in tool.parameters.get("properties", ())}
+    async def call(self, name: str, arguments: str) -> str:
+        context = self._context
+        call = Call(f"stock{next(self._call_numbers)}", name, arguments)
+        hooks = Hooks(context, self._runner.hooks)
+        return await _run_tool(context, hooks, context.tools[name], call)
 
-        async def function(**arguments: Any) -> str:
-            # Frameworks fill in the defaults, and checks expect what the model wrote.
-            given = {
-                names.get(name, name): value
-                for name, value in arguments.items()
-                if name not in defaults or value != defaults[name]
-            }
-            text = json.dumps(given, default=lambda model: model.model_dump(exclude_unset=True))
-            call = Call(f"stock{next(self._call_numbers)}", tool.name, text)
-            hooks = Hooks(self._context, self._runner.hooks)
-            return await _run_tool(self._context, hooks, tool, call)
 
-        function.__name__, function.__doc__ = tool.name, tool.description
-        function.__annotations__ = {each.name: each.annotation for each in parameters}
-        function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        return function
+_running: ContextVar[StockSession] = ContextVar("stock session")
+
+
+@cache
+def _stock_tool(name: str, description: str, schema_text: str, writes: bool) -> StockTool:
+    """A plain typed function. It is the same for every trial, as an application's tools are, so
+    that what a framework works out once for a tool is no part of each trial's time."""
+    schema = json.loads(schema_text)
+    parameters = _parameters(schema)
+    defaults = {each.name: each.default for each in parameters}
+    names = {_identifier(key): key for key in schema.get("properties", ())}
+
+    async def function(**arguments: Any) -> str:
+        # Frameworks fill in the defaults, and checks expect what the model wrote.
+        given = {
+            names.get(key, key): value
+            for key, value in arguments.items()
+            if key not in defaults or value != defaults[key]
+        }
+        text = json.dumps(given, default=lambda model: model.model_dump(exclude_unset=True))
+        return await _running.get().call(name, text)
+
+    function.__name__, function.__doc__ = name, description
+    function.__annotations__ = {each.name: each.annotation for each in parameters}
+    function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return StockTool(function, writes=writes)
 
 
 async def _run_tool(context: Context, hooks: Hooks, tool: Tool, call: Call) -> str:

@@ -67,6 +67,6 @@ async def approval_reruns(lab: Lab) -> Behaviour:
     require(mails := len(lab.journal.of("manager mailed")), "The code before the pause never ran.")
     if mails > 1:
         evidence = f"The tool began again after the approval, so {mails} mails were sent."
-        concern = "runs a tool's code before an approval again after it"
+        concern = "restarts a tool that asked for approval"
         return measured(f"{mails} runs", evidence, amount=mails, concern=concern)
     return right("The tool continued from where it had asked.")

@@ -98,7 +98,7 @@ def _findings(results: Results) -> Iterator[str]:
     if offered := [feature for feature, seen in verdicts.items() if seen != {NOT_OFFERED}]:
         yield f"Offers {listed(offered)}."
     if lacking := [feature for feature in verdicts if feature not in offered]:
-        yield f"Does not offer {listed(lacking, 'or')}."
+        yield f"Does not itself offer {listed(lacking, 'or')}."
     if unknown := [probe.name for probe, found in results if found.verdict == UNKNOWN]:
         yield f"Unknown, since {counted(len(unknown), 'probe')} did not run, such as {unknown[0]}."
 
