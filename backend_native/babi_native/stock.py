@@ -50,10 +50,13 @@ class StockOpenAI(StockAgent):
         await self._client.close()
 
     async def _complete(self, messages: list[Any]) -> Any:
+        strict = [spec for spec in self._specs if spec["function"]["strict"]]
         async with self._client.chat.completions.stream(
             model=self.setup.model,
             messages=messages,
-            tools=self._specs or openai.omit,
+            tools=strict or openai.omit,
+            # Older releases of this helper refuse a tool that is not strict.
+            extra_body=None if strict == self._specs else {"tools": self._specs},
             response_format=self.setup.output_type or openai.omit,
             stream_options={"include_usage": True},
         ) as stream:
@@ -64,10 +67,12 @@ class StockOpenAI(StockAgent):
 
     async def _run(self, call: ParsedFunctionToolCall) -> dict[str, str]:
         caught = Exception if self.setup.option == "tool errors" else ToolError
-        arguments: Any = call.function.parsed_arguments
+        arguments: Any = call.function.parsed_arguments  # Only a strict tool's are parsed.
         try:
             if (tool := self._tools.get(call.function.name)) is None:
                 raise ToolError(f"There is no tool {call.function.name}.")
+            if arguments is None:
+                arguments = tool.arguments_model().model_validate_json(call.function.arguments)
             result = await tool.call(**dict(arguments))
         except caught as error:
             result = f"Error: {error}"

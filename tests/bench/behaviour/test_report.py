@@ -49,9 +49,9 @@ def test_the_first_screen_comes_from_the_results(folder):
     assert "unfinished, with 9 of 10 trials" in first
     assert "x:stock 1 of 1, native 0 of 3" in first
     assert (
-        "x:stock - Crashes on a tool that raises*. - Does not itself offer approval. - Unknown, since 1 "
-        "probe did not run, such as first. - Costs 10 ms of CPU and 1,050 tokens a task. native - "
-        "Gets none of 3 probes wrong. - Offers approval."
+        "x:stock - Crashes on a tool that raises*. - Does not itself offer approval. - Unknown, "
+        "since 1 probe did not run, such as first. - Costs 10 ms of CPU and 1,050 tokens a task. "
+        "native - Gets none of 3 probes wrong. - Offers approval."
     ) in first
     assert "LOOP raises right crash*" in rest
     assert "raises: crash by default, and right with CatchAll." in rest
