@@ -1,6 +1,7 @@
 """LangChain's `create_agent` on LangGraph, as its documentation teaches."""
 
 import inspect
+import os
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager
 from functools import cache, wraps
@@ -52,6 +53,7 @@ class StockLangGraph(StockAgent):
         "large results": "ContextEditingMiddleware",
         "finish check": "require_finish_signal=True",
         "stream retry": "ModelRetryMiddleware",
+        "quick cancel": "stream_chunk_timeout=None",
         "open calls": "a ToolMessage of your own for each open call",
         "private spans": "hide_inputs and hide_outputs",
     }
@@ -146,6 +148,8 @@ def _chat_model(setup: StockSetup) -> ChatOpenAI:
         if "require_finish_signal" not in ChatOpenAI.model_fields:
             raise NotOfferedError("This release has no require_finish_signal.")
         options["require_finish_signal"] = True
+    if setup.option == "quick cancel":
+        options["stream_chunk_timeout"] = None
     return ChatOpenAI(
         model=setup.model,
         base_url=setup.base_url,
@@ -209,8 +213,11 @@ def _middleware(setup: StockSetup, model: ChatOpenAI) -> Iterator[Any]:
 
 def _tracer(setup: StockSetup) -> langsmith.Client:
     """LangSmith's client is what makes the spans. Its own address is the model server's."""
-    has_modes = "tracing_mode" in inspect.signature(langsmith.Client).parameters
-    mode: dict[str, Any] = {"tracing_mode": "otel"} if has_modes else {"otel_enabled": True}
+    mode: dict[str, Any] = {}
+    if "tracing_mode" in inspect.signature(langsmith.Client).parameters:
+        mode["tracing_mode"] = "otel"
+    else:  # Older releases take this only from the environment.
+        os.environ.update(LANGSMITH_OTEL_ENABLED="true", LANGSMITH_OTEL_ONLY="true")
     is_private = setup.option == "private spans"
     return langsmith.Client(
         api_url=setup.base_url,

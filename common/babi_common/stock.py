@@ -45,6 +45,7 @@ Option = Literal[
     "large results",  # Keep a tool's result within it.
     "finish check",  # Refuse a stream that ends with no finish reason.
     "stream retry",  # Ask again when a stream breaks.
+    "quick cancel",  # Close the stream as soon as the turn is cancelled.
     "open calls",  # Answer the calls that a cancelled turn left without a result.
     "private spans",  # Keep prompts and results out of spans.
     "independent branches",  # Let a workflow's branch continue while another is still at work.

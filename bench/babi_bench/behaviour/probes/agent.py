@@ -186,7 +186,8 @@ async def spans(lab: Lab) -> Behaviour:
     has = partial(_with_attribute, found)
     lacks = {
         "has no span for a model call": has("gen_ai.request.model") < 2,
-        "has no span for a tool call": not any("look_up" in name for name in names),
+        "has no span for a tool call": not any("look_up" in name for name in names)
+        and not has("gen_ai.tool.name"),
         "has no token counts in its spans": not has("gen_ai.usage.input_tokens"),
         "splits a turn into several traces": len({span["trace"] for span in found}) > 1,
     }

@@ -127,7 +127,7 @@ async def cancel_waiting(lab: Lab) -> Behaviour:
     return await _cancel(lab, MODEL_PAUSES)
 
 
-@probe("streaming", "cancelling as tokens arrive")
+@probe("streaming", "cancelling as tokens arrive", option="quick cancel")
 async def cancel_reading(lab: Lab) -> Behaviour:
     """The turn is cancelled as its first token is shown, when more have already arrived. Right:
     the connection closes."""
