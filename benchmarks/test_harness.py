@@ -57,3 +57,13 @@ def test_copy_and_find_changes(benchmark, tmp_path, files):
         return file_changes(original, copy, before)
 
     assert len(benchmark.pedantic(one_backend)) == 1
+
+
+def test_first_command(benchmark, tmp_path):
+    """Plain `babi bench`. The goal is under 30 s on two idle cores."""
+    command = [sys.executable, "-m", "babi_gateway", "bench", "--format=json"]
+    environment = os.environ | {"BABI_HOME": str(tmp_path / "home")}
+    before = children_cpu()
+    output = benchmark.pedantic(subprocess.check_output, (command,), {"env": environment})
+    benchmark.extra_info["cpu_seconds"] = round(children_cpu() - before, 2)
+    assert not json.loads(output)["warnings"]

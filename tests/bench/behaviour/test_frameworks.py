@@ -1,0 +1,33 @@
+"""The real frameworks and backends, against the table that the manual shows."""
+
+import re
+import sys
+from pathlib import Path
+
+from babi_bench.report.analysis.behaviours import behaviours
+from babi_bench.report.analysis.run import Run
+from babi_common.backends import BUILT_IN
+from tests.support.bench import run_bench
+
+MANUAL = Path(__file__).parents[3] / "docs" / "backends.md"
+STOCK = [f"{name}:stock" for name in BUILT_IN]
+
+
+def told(found):
+    option = f"; {found.with_option.verdict} with {found.option}" if found.with_option else ""
+    return found.verdict + option
+
+
+async def test_the_manual_shows_what_a_run_finds(tmp_path):
+    folder = await run_bench(tmp_path, suites=("behaviour",), backends=(*STOCK, *BUILT_IN))
+    found = {
+        probe.name: list(map(told, probe.results.values())) for probe in behaviours(Run(folder))
+    }
+    lines = re.sub("[`*]", "", MANUAL.read_text()).splitlines()
+    rows = ([cell.strip() for cell in line.split("|")[2:-1]] for line in lines)
+    shown = {row[0]: [*row[2:5], *row[5:] * 3] for row in rows if row and row[0] in found}
+    assert all(verdict.endswith(" ms") for verdict in found["first-token"])
+    shown["first-token"] = found["first-token"]
+    if sys.version_info >= (3, 12):  # LangChain loses the cancellation in 3.11's `wait_for`.
+        shown["cancel-reading"][1] = found["cancel-reading"][1]
+    assert found == shown
