@@ -9,7 +9,7 @@ MAX_DIFF = 20_000
 _MAX_COMPARISONS = 1_000_000
 _MAX_LINES = 100_000
 _BLOCK = 4096
-_CUT = "[The rest of the diff is cut.]\n"
+CUT = "[The rest of the diff is cut.]\n"
 
 
 def unified_diff(path: str, old: bytes, new: bytes, limit: int = MAX_DIFF) -> str:
@@ -22,7 +22,7 @@ def unified_diff(path: str, old: bytes, new: bytes, limit: int = MAX_DIFF) -> st
     for line in hunks(old, new, max_line=limit):
         text += line
         if len(text) > limit:
-            return f"{text[:limit].rstrip()}\n{_CUT}"
+            return f"{text[:limit].rstrip()}\n{CUT}"
     return text
 
 
@@ -60,7 +60,7 @@ def hunks(old: bytes, new: bytes, context: int = 3, max_line: int = MAX_DIFF) ->
             if kind != "equal":
                 yield from _marked("+", after[new_start:new_end], max_line)
     if partial:
-        yield _CUT
+        yield CUT
 
 
 def _changed_lines(old: bytes, new: bytes, context: int) -> tuple[int, list[bytes], list[bytes]]:

@@ -52,6 +52,13 @@ class TurnStart(Event, tag="turn_start"):
     """The session that delegated this turn, or the workflow run that it is a step of."""
 
 
+class UserMessage(Event, tag="user_message"):
+    """A message in the user's role, other than the turn's prompt, has joined the transcript."""
+
+    text: str
+    attachments: list[str] = []
+
+
 class Token(Event, tag="token"):
     text: str
 

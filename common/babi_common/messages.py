@@ -82,6 +82,8 @@ class Message(msgspec.Struct, eq=False, omit_defaults=True):
     images: tuple[Image, ...] = ()
     from_babi: bool = False
     """Babi wrote it in the user's role, so it is not the user's own words."""
+    steers: bool = False
+    """The user sent it during a turn, so it adds to that turn's request."""
 
     @property
     def is_unfinished(self) -> bool:

@@ -15,8 +15,9 @@ from typing import Self, TypedDict, Unpack
 from babi_common.agent.context import Approver, Context, Feature, Provenance, Resources, Tool
 from babi_common.agent.dispatch import close_open_calls
 from babi_common.agent.hooks import Hooks
+from babi_common.agent.steering import Steering
 from babi_common.agent.turn import Backend, Turn
-from babi_common.attachments import Attachable, typed_prompt, user_message
+from babi_common.attachments import Attachable, as_sequence, typed_prompt, user_message
 from babi_common.backends import backend_reference, load_backend
 from babi_common.bus import Bus, Listener
 from babi_common.errors import BabiError, InputError, NotFoundError
@@ -31,20 +32,22 @@ from babi_common.features import (
     plans,
     prompt,
     python_tools,
+    reminders,
     shell,
     skills,
     undo,
     web,
 )
+from babi_common.features.files.versions import note_attached
 from babi_common.features.prompt import tell_new_date
 from babi_common.messages import Message
-from babi_common.provider.client import ModelClient
+from babi_common.provider.client import ModelCall, ModelClient
 from babi_common.provider.exchange import Exchange, Profiles
 from babi_common.provider.profile import Profile
 from babi_common.provider.retries import Breaker
 from babi_common.sandbox.private import PrivateFolder
 from babi_common.session.leases import Lease
-from babi_common.session.records import Ending, TurnRecord
+from babi_common.session.records import ContextUse, Ending, TurnRecord
 from babi_common.session.store import Session, Store, new_id, open_store
 from babi_common.settings import MAX_PROMPT, Role, Settings
 from babi_common.tasks import cancel_once, uninterrupted
@@ -64,6 +67,7 @@ FEATURES: Sequence[Feature] = (
     mcp.setup,
     mcp_json.setup,
     delegation.setup,
+    reminders.setup,
     prompt.answer_format,
     prompt.environment,
 )
@@ -99,6 +103,8 @@ class TurnOptions(TypedDict, total=False):
     """Try the session's last turn again, from where it failed. The prompt is not used."""
     lease: Lease | None
     """The session's, if the caller holds it already."""
+    on_model_call: Callable[[Context, ModelCall], None] | None
+    """Gets each request before it is sent: those of retries, summaries and workers too."""
 
 
 @dataclass
@@ -109,6 +115,7 @@ class RunningTurn:
     task: "asyncio.Task[Outcome]"
     stored: asyncio.Event
     """Set once other processes can see the turn, or it has failed to store its prompt."""
+    steering: Steering
 
     def interrupt(self) -> None:
         cancel_once(self.task)
@@ -186,6 +193,45 @@ class Runner:
             running.interrupt()
         return running is not None
 
+    async def steer(
+        self, session_id: str, text: str, attachments: Sequence[Attachable] = ()
+    ) -> bool:
+        """Add a message to a running turn, which does not end until the model has answered it.
+
+        If the turn fails first, the message is stored for the next. False if no turn took it.
+        """
+        if not (running := self.running.get(session_id)):
+            return False
+        context, attachments = running.steering.context, as_sequence(attachments)
+        taken = running.steering.add(await _user_message(text, attachments, context.settings))
+        if taken:
+            note_attached(context, attachments)
+        return taken
+
+    async def compact(
+        self,
+        session_id: str,
+        focus: str = "",
+        *,
+        settings: Settings | None = None,
+        on_model_call: Callable[[Context, ModelCall], None] | None = None,
+    ) -> ContextUse:
+        """Between turns: summarise a session now. `focus` says what the summary must keep."""
+        settings = settings or self.settings
+        if settings.history == "full":
+            raise InputError('With history = "full" the model is sent every message.')
+        exchange = Exchange(self._client, settings, self.breaker, self._profiles)
+        async with self.store.hold(session_id, settings.workspace) as session:
+            if session.state.window.start == len(session.messages):
+                raise InputError("There is nothing to compact.")
+            context = self.context(settings, session)
+            context.on_model_call = on_model_call
+            close_open_calls(context)
+            turn = Turn(context, await self.set_up(context), Hooks(context), exchange)
+            await turn.compact(well_formed(focus))
+        assert session.state.context_use
+        return session.state.context_use
+
     async def end_commands(self, session_id: str | None = None) -> bool:
         """Stop the background jobs of one session, or of all. False if none ran a command."""
         return await shell.end_commands(self._resources, session_id)
@@ -195,21 +241,14 @@ class Runner:
 
         Raises if the turn cannot begin. Once it has, it ends with one `done` or `error` event.
         """
-        attachments, retry = options.get("attachments") or (), options.get("retry")
-        if not (prompt.strip() or attachments or retry):
-            raise InputError("The prompt is empty.")
-        if len(prompt) > MAX_PROMPT:
-            raise InputError(f"The prompt is over the limit of {MAX_PROMPT:,} characters.")
+        attachments, retry = as_sequence(options.get("attachments") or ()), options.get("retry")
         settings, parent = options.get("settings") or self.settings, options.get("parent")
         if role := options.get("role"):
             settings = settings.with_role(role)
         settings.check_workspace()
         exchange = Exchange(self._client, settings, self.breaker, self._profiles)
         backend_reference(settings.backend)
-        if attachments:
-            await settings.redactor.refresh()
-        message: Message | None
-        message = await user_message(well_formed(prompt), attachments, settings.redactor.blank)
+        message = None if retry else await _user_message(prompt, attachments, settings)
         parent_id = parent.session.id if parent else options.get("parent_id")
         lease, session_id = AsyncExitStack(), options.get("session_id") or new_id()
         session = Session(session_id, settings.workspace, parent_id, options.get("history") or [])
@@ -223,13 +262,15 @@ class Runner:
             session.state.planning = plan
         context = self.context(settings, session, options.get("approver"), parent)
         context.provenance = options.get("provenance") or context.provenance
+        context.on_model_call = options.get("on_model_call")
+        note_attached(context, attachments)
+        stored, steering = asyncio.Event(), Steering(context)
         # A new context, or a worker would inherit the state of its parent's framework.
-        stored = asyncio.Event()
         task = asyncio.create_task(
-            self._run_turn(context, exchange, message, lease, stored),
+            self._run_turn(context, exchange, message, lease, stored, steering),
             context=contextvars.Context(),
         )
-        running = RunningTurn(session_id, len(session.messages), task, stored)
+        running = RunningTurn(session_id, len(session.messages), task, stored, steering)
         self.running[session_id] = running
         if session.lease:
             session.lease.on_lost = running.interrupt
@@ -259,6 +300,7 @@ class Runner:
         message: Message | None,
         lease: AsyncExitStack,
         stored: asyncio.Event,
+        steering: Steering,
     ) -> Outcome:
         settings, session, turn = context.settings, context.session, None
         name, model, provider = settings.backend, exchange.primary.model, exchange.primary.provider
@@ -280,11 +322,12 @@ class Runner:
             await asyncio.sleep(0)  # An interrupt that came before the start takes effect here.
             hooks = Hooks(context, self.hooks)
             backend = await self.ready(name)
-            turn = Turn(context, await self.set_up(context), hooks, exchange)
+            turn = Turn(context, await self.set_up(context), hooks, exchange, steering)
             outcome = await turn.run(backend)
         except (Exception, asyncio.CancelledError) as error:
             outcome = _failure(error, context, turn.steps if turn else 0)
         close_open_calls(context)
+        steering.close()
         record.ending, record.message_count = Ending.of(outcome, time.time()), len(session.messages)
         try:
             with suppress(asyncio.CancelledError):  # It is too late to interrupt.
@@ -330,6 +373,18 @@ def _build(name: str) -> Backend:
     from babi_common.agent.sdk import SharedClient  # The SDK is slow to import.
 
     return build(SharedClient())
+
+
+async def _user_message(
+    text: str, attachments: Sequence[Attachable], settings: Settings
+) -> Message:
+    if not (text.strip() or attachments):
+        raise InputError("The prompt is empty.")
+    if len(text) > MAX_PROMPT:
+        raise InputError(f"The prompt is over the limit of {MAX_PROMPT:,} characters.")
+    if attachments:
+        await settings.redactor.refresh()
+    return await user_message(well_formed(text), attachments, settings.redactor.blank)
 
 
 def _message_for_retry(session: Session) -> Message | None:

@@ -133,3 +133,15 @@ async def test_what_is_saved_during_an_approval_is_kept(native_agent, provider, 
     rules = {"permissions": (Rule("ask", "write_file"),)}
     await native_agent.turn(settings=rules, approver=save_and_approve)
     assert file.read_text() == USER
+
+
+async def test_an_attached_file_counts_as_read(native_agent, provider, workspace):
+    (path := workspace / "attached.txt").write_text("old\n")
+
+    def user_saves(_):
+        path.write_text("old\nthe user's line\n")
+        return call("write_file", file_path=path.name, content="new\n")
+
+    provider.play(user_saves, "Done.")
+    assert (await native_agent.turn(attachments=[path])).results[0].state == "error"
+    assert "the user's line" in path.read_text()

@@ -71,7 +71,7 @@ async def test_a_folders_instructions_come_once_when_it_is_touched(
     assert found == [["a", "a/deep"], ["b"], ["c d"], ["e"], ["../api"], []]
     session = await agent.runner.store.load("s")
     context = agent.runner.context(agent.runner.settings.replace(**in_subfolder), session)
-    assert loaded_instructions(context).count("[Instructions") == 6
+    assert len(loaded_instructions(context)) == 6
 
 
 async def test_each_request_extends_the_last_across_midnight_and_backends(

@@ -25,7 +25,7 @@ from babi_common.errors import BabiError
 from babi_common.events import Done, Event, Usage
 from babi_common.messages import Message
 from babi_common.provider import chat
-from babi_common.provider.client import ModelClient
+from babi_common.provider.client import ModelCall, ModelClient
 from babi_common.provider.codec import Reply, Request
 from babi_common.provider.exchange import Exchange, Profiles
 from babi_common.provider.failures import ProviderError
@@ -89,6 +89,9 @@ class GraderModels:
 class _Tokens:
     used: Usage = field(default_factory=Usage)
     is_known: bool = True
+
+    def add_call(self, call: ModelCall) -> None:
+        pass
 
     def add_usage(self, usage: Usage) -> None:
         self.used += usage

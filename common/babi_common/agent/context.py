@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import msgspec
 
@@ -35,6 +35,10 @@ from babi_common.session.memory import Memories
 from babi_common.session.store import Session
 from babi_common.settings import Role, Settings
 from babi_common.text import well_formed
+
+if TYPE_CHECKING:
+    from babi_common.provider.client import ModelCall
+    from babi_common.session.history import Reminder
 
 T = TypeVar("T")
 Arguments = dict[str, Any]
@@ -180,6 +184,10 @@ class Context:
     """Is entered for each permitted call, so that what the call changes can be undone."""
     note_on_call: Callable[[Context, Tool, Arguments], str] = lambda *_: ""
     """Gives text to add to a call's result, such as the instructions of a folder that it names."""
+    reminders: Callable[[Context], Awaitable[list[Reminder]]] | None = None
+    """Gives what the model must still know once older messages are left out."""
+    on_model_call: Callable[[Context, ModelCall], None] | None = None
+    """Gets each request of this turn and of its workers, before it is sent."""
     shown: list[str] = field(default_factory=list)
     """The tokens of the reply in progress."""
     provenance: Provenance = field(init=False)
@@ -236,6 +244,10 @@ class Context:
         if self.read_only and not (tool.read_only or tool.in_plan_mode):
             return False
         return self.parent is None or self.parent.offers(tool)
+
+    def add_call(self, call: ModelCall) -> None:
+        if listener := self.root.on_model_call:
+            listener(self, call)
 
     def add_usage(self, usage: Usage) -> None:
         self.usage += usage

@@ -8,7 +8,8 @@ import time
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Protocol
 
 import msgspec
@@ -17,6 +18,7 @@ from babi_common.agent import structured
 from babi_common.agent.context import Context, Tool
 from babi_common.agent.dispatch import Dispatcher, Execute
 from babi_common.agent.hooks import Hooks
+from babi_common.agent.steering import Steering
 from babi_common.agent.toolbox import Toolbox
 from babi_common.errors import BabiError, first_cause
 from babi_common.events import Done, Notice, Reasoning, Retry, Step, Token, Usage
@@ -34,6 +36,7 @@ from babi_common.provider.markup import without_reasoning
 from babi_common.provider.text_calls import before_calls
 from babi_common.provider.truncation import is_round, tokens_read
 from babi_common.session.history import MIN_BUDGET, History, estimate_tokens, summary_request
+from babi_common.session.records import ContextUse
 from babi_common.text import well_formed
 
 
@@ -58,7 +61,12 @@ class ModelRequest:
 
 class Turn:
     def __init__(
-        self, context: Context, system_prompt: str, hooks: Hooks, exchange: Exchange
+        self,
+        context: Context,
+        system_prompt: str,
+        hooks: Hooks,
+        exchange: Exchange,
+        steering: Steering | None = None,
     ) -> None:
         self.context = context
         self.system_prompt = system_prompt
@@ -68,9 +76,12 @@ class Turn:
         """What the latest model call was to send."""
         self.dispatcher = Dispatcher(context, hooks)
         self._hooks = hooks
+        self._steering = steering or Steering(context)
         self._toolbox = Toolbox(context)
         self._step_started = 0.0
         self._limit_told = 0
+        self._counted = 0
+        """The provider's count of the last step's tokens that stay in the history."""
 
         settings, session = context.settings, context.session
         listed = self._toolbox.fit(list(context.tools.values()))
@@ -82,6 +93,7 @@ class Turn:
             budget=None if settings.history == "full" else room,
             summarize=self._summarize if settings.history == "summary" else None,
             request_position=session.request_position,
+            remind=partial(context.reminders, context) if context.reminders else None,
         )
         exchange.watcher = context
         exchange.used_call_ids.update(c.id for message in session.messages for c in message.calls)
@@ -100,6 +112,8 @@ class Turn:
     async def next_request(self) -> ModelRequest:
         """What the next model call must send. Call it from the framework's before-model hook."""
         self.dispatcher.repeats.check()
+        if self._steering.deliver():
+            await self.context.session.save()
         self._keep_to_known_limit()
         messages = list(await self._history.messages())
         prompt = "\n\n".join(filter(None, [self.system_prompt, self.context.mode_note]))
@@ -133,6 +147,7 @@ class Turn:
         if self.exchange.had_markup:  # The framework saw only what could be sorted as it streamed.
             text, reasoning = received.text, received.reasoning
         self.steps += 1
+        self._counted = usage.input_tokens + usage.output_tokens - usage.reasoning_tokens
         echo = received.echo and msgspec.structs.replace(received.echo, origin=endpoint.origin)
         source = endpoint.model, context.settings.backend
         reply = Message("assistant", text, reasoning, tuple(calls), echo, *source, usage)
@@ -169,6 +184,33 @@ class Turn:
         except (Exception, asyncio.CancelledError):
             await self._keep_shown_text()
             raise
+        finally:
+            self._note_context_use()
+
+    async def compact(self, focus: str) -> None:
+        """In place of `run`: summarise the whole session. What a failure leaves out stays."""
+
+        async def summarize(earlier: str, conversation: str) -> str:
+            return await self._summary_with_retries(summary_request(earlier, conversation, focus))
+
+        history, end = self._history, len(self.context.session.messages)
+        self._history = history = replace(history, summarize=summarize, request_position=end)
+        self._keep_to_known_limit()
+        try:
+            while self.context.session.state.window.start < end:
+                try:
+                    await history.compact()
+                except ContextOverflowError:
+                    if not history.shrink():
+                        raise
+        finally:
+            self._note_context_use()
+
+    def _note_context_use(self) -> None:
+        limits = self.exchange.profile.context.tokens, self.context.settings.context_tokens
+        # The estimate decides when to compact, and the provider's count when a request is refused.
+        tokens = max(self._fixed_tokens + self._history.size, self._counted)
+        self.context.session.state.context_use = ContextUse(tokens, min(filter(None, limits)))
 
     async def _keep_shown_text(self) -> None:
         """The user may refer to it. A provider would refuse half a call or unsigned reasoning."""
@@ -204,14 +246,15 @@ class Turn:
 
     async def _final_reply(self, backend: Backend) -> Message:
         self._cut_at_step = -1
-        while error := await self._attempt(backend):
-            await self._retry(*self._recover(error))
-
-        last = self.context.session.messages[-1]
-        if last.role == "assistant" and not (last.calls or last.is_unfinished):
-            return last
-        if self.steps_left > 0:
-            raise BabiError("The backend stopped before the model answered.", code="backend")
+        while self.steps_left > 0:
+            while error := await self._attempt(backend):
+                await self._retry(*self._recover(error))
+            last = self.context.session.messages[-1]
+            if last.role == "assistant" and not (last.calls or last.is_unfinished):
+                if not self._steering.waiting:
+                    return last
+            elif self.steps_left > 0:
+                raise BabiError("The backend stopped before the model answered.", code="backend")
         raise BabiError(
             f"Stopped at the limit of {self.steps} model calls. Continue in the same session, or "
             "raise --max-steps.",

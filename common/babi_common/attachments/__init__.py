@@ -48,12 +48,15 @@ async def read_attachment(attachment: Attachment) -> tuple[str, Image | None]:
     return decode_text(name, io.BytesIO(data)), None
 
 
+def as_sequence(given: Attachable | Sequence[Attachable]) -> Sequence[Attachable]:
+    """A caller may give one alone, and a path would be read as a sequence of letters."""
+    return [given] if isinstance(given, str | os.PathLike | Attachment) else given
+
+
 async def user_message(
     prompt: str, attachments: Sequence[Attachable], blank: Callable[[str], str] = str
 ) -> Message:
     """The prompt, followed by its attachments. `blank` takes the secrets out of their text."""
-    if isinstance(attachments, str | os.PathLike | Attachment):
-        attachments = [attachments]
     if not attachments:
         return Message("user", prompt)
     parts, names, images = [prompt], [], []
@@ -80,3 +83,7 @@ async def user_message(
 def typed_prompt(message: Message) -> str:
     """What the user wrote in a message of theirs, without its attachments."""
     return str((message.display or {}).get("prompt", message.content))
+
+
+def attachment_names(message: Message) -> list[str]:
+    return list((message.display or {}).get("attachments", ()))

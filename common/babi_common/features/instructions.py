@@ -65,12 +65,12 @@ def _standing_files(settings: Settings) -> Iterator[tuple[str, Path, bool]]:
             yield f"The {owner}'s {os.path.relpath(path, settings.workspace)}", path, False
 
 
-def loaded_instructions(context: Context) -> str:
+def loaded_instructions(context: Context) -> list[str]:
     """All that came with results so far, as the files are now, for a history that has lost it."""
     notes = (
         _note(context, context.workspace / name) for name in context.session.state.instructions
     )
-    return "".join(notes).strip()
+    return [note.strip() for note in notes if note]
 
 
 def _newly_touched(context: Context, tool: Tool, arguments: Arguments) -> str:

@@ -65,7 +65,9 @@ async def submit_plan(
     if answer.edited is not None and answer.edited.strip() != plan:
         if not (todos := plan_steps(answer.edited)):
             raise DeniedError("The user emptied the plan. Ask them what to change.")
-        news = f"The user approved the plan as they rewrote it:\n\n{answer.edited.strip()}"
+        plan = answer.edited.strip()
+        news = f"The user approved the plan as they rewrote it:\n\n{plan}"
+    context.session.state.plan = f"{plan}\n\n{answer.reason}".strip()
     context.session.state.planning, context.mode_note = False, ""
     del context.tools["submit_plan"]
     _set_todos(context, todos)

@@ -19,7 +19,7 @@ from babi_common.sandbox import CommandResult, history, live, sandbox_problem
 from babi_common.sandbox.access import Access, sharing_problem
 from babi_common.sandbox.causes import causes
 from babi_common.sandbox.command import run
-from babi_common.sandbox.jobs import Jobs
+from babi_common.sandbox.jobs import Job, Jobs
 from babi_common.sandbox.mounts import Policy, home_secrets
 from babi_common.sandbox.output import Output
 from babi_common.sandbox.paths import within
@@ -59,10 +59,10 @@ async def end_commands(resources: Resources, session_id: str | None) -> bool:
     return bool(ended)
 
 
-async def running_jobs(context: Context) -> set[asyncio.Task[int | None]]:
-    """A task for each of the session's background commands, which ends with it."""
+async def running_jobs(context: Context) -> dict[asyncio.Task[int | None], Job]:
+    """The session's background commands, each by a task that ends with it."""
     shell = (await context.resources.get("shells", _Shells)).get(context.shell_id)
-    return {job.task for job in shell.jobs.running.values()} if shell else set()
+    return {job.task: job for job in shell.jobs.running.values()} if shell else {}
 
 
 async def setup(context: Context) -> str:

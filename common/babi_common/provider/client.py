@@ -6,7 +6,7 @@ import time
 import urllib.request
 from collections.abc import AsyncGenerator, Callable, Container, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Protocol, Self
 from urllib.parse import urlsplit
@@ -43,7 +43,21 @@ def codec_for(path: str) -> tuple[ProtocolName, Codec] | None:
     return next(found, None)
 
 
+@dataclass
+class ModelCall:
+    """One request to a provider. The last two fields are set when it ends."""
+
+    endpoint: Endpoint
+    body: Body
+    """Exactly as it is sent. The key is in a header, not here."""
+    was_refused: bool = False
+    usage: Usage | None = None
+
+
 class Watcher(Protocol):
+    def add_call(self, call: ModelCall) -> None:
+        """Gets each request before it is sent."""
+
     def add_usage(self, usage: Usage) -> None:
         """Gets the tokens of each reply, whether it can be used or not."""
 
@@ -96,12 +110,18 @@ class ModelClient:
         reader = codec.Reader(partial(failures.classify, None, endpoint=endpoint), used_ids)
         if watcher:
             self._tell_of_unsent(settings, endpoint, watcher)
-        continued = request
+        continued, call = request, None
         try:
             for _ in range(MAX_PAUSES):
                 sent = adapt(codec.write_request(continued, endpoint, settings))
+                if watcher:
+                    if call:  # The reader counts a paused reply with its continuation.
+                        call.usage = Usage()
+                    watcher.add_call(call := ModelCall(endpoint, sent))
                 response = await self.post(endpoint, sent, idle)
                 if response.status >= 300:
+                    if call:
+                        call.was_refused = True
                     body = await error_body(response)
                     raise failures.from_response(response.status, response.headers, body, endpoint)
                 problem, pieces_read, progressed = "", reader.pieces_read, time.monotonic()
@@ -131,7 +151,8 @@ class ModelClient:
             else:
                 raise ProviderError(f"{endpoint.model} paused its reply {MAX_PAUSES} times.")
         finally:
-            if watcher and reader.usage:
+            if watcher and call and reader.usage:
+                call.usage = reader.usage
                 watcher.add_usage(reader.usage)
         yield reader.result(problem)
 

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -23,6 +24,7 @@ MIN_CLIP = 130
 """The fewest tokens that a result or a summary is cut to."""
 
 UNFINISHED = "\n\n[This reply was interrupted here. The user has seen it this far.]"
+STILL_CURRENT = "[From Babi: what follows still holds, unless a later message changes it.]"
 
 SUMMARY_PROMPT = """\
 Summarise this earlier part of a coding session for the agent that will carry on without it.
@@ -30,9 +32,17 @@ Keep the user's requests and constraints, decisions, files read and changed, res
 what is left to do. Keep names, paths and figures exact. Write at most 500 words."""
 
 
-def summary_request(earlier: str, conversation: str) -> list[Message]:
+class Reminder(NamedTuple):
+    """Something that a session holds as current, which a summary could lose or change."""
+
+    title: str
+    text: str
+
+
+def summary_request(earlier: str, conversation: str, focus: str = "") -> list[Message]:
+    prompt = SUMMARY_PROMPT + (f"\nThe user asks this of the summary: {focus}" if focus else "")
     both = f"The summary so far:\n{earlier}\n\nWhat followed:\n{conversation}"
-    return [Message("system", SUMMARY_PROMPT), Message("user", both if earlier else conversation)]
+    return [Message("system", prompt), Message("user", both if earlier else conversation)]
 
 
 def estimate_tokens(text: str) -> int:
@@ -103,6 +113,7 @@ class History:
     summarize: Summarize | None
     request_position: int
     """Where the user's current request is. It is sent even once the window has passed it."""
+    remind: Callable[[], Awaitable[list[Reminder]]] | None = None
 
     def __post_init__(self) -> None:
         self._next_budget = self.budget
@@ -113,7 +124,8 @@ class History:
 
     @property
     def size(self) -> int:
-        """About how many tokens the latest messages had."""
+        """About how many tokens the messages have."""
+        self._catch_up()
         return self._size
 
     async def messages(self) -> list[Message]:
@@ -121,8 +133,15 @@ class History:
         if self._next_budget is not None and self.is_over_budget:
             await self._move_window(self._next_budget)
             self._clip_results(self._next_budget)
+        elif self._window.start and self._window.reminders is None and self._next_budget:
+            await self._move_window(self._next_budget, self._window.start)
         self._next_budget = self.budget
         return self._view
+
+    async def compact(self) -> None:
+        """Between turns: put a summary in place of every message."""
+        assert self._next_budget is not None
+        await self._move_window(self._next_budget, len(self.session.messages))
 
     def limit(self, budget: int, context_tokens: int) -> bool:
         """Keep to a context that has proved small. A summary, with no tools, has most of it."""
@@ -151,9 +170,15 @@ class History:
             self.budget, self._batch_budget = self._next_budget, self._batch_budget * 2 // 3
         return True
 
-    async def _move_window(self, budget: int) -> None:
-        state, goal = self.session.state, self._start_for(budget // 2)
-        room = max(budget // 4, MIN_CLIP)
+    async def _move_window(self, budget: int, goal: int | None = None) -> None:
+        state, room = self.session.state, max(budget // 4, MIN_CLIP)
+        reminders = await self.remind() if self.remind else []
+        if goal is None:
+            goal = self._start_for(budget // 2 - sum(estimate_tokens(r.text) for r in reminders))
+        current = self._lost(reminders, goal, budget // 2)
+        if self._window.start:
+            self._window.reminders = current
+            self._rebuild()
         # Saved after each batch, so that a failure repeats no summary that was paid for.
         while self._window.start < goal:
             start, summary = goal, ""
@@ -162,12 +187,19 @@ class History:
                 summary = await self.summarize(state.window.summary, batch) or ""
             if self.summarize and not summary:
                 # Not saved, so that the next move of the window summarises these messages.
-                self._window = Window(goal, self._excerpts(goal, room))
+                self._window = Window(goal, self._excerpts(goal, room), current)
             else:
-                state.window = Window(start, _clipped(summary, room))
+                state.window = Window(start, _clipped(summary, room), current)
                 self._window = state.window if start >= self._window.start else self._window
                 await self.session.save()
             self._rebuild()
+
+    def _lost(self, reminders: list[Reminder], start: int, tokens: int) -> str:
+        """Those that no result from `start` on holds, in about this many tokens."""
+        kept = [m.content for m in self.session.messages[start:] if m.role == "tool"]
+        lost = [r for r in reminders if not any(r.text in result for result in kept)]
+        texts = _sharing([reminder.text for reminder in lost], tokens)
+        return "\n\n".join(f"## {r.title}\n{text}" for r, text in zip(lost, texts, strict=True))
 
     def _excerpts(self, end: int, tokens: int) -> str:
         """In place of a summary: the last one, and what was asked and answered since."""
@@ -186,15 +218,26 @@ class History:
     def _start_for(self, target: int) -> int:
         """The earliest start that fits. It is never a tool result, which needs its call."""
         messages, floor = self.session.messages, self._window.start
-        size, start = _tokens(messages[self.request_position]), None
+        size, start = sum(map(_tokens, self._request_before(len(messages)))), None
         for position in range(len(messages) - 1, floor - 1, -1):
-            size += _tokens(messages[position]) if position != self.request_position else 0
+            size += 0 if self._is_request(position) else _tokens(messages[position])
             if size > target and start is not None:
                 break
             if messages[position].role != "tool":
                 start = position
         # Passing only the request would drop nothing.
-        return floor if start is None or floor == self.request_position == start - 1 else start
+        return floor if start is None or all(map(self._is_request, range(floor, start))) else start
+
+    def _is_request(self, position: int) -> bool:
+        """Whether it is the turn's prompt, or a message that steers the turn."""
+        is_later = position > self.request_position
+        return position == self.request_position or (
+            is_later and self.session.messages[position].steers
+        )
+
+    def _request_before(self, end: int) -> list[Message]:
+        positions = filter(self._is_request, range(self.request_position, end))
+        return [self.session.messages[position] for position in positions]
 
     def _batch(self, start: int, goal: int) -> tuple[int, str]:
         """As many messages from `start` as one summary can read, and where they end."""
@@ -203,7 +246,7 @@ class History:
         texts, size, room = list[str](), 0, budget * 3 // 4
         while start < goal:
             # A step goes whole, since the window must not start at a tool result.
-            end = next(at for at in range(start + 1, goal + 1) if messages[at].role != "tool")
+            end = next((at for at in range(start + 1, goal) if messages[at].role != "tool"), goal)
             step = [_as_text(message) for message in messages[start:end]]
             size += sum(map(estimate_tokens, step))
             if size > room:
@@ -223,9 +266,9 @@ class History:
         if window.start:
             note = f"[The first {window.start} messages of this session are left out."
             note += f" A summary of them:]\n{window.summary}" if window.summary else "]"
+            note += f"\n\n{STILL_CURRENT}\n\n{window.reminders}" if window.reminders else ""
             self._view.append(Message("user", note))
-        if self.request_position < window.start:
-            self._view.append(self.session.messages[self.request_position])
+        self._view += self._request_before(window.start)
         self._size = sum(map(_tokens, self._view))
         self._next = window.start
         self._catch_up(clip)

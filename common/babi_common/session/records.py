@@ -12,6 +12,15 @@ class Window(Struct, omit_defaults=True):
 
     start: int = 0
     summary: str = ""
+    reminders: str | None = None
+    """What was still current when the window moved. None in sessions of format 1."""
+
+
+class ContextUse(Struct, frozen=True):
+    """About how many tokens the next request begins with, and how many it may have."""
+
+    tokens: int
+    limit: int
 
 
 class SeenFile(Struct, frozen=True, array_like=True):
@@ -35,9 +44,12 @@ class SessionState(Struct, omit_defaults=True):
     latest_date: str = ""
     """The last one that the model was told since."""
     planning: bool = False
+    plan: str = ""
+    """The last one that the user approved."""
     grants: list[str] = []
     """What the user approved for the rest of the session."""
     window: Window = field(default_factory=Window)
+    context_use: ContextUse | None = None
     started: float = 0.0
     files: dict[str, SeenFile] = {}
 

@@ -103,9 +103,12 @@ class Session:
 
     @property
     def request_position(self) -> int:
-        """Where the user's latest message is."""
-        positions = reversed(range(len(self.messages)))
-        return next((at for at in positions if self.messages[at].role == "user"), 0)
+        """Where the user's latest prompt is."""
+        for position in reversed(range(len(self.messages))):
+            message = self.messages[position]
+            if message.role == "user" and not (message.steers or message.from_babi):
+                return position
+        return 0
 
     def note(self, event: dict[str, Any]) -> None:
         """Keep an event that the transcript would not show. It is saved in the background."""

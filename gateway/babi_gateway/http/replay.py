@@ -7,12 +7,11 @@ from typing import Any
 
 import msgspec
 
-from babi_common.attachments import typed_prompt
+from babi_common.attachments import attachment_names, typed_prompt
 from babi_common.errors import NotFoundError
 from babi_common.events import (
     Done,
     Error,
-    Event,
     Outcome,
     Reasoning,
     Step,
@@ -21,6 +20,7 @@ from babi_common.events import (
     ToolResult,
     TurnStart,
     Usage,
+    UserMessage,
     WorkerEvent,
 )
 from babi_common.messages import Call, Message
@@ -28,12 +28,6 @@ from babi_common.session.records import Ending, Note, TurnRecord
 from babi_common.session.store import Session, Store
 
 LOST = "The process that ran this stopped before it ended. Every finished step is kept."
-
-
-class UserMessage(Event, tag="user_message"):
-    """Only in a stored turn: a message in the user's role, other than the turn's prompt."""
-
-    text: str
 
 
 @dataclass
@@ -171,7 +165,7 @@ class _Events:
         elif message.role == "tool":
             self._add_result(message)
         else:
-            self.all.append(UserMessage(typed_prompt(message)))
+            self.all.append(UserMessage(typed_prompt(message), attachment_names(message)))
 
     def _add_result(self, result: Message) -> None:
         if result.call_id not in self.unanswered:

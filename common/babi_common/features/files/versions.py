@@ -7,6 +7,7 @@ import asyncio
 import os
 import re
 import zlib
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -14,9 +15,10 @@ from pathlib import Path, PurePath
 from typing import BinaryIO
 
 from babi_common.agent.context import Arguments, Context, Tool, ToolOutput
+from babi_common.attachments import Attachable, Attachment
 from babi_common.diffs import unified_diff
 from babi_common.errors import ToolError
-from babi_common.features.files.paths import open_file, shown
+from babi_common.features.files.paths import open_file, resolve, shown
 from babi_common.session.records import SeenFile
 from babi_common.text import shortened, well_formed
 
@@ -74,6 +76,16 @@ def note_read(context: Context, path: Path, version: str, first: int = 1, last: 
             context.state.setdefault("read again in", {})[path] = _reply(context)
         known = SeenFile(version, lines, known.outdated and lines != ALL)
     _store(context, path, known)
+
+
+def note_attached(context: Context, attachments: Sequence[Attachable]) -> None:
+    """The model has a file that the user attached, as if it had read it."""
+    for given in attachments:
+        if not isinstance(given, Attachment):
+            with suppress(OSError, ToolError):
+                path = resolve(context.settings, os.path.abspath(os.path.expanduser(given)))
+                with open_file(path) as file:
+                    note_read(context, path, version_of(file, b""), last=ALL)
 
 
 def note_write(context: Context, path: Path, data: bytes, *, over: str | None = None) -> None:

@@ -69,8 +69,18 @@ async def use_skill(context: Context, skill_name: str) -> str:
         raise ToolError(f"{error.message} list_skills gives the names.") from None
     if skill.name not in context.session.state.skills:
         context.session.state.skills.append(skill.name)
-    added = _activate(context, skill)
+    return _instructions(context, skill)
 
+
+def skills_in_use(context: Context) -> dict[str, str]:
+    """What `use_skill` gives for each, by name."""
+    names = context.session.state.skills
+    skills = _catalog(context).items if names and context.offers(use_skill) else ()
+    return {skill.name: _instructions(context, skill) for skill in skills if skill.name in names}
+
+
+def _instructions(context: Context, skill: Skill) -> str:
+    added = _activate(context, skill)
     folder = shown(context.settings, skill.path.parent.resolve())
     parts = [skill.body[:MAX_RESULT] or skill.description]
     if len(skill.body) > MAX_RESULT:

@@ -99,7 +99,7 @@ def _around(
 @asynccontextmanager
 async def _recorded(context: Context, call: Call) -> AsyncIterator[None]:
     recorder = Recorder(archive_folder(context.settings.home, context.workspace), call)
-    earlier = await running_jobs(context)
+    earlier = set(await running_jobs(context))
     try:
         await _begin(context, recorder)
         yield
@@ -110,7 +110,7 @@ async def _recorded(context: Context, call: Call) -> AsyncIterator[None]:
 async def _end(
     context: Context, recorder: "Recorder", earlier: set[asyncio.Task[int | None]]
 ) -> None:
-    jobs = await running_jobs(context) - earlier
+    jobs = set(await running_jobs(context)) - earlier
     try:
         await asyncio.wrap_future(_threads.submit(recorder.end, in_background=bool(jobs)))
     except StorageError as error:
