@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from dataclasses import dataclass
+from subprocess import DEVNULL, PIPE
 
 from babi_common.events import Outcome, Token, ToolResult
 
@@ -45,13 +46,13 @@ class Finished:
 
 
 async def start_babi(*arguments, **options):
-    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
+    pipes = {"stdin": DEVNULL, "stdout": PIPE, "stderr": PIPE}
     command = [sys.executable, "-m", "babi_gateway", *map(str, arguments)]
     return await asyncio.create_subprocess_exec(*command, **pipes | options)
 
 
 async def babi(*arguments, stdin=b"", **options):
     """Run the real command, while this process's loopback servers go on serving."""
-    process = await start_babi(*arguments, **options)
+    process = await start_babi(*arguments, stdin=PIPE, **options)
     stdout, stderr = await process.communicate(stdin)
     return Finished(process.returncode, stdout.decode(), stderr.decode())

@@ -1,6 +1,7 @@
 """`babi chat`: an interactive session."""
 
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("prompt", required=False)
+@click.option("--prices", type=click.Path(dir_okay=False, path_type=Path), help="Your price table.")
 @session_options
 @agent_options()
 def chat(
@@ -24,6 +26,8 @@ def chat(
     latest: bool,
     plan: bool | None,
     verbose: bool,
+    log_requests: Path | None,
+    prices: Path | None,
 ) -> None:
     """Talk with the agent in the terminal.
 
@@ -41,7 +45,14 @@ def chat(
     settings.check_workspace()
     load_backend(settings.backend)
 
+    from babi_bench.runs.prices import Prices
+    from babi_common.runner import Runner
+    from babi_gateway.terminal.calls import Requests, request_log
     from babi_gateway.terminal.chat import run_chat
+    from babi_gateway.terminal.slash import ChatState
 
-    ending = asyncio.run(run_chat(settings, session_id, prompt, plan=plan, verbose=verbose))
+    with request_log(log_requests) as file:
+        meters = Requests(file), Prices(prices)
+        state = ChatState(Runner(settings), settings, session_id, *meters, verbose)
+        ending = asyncio.run(run_chat(state, prompt, plan=plan))
     sys.exit({"done": 0, "failed": FAILED, "interrupted": INTERRUPTED}[ending])

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Collection
 from functools import wraps
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -64,6 +65,11 @@ _SESSION_OPTIONS = (
     click.option("-c", "--continue", "latest", is_flag=True, help="This workspace's last session."),
     click.option("--plan/--no-plan", default=None, help="Change nothing until a plan is approved."),
     click.option("-v", "--verbose", is_flag=True, help="Show reasoning and all tool output."),
+    click.option(
+        "--log-requests",
+        type=click.Path(dir_okay=False, path_type=Path),
+        help="Add each request that the model is sent to this file, as a line of JSON.",
+    ),
 )
 
 

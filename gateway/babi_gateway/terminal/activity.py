@@ -93,19 +93,30 @@ def todo_lines(todos: Sequence[Todo]) -> list[str]:
     return [f"  {looks[todo.status](one_line(todo.content))}" for todo in todos]
 
 
-def diff_line(line: str) -> str:
+def _diff_line(line: str) -> str:
     color = _DIFF_COLORS.get(line[:1])
     return style(printable(line), fg=color, dim=color is None)
 
 
+def diff_lines(diff: str, *, full: bool = True) -> list[str]:
+    """Without the two lines that name the file."""
+    lines = diff.replace("\r\n", "\n").removesuffix("\n").split("\n") if diff else []
+    changes = lines[2:] if diff.startswith("--- ") else lines
+    return list(map(_diff_line, _excerpt(changes, DIFF_LINES, full)))
+
+
+def message_lines(text: str, attachments: Sequence[str]) -> list[str]:
+    """A message of the user's."""
+    said = [style("> " + printable(text).replace("\n", "\n  "), bold=True)] if text else []
+    return [*said, *attachment_lines(attachments)]
+
+
+def attachment_lines(names: Sequence[str]) -> list[str]:
+    return [dim(f"  Attached: {one_line(name)}") for name in names]
+
+
 def _display_lines(display: dict[str, Any], full: bool) -> list[str]:
-    lines = []
-    if diff := display.get("diff"):
-        changes = str(diff).replace("\r\n", "\n").rstrip("\n").split("\n")
-        if changes[0].startswith("--- "):  # The title already names the file.
-            changes = changes[2:]
-        for line in _excerpt(changes, DIFF_LINES, full):
-            lines.append(diff_line(line))
+    lines = diff_lines(str(display.get("diff") or ""), full=full)
     if image := display.get("image"):
         lines.append(f"Image: {one_line(str(image))}")
     for repository in display.get("repositories") or ():

@@ -6,7 +6,7 @@ from click import style
 
 from babi_common.text import printable
 from babi_common.undo import TurnDiff, Undone
-from babi_gateway.terminal.activity import diff_line, dim, one_line
+from babi_gateway.terminal.activity import diff_lines, dim, one_line
 from babi_gateway.terminal.screen import echo
 
 MAX_FILES = 500
@@ -29,8 +29,7 @@ def show_diff(diff: TurnDiff) -> None:
     for file in diff.files[:MAX_FILES]:
         about = f"{file.change}; {file.note}" if file.note else file.change
         lines.append(f"{style(one_line(file.path), bold=True)} {dim(f'({about})')}")
-        hunks = file.diff.replace("\r\n", "\n").split("\n")[:-1]
-        lines += map(diff_line, hunks[2:] if file.diff.startswith("--- ") else hunks)
+        lines += diff_lines(file.diff)
     if len(diff.files) > MAX_FILES:
         lines.append(dim(f"… {len(diff.files) - MAX_FILES:,} more files"))
     echo("\n".join(lines))

@@ -50,9 +50,14 @@ class Printer:
     """
 
     def __init__(
-        self, detail: Detail = "normal", *, json_answer: bool = False, name_session: bool = True
+        self,
+        detail: Detail = "normal",
+        *,
+        json_answer: bool = False,
+        name_session: bool = True,
+        screen: Screen | None = None,
     ) -> None:
-        self.screen = Screen()
+        self.screen = screen or Screen()
         self.ended = False
         self._detail = detail
         self._json_answer = json_answer
@@ -63,6 +68,7 @@ class Printer:
         self._running: dict[tuple[str, str], str] = {}
         self._output: dict[tuple[str, str], list[str]] = {}
         self._turn: events.TurnStart | None = None
+        self._has_unanswered = False
         self._started = time.monotonic()
         self._next_frame: asyncio.TimerHandle | None = None
         self._held = ExitStack()
@@ -87,6 +93,13 @@ class Printer:
             case events.Step():
                 self._end_reasoning()
                 self._reply.end()
+                self._has_unanswered = False
+            case events.UserMessage(text, attachments):
+                self._end_reasoning()
+                self._reply.end()
+                self._end_remark()
+                self.log(*activity.message_lines(text, attachments))
+                self._has_unanswered = True
             case events.TurnStart():
                 self._turn, self._started = event, time.monotonic()
             case events.Retry():
@@ -97,12 +110,15 @@ class Printer:
             case events.Done() | events.Error():
                 self._finish(event)
             case events.ToolCall():
-                if self._detail == "quiet":
-                    self._reply.withdraw()
-                self._reply.end_as_remark()
+                self._end_remark()
                 self._show_activity(event)
             case _:
                 self._show_activity(event)
+
+    def _end_remark(self) -> None:
+        if self._detail == "quiet":
+            self._reply.withdraw()
+        self._reply.end_as_remark()
 
     def _show_activity(self, event: Event, label: str = "", session_id: str = "") -> None:
         lines = []
@@ -146,6 +162,8 @@ class Printer:
             self._reply.abort()
             stopped = outcome.code == "interrupted"
             self.screen.write((activity.warning if stopped else activity.failure)(outcome.message))
+            if self._has_unanswered:
+                self.log(dim("Your last message is kept. The model reads it with your next one."))
         elif self._json_answer:
             self._reply.withdraw()
             print_json(outcome.text.encode())
@@ -173,6 +191,10 @@ class Printer:
         if lines and self._detail != "quiet":
             self.screen.write("\n".join(lines))
 
+    def warn(self, message: str) -> None:
+        """For what must be said even with `--quiet`."""
+        self.screen.write(activity.warning(f"! {message}"))
+
     def _draw(self) -> None:
         seconds = time.monotonic() - self._started
         spinner = style(_SPINNER[int(seconds / FRAME_SECONDS) % len(_SPINNER)], fg="cyan")
@@ -183,7 +205,8 @@ class Printer:
                 rows += [f"{spinner} {title}", *(f"    {dim(line[:500])}" for line in lines)]
             doing = "Thinking" if self._reasoning else "Working"
             lead = " " if self._running else spinner
-            self.screen.show([*rows, f"{lead} " + dim(f"{doing}, {seconds:.0f} s. Ctrl-C stops.")])
+            status = dim(f"{doing}, {seconds:.0f} s. {self.screen.stop_hint}")
+            self.screen.show([*rows, f"{lead} {status}"])
             self._next_frame = asyncio.get_running_loop().call_later(FRAME_SECONDS, self._draw)
 
     def _stop_drawing(self) -> None:
@@ -198,10 +221,22 @@ class JsonPrinter(Printer):
 
     def __init__(self) -> None:
         super().__init__("quiet", json_answer=True)
+        self._early: list[Event] | None = []
+        """Warnings that wait for the first event."""
 
     def __call__(self, event: Event) -> None:
         self.ended = isinstance(event, events.Outcome)
-        print_json(event.to_json())
+        early, self._early = self._early or (), None
+        for each in (*early, event) if self.ended else (event, *early):
+            print_json(each.to_json())
+
+    def warn(self, message: str) -> None:
+        if self.ended:
+            super().warn(message)
+        elif self._early is None:
+            self(events.Notice(message))
+        else:
+            self._early.append(events.Notice(message))
 
 
 class FlowPrinter(Printer):

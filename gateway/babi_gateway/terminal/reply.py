@@ -1,6 +1,7 @@
 """The two ways to show a model's text: live on a terminal, or only once it is the answer."""
 
 import textwrap
+from functools import partial
 
 from babi_common.text import printable
 from babi_gateway.terminal.activity import dim
@@ -12,7 +13,9 @@ TAIL_ROWS = 6
 def tail_rows(pieces: list[str], width: int) -> list[str]:
     """The end of a text that is still arriving."""
     text = printable("".join(pieces[-400:])[-TAIL_ROWS * width :])
-    rows = [row for line in text.split("\n") for row in textwrap.wrap(line, width)]
+    # Chinese takes two columns a character.
+    wrap = partial(textwrap.wrap, width=width if text.isascii() else max(width // 2, 1))
+    rows = [row for line in text.split("\n") for row in wrap(line)]
     return [dim(row) for row in rows[-TAIL_ROWS:]]
 
 

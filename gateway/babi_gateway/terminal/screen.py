@@ -3,11 +3,21 @@
 import os
 import sys
 import termios
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+import tty
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import (
+    AbstractAsyncContextManager,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from typing import TextIO
 
 import click
+
+ESCAPE_SECONDS = 0.05
+"""With no key this soon after it, Esc is not the start of Alt+Enter or of an arrow key."""
 
 _WRAP_OFF, _WRAP_ON = "\x1b[?7l", "\x1b[?7h"
 _WIPE_ROW_ABOVE = "\x1b[A\x1b[2K"
@@ -40,6 +50,10 @@ def echo(text: str, *, err: bool = False) -> None:
 
 
 class Screen:
+    """It reads no keys. `SteeringLine` is the one that does."""
+
+    stop_hint = "Ctrl-C stops."
+
     def __init__(self) -> None:
         self.live = can_draw(sys.stderr)
         self._live_rows = 0
@@ -56,16 +70,39 @@ class Screen:
         if self._held is not None:
             self._held.append((text, err))
         else:
-            self.show([])
-            echo(text, err=err)
+            self._write(text, err=err)
 
     def show(self, rows: Sequence[str]) -> None:
         """Put these in place of the last live rows. Each takes one row, however long."""
-        if not self.live or self._held is not None or not (rows or self._live_rows):
+        if self.live and self._held is None:
+            self._draw(list(map(click.unstyle, rows)) if os.environ.get("NO_COLOR") else rows)
+
+    def open(self, interrupt: Callable[[], object]) -> AbstractAsyncContextManager[None]:
+        """Is entered while work runs that a key may interrupt."""
+        return nullcontext()
+
+    def take_back(self) -> None:
+        """The user is about to stop the work."""
+
+    def pass_on(self, text: str) -> bool:
+        """Gets a line that was typed at a question, but is no answer. True if it is used."""
+        return False
+
+    @asynccontextmanager
+    async def asking(self, subject: str) -> AsyncIterator[None]:
+        """Show what a question is about, and give it the terminal."""
+        with self.paused():
+            self._write(subject, err=True)
+            yield
+
+    def _write(self, text: str, *, err: bool) -> None:
+        self._draw([])
+        echo(text, err=err)
+
+    def _draw(self, rows: Sequence[str]) -> None:
+        if not (rows or self._live_rows):
             return
         rows = rows[-max(self.size.lines - 2, 1) :]
-        if os.environ.get("NO_COLOR"):
-            rows = [click.unstyle(row) for row in rows]
         wiped = _WIPE_ROW_ABOVE * self._live_rows
         drawn = "".join(f"{row}\x1b[0m\n" for row in rows)
         self._live_rows = len(rows)
@@ -91,9 +128,28 @@ def typing_hidden() -> Iterator[None]:
     if not (is_terminal(sys.stdin) and can_draw(sys.stdout)):
         yield
         return
+    with keyboard_restored():
+        mode = termios.tcgetattr(sys.stdin)
+        mode[tty.LFLAG] &= ~termios.ECHO
+        termios.tcsetattr(sys.stdin, termios.TCSANOW, mode)
+        yield
+
+
+def read_each_key() -> None:
+    """Keys wait unseen and unchanged for the line that reads next. Only Ctrl-C is a signal."""
+    with suppress(termios.error):
+        mode = termios.tcgetattr(sys.stdin)
+        mode[tty.LFLAG] &= ~(termios.ECHO | termios.ICANON)
+        mode[tty.CC][termios.VMIN], mode[tty.CC][termios.VTIME] = 1, 0
+        mode[tty.IFLAG] &= ~termios.ICRNL
+        mode[tty.LFLAG] |= termios.ISIG | termios.NOFLSH
+        mode[tty.CC][termios.VSUSP] = os.fpathconf(sys.stdin.fileno(), "PC_VDISABLE")
+        termios.tcsetattr(sys.stdin, termios.TCSANOW, mode)
+
+
+@contextmanager
+def keyboard_restored() -> Iterator[None]:
     before = termios.tcgetattr(sys.stdin)
-    hidden = [*before[:3], before[3] & ~termios.ECHO, *before[4:]]
-    termios.tcsetattr(sys.stdin, termios.TCSANOW, hidden)
     try:
         yield
     finally:

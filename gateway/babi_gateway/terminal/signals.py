@@ -9,6 +9,10 @@ from contextlib import contextmanager
 GRACE_SECONDS = 3.0
 
 
+class StoppedError(Exception):
+    """A signal asks a chat to end."""
+
+
 def _stop_signals() -> list[signal.Signals]:
     under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
     return [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]

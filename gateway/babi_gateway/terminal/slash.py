@@ -1,12 +1,18 @@
 """A chat's state, and the slash commands that show and change it."""
 
+import asyncio
+import math
 import re
+import signal
+import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 
 from click import style
 
+from babi_bench.runs.prices import Prices
 from babi_common import undo
 from babi_common.backends import backend_names
 from babi_common.errors import InputError, did_you_mean
@@ -14,26 +20,35 @@ from babi_common.events import Usage
 from babi_common.features import skills
 from babi_common.provider.endpoint import resolve_endpoint
 from babi_common.runner import Runner
-from babi_common.session.records import SessionState
+from babi_common.session.records import ContextUse, SessionState
 from babi_common.session.store import Session, new_id
 from babi_common.settings import Settings
 from babi_common.tables import draw_table
-from babi_common.text import count
+from babi_common.tasks import cancel_once
+from babi_common.text import count, printable
 from babi_gateway.terminal import activity, changes
 from babi_gateway.terminal.activity import dim, one_line
-from babi_gateway.terminal.screen import echo
+from babi_gateway.terminal.calls import Requests, SentRequest
+from babi_gateway.terminal.printer import Detail, Printer
+from babi_gateway.terminal.screen import Screen, echo
+from babi_gateway.terminal.signals import StoppedError, on_stop
 from babi_gateway.terminal.transcript import show_session
 
 RECAP_MESSAGES = 6
+LISTED_REQUESTS = 20
 KEYS = {
-    "Enter": "Send.",
+    "Enter": "Send. During a turn, the model reads it at the next step.",
+    "Esc": "Stop the turn.",
+    "@PATH": "Attach a file, an image or a document.",
     "Alt+Enter, Ctrl-J": "Start a new line. So does Enter after a \\.",
     "Up, Ctrl-R": "Recall or search earlier messages.",
-    "Tab": "Complete a command.",
+    "Tab": "Complete a command or a path.",
     "Ctrl-X Ctrl-E": "Write the message in $EDITOR.",
     "Ctrl-C": "Stop the turn, or clear the line.",
     "Ctrl-D": "Leave.",
 }
+
+_COMMAND = re.compile(r"/([A-Za-z]+)(?:\s+(.*))?", re.DOTALL)
 
 
 @dataclass
@@ -41,10 +56,12 @@ class ChatState:
     runner: Runner
     settings: Settings
     session_id: str
+    requests: Requests
+    prices: Prices
     verbose: bool = False
     planning: bool = False
-    usage: Usage = field(default_factory=Usage)
-    """Since the chat began, with workers' and summaries' tokens."""
+    at_terminal: bool = False
+    screen: Screen = field(default_factory=Screen)
 
     @property
     def model(self) -> str:
@@ -58,6 +75,24 @@ class ChatState:
         session = await self.stored()
         return session.state if session else SessionState()
 
+    async def figures(self) -> list[str]:
+        """How full the context is, and what this chat has cost, once there is something to say."""
+        use = (await self.state()).context_use
+        return list(filter(None, [f"context {_share(use)}" if use else "", self.cost]))
+
+    @property
+    def cost(self) -> str:
+        return self.requests.cost(self.prices)
+
+    def end_on(self, signals: list[int]) -> None:
+        """Raises for those that end the chat. At a terminal, Ctrl-C only stops the work."""
+        if set(signals) - {signal.SIGINT if self.at_terminal else None}:
+            raise StoppedError
+
+    def printer(self) -> Printer:
+        detail: Detail = "verbose" if self.verbose else "normal"
+        return Printer(detail, name_session=False, screen=self.screen)
+
 
 @dataclass(frozen=True)
 class Command:
@@ -67,10 +102,13 @@ class Command:
     help: str
 
 
+def is_command(typed: str) -> bool:
+    return bool(_COMMAND.fullmatch(typed))
+
+
 async def interpret(chat: ChatState, typed: str) -> str | None:
     """The message to send, if there is one. A path such as /etc/hosts is not a command."""
-    found = re.fullmatch(r"/([A-Za-z]+)(?:\s+(.*))?", typed, re.DOTALL)
-    if not found:
+    if not (found := _COMMAND.fullmatch(typed)):
         return typed.strip() or None
     name, argument = found[1].lower(), (found[2] or "").strip()
     if name not in COMMANDS:
@@ -146,7 +184,59 @@ async def _usage(chat: ChatState, _: str) -> None:
     ]
     echo(dim(f"Session {chat.session_id}"))
     _table(rows)
-    echo(dim(f"Since this chat began, with workers and summaries: {activity.tokens(chat.usage)}"))
+    if use := session and session.state.context_use:
+        echo(dim(f"Context: about {use.tokens:,} of {use.limit:,} tokens ({_share(use)})"))
+    total = ", ".join(filter(None, [activity.tokens(chat.requests.usage), chat.cost]))
+    echo(dim(f"Since this chat began, with workers and summaries: {total}"))
+
+
+def _share(use: ContextUse) -> str:
+    return f"{math.ceil(100 * use.tokens / use.limit)}%"
+
+
+async def _compact(chat: ChatState, focus: str) -> None:
+    before, printer = (await chat.state()).context_use, chat.printer()
+    compact = partial(chat.runner.compact, settings=chat.settings, on_model_call=chat.requests)
+    work = asyncio.ensure_future(compact(chat.session_id, focus))
+    stop = partial(cancel_once, work)
+    listening = chat.runner.bus.listen(lambda _, event: printer(event), chat.session_id)
+    with on_stop(stop) as signals, printer, listening:
+        async with chat.screen.open(stop):
+            await asyncio.wait([work])
+    chat.end_on(signals)
+    if work.cancelled():
+        echo(activity.warning("The summary was interrupted."))
+        return
+    was = f", from {before.tokens:,}" if before else ""
+    echo(dim(f"The context now has about {work.result().tokens:,} tokens{was}."))
+    if chat.verbose:
+        echo(printable((await chat.state()).window.summary))
+
+
+async def _requests(chat: ChatState, which: str) -> None:
+    if not (kept := chat.requests.latest):
+        raise InputError("This chat has sent no request yet.")
+    if not which:
+        _table((str(sent.number), _about(sent)) for sent in list(kept)[-LISTED_REQUESTS:])
+        echo(dim("`/requests NUMBER` or `/requests last` shows one as it was sent."))
+        return
+    by_name = {str(sent.number): sent for sent in kept} | {"last": kept[-1]}
+    if not (sent := by_name.get(which.lower())):
+        raise InputError(f"Give `last`, or a number from {kept[0].number} to {kept[-1].number}.")
+    echo(dim(f"Request {sent.number}: {_about(sent)}"))
+    echo(printable(sent.to_text()))
+
+
+def _about(sent: SentRequest) -> str:
+    call, endpoint = sent.call, sent.call.endpoint
+    unused = "refused" if call.was_refused else "no count of tokens"
+    facts = [
+        time.strftime("%H:%M:%S", time.localtime(sent.time)),
+        sent.worker,
+        f"{endpoint.model} at {endpoint.host} ({endpoint.protocol})",
+        activity.tokens(call.usage) if call.usage else unused,
+    ]
+    return " · ".join(filter(None, facts))
 
 
 async def _clear(chat: ChatState, _: str) -> None:
@@ -214,7 +304,9 @@ COMMANDS = {
     "redo": Command(_redo, "", "Take back the last /undo."),
     "skills": Command(_skills, "", "List the skills."),
     "todos": Command(_todos, "", "Show the todo list."),
-    "usage": Command(_usage, "", "Show the tokens used."),
+    "usage": Command(_usage, "", "Show the tokens used, how full the context is, and the cost."),
+    "compact": Command(_compact, "[FOCUS]", "Summarise the session now, to free the context."),
+    "requests": Command(_requests, "[N]", "List the requests to the model, or show one."),
     "clear": Command(_clear, "", "Start a new session. The old one is kept."),
     "resume": Command(_resume, "[ID]", "List this workspace's sessions, or continue one."),
     "verbose": Command(_verbose, "", "Show or hide reasoning and full tool output."),

@@ -7,6 +7,7 @@ from typing import TextIO
 
 from babi_common.errors import InputError
 from babi_common.settings import MAX_PROMPT
+from babi_gateway.terminal.piped import warn_if_unread
 
 
 @cache
@@ -18,7 +19,10 @@ def _stream() -> TextIO:
 
 def read_prompt(given: str) -> str:
     """The argument itself, or all of standard input if it is `-`."""
-    return _checked(_stream().read).rstrip("\n") if given == "-" else given
+    if given == "-":
+        return _checked(_stream().read).rstrip("\n")
+    warn_if_unread("To read it, give - in place of the text.")
+    return given
 
 
 def read_line() -> str:

@@ -6,9 +6,8 @@ import sys
 import time
 
 import msgspec
-from click import style
 
-from babi_common.attachments import typed_prompt
+from babi_common.attachments import attachment_names, typed_prompt
 from babi_common.events import ToolCall, ToolResult
 from babi_common.messages import Call, Message
 from babi_common.session.history import in_call_order
@@ -33,10 +32,8 @@ def show_session(session: Session, *, last: int | None = None, verbose: bool = F
         if message.from_babi:
             lines += ["", activity.dim(message.content)]
         elif message.role == "user":
-            prompt = printable(message.content if verbose else typed_prompt(message))
-            lines += ["", style("> " + prompt.replace("\n", "\n  "), bold=True)]
-            names = (message.display or {}).get("attachments", ())
-            lines += [activity.dim(f"  Attached: {activity.one_line(name)}") for name in names]
+            prompt = message.content if verbose else typed_prompt(message)
+            lines += ["", *activity.message_lines(prompt, attachment_names(message))]
         elif message.role == "assistant":
             if verbose and message.reasoning:
                 lines.append(activity.dim(message.reasoning.strip()))

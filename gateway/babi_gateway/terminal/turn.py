@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 from typing import TYPE_CHECKING, Unpack
 
 from babi_common.events import Event, Outcome
@@ -27,13 +28,15 @@ async def show_turn(
             failures.append(error)
             running.interrupt()
 
+    def stop() -> None:
+        if set(signals) == {signal.SIGINT}:  # After any other, there is no line to return to.
+            printer.screen.take_back()
+        running.interrupt()
+
     running = await runner.start(prompt, **options)
-    with (
-        on_stop(running.interrupt) as signals,
-        printer,
-        runner.bus.listen(show, running.session_id),
-    ):
-        outcome = await running.outcome()
+    with on_stop(stop) as signals, printer, runner.bus.listen(show, running.session_id):
+        async with printer.screen.open(running.interrupt):
+            outcome = await running.outcome()
     if failures and not signals:
         raise failures[0]
     return outcome, signals

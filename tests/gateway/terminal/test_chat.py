@@ -1,10 +1,13 @@
+import asyncio
+import json
 import signal
 
 import pytest
 
 from tests.support.agent import babi
-from tests.support.provider import Failure, Stream, call, chunk
+from tests.support.provider import Failure, Stream, call, chunk, reply
 from tests.support.terminal import at_terminal, said
+from tests.support.workspace import lay_out
 
 pytestmark = pytest.mark.usefixtures("configured")
 
@@ -62,10 +65,54 @@ async def test_approvals_are_asked_one_at_a_time(provider, settings, workspace):
     assert third == "The user denied this call. it is private"
 
 
-async def test_a_plan_is_rejected_then_edited_and_keys_typed_ahead_answer_nothing(provider):
+async def test_typing_steers_a_turn_and_esc_stops_it(provider, workspace):
+    lay_out(workspace, {"docs/说明.md": "你好"})
+    resume = asyncio.Event()
+    first = Stream([chunk({"content": "First"}), resume, *reply().items])
+    provider.play(first, Stream([chunk({"content": "Second"})], then="stall"), "Third.")
+    async with at_terminal("chat", "Go.") as terminal:
+        await terminal.expect("First")
+        terminal.type("/todos\r看看@说")
+        await terminal.expect("docs/")
+        terminal.type("\t\r")
+        await terminal.expect("Next step: ")
+        resume.set()
+        await terminal.expect("Second")
+        terminal.type("not yet\rhalf\x1b")
+        await terminal.expect("The turn was interrupted.")
+        await terminal.expect("There are no todos.")
+        terminal.type(" typed\r")
+        await turn_ends(terminal)
+    assert said(provider.requests[-1]) == [
+        "Go.",
+        '看看@docs/说明.md\n\n<attachment name="docs/说明.md">\n你好\n</attachment>',
+        "not yet\nhalf typed",
+    ]
+
+
+async def test_an_edit_shows_its_diff_and_a_message_never_answers(provider, settings, workspace):
+    lay_out(settings.home, {"config.toml": 'permissions = [{action = "ask", tool = "edit_*"}]'})
+    lay_out(workspace, {"a.py": "x = 1\n"})
+    resume, edit = asyncio.Event(), call("edit_file", file_path="a.py", old_text="1", new_text="2")
+    provider.play(Stream([chunk({"content": "Soon"}), resume, *reply("", edit).items]), "End.")
+    async with at_terminal("chat", "Go.") as terminal:
+        await terminal.expect("Soon")
+        terminal.type("the other wa")
+        resume.set()
+        await terminal.expect("│ -x = 1\r\n│ +x = 2")
+        await terminal.expect("To answer")
+        terminal.type("y\ry\r")
+        await terminal.answer(ASKED, "why?")
+        await terminal.answer("not an answer", "no need")
+        await turn_ends(terminal)
+    assert said(provider.requests[-1]) == ["Go.", "the other way", "y", "why?"]
+    assert said(provider.requests[-1], "tool") == ["The user denied this call. no need"]
+
+
+async def test_a_plan_is_rejected_then_edited(provider):
     provider.play(*[call("submit_plan", steps=["Read"]) for _ in range(2)], "End.")
     async with at_terminal("chat") as terminal:
-        await terminal.answer(READY, "/plan Tidy up.\ry")
+        await terminal.answer(READY, "/plan Tidy up.")
         await terminal.answer(ASKED, "n")
         await terminal.answer("Why", "Too short.")
         await terminal.expect("│ 1. Read")
@@ -98,3 +145,23 @@ async def test_slash_commands(provider, workspace):
     assert "tidy  Tidies up" in finished.stdout
     assert "Did you mean `native`?" in finished.stderr
     assert "Did you mean `skills`?" in finished.stderr
+
+
+async def test_compact_cost_and_requests(provider, workspace, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", key := "sk-a1b2c3d4e5f6g7h8i9j0")
+    (workspace / "prices.yaml").write_text("test-model: {input: 1000, output: 2000}")
+    provider.play("One.", "GIST", "Two.")
+    lines = [f"Use {key}", "/compact names", "/compact", "/usage", "/model other", "next"]
+    lines += ["/usage", "/requests", "/requests 1"]
+    options = "--prices", "prices.yaml", "--log-requests", "sent.jsonl"
+    finished = await babi("chat", *options, stdin="\n".join(lines).encode())
+    assert "names" in said(provider.requests[1], "system")[0]
+    assert "There is nothing to compact." in finished.stderr
+    assert "20 tokens in, 10 out, $0.0400\n" in finished.stdout
+    assert "30 tokens in, 15 out, $0.0400 + unknown cost\n" in finished.stdout
+    assert " of 128,000 tokens (" in finished.stdout
+    assert '"content": "Use [key]"' in finished.stdout
+    logged = (workspace / "sent.jsonl").read_text()
+    assert key not in logged + finished.stdout
+    bodies = [json.loads(line)["body"] for line in logged.replace("[key]", key).splitlines()]
+    assert bodies == provider.bodies

@@ -20,6 +20,17 @@ async def test_a_prompt_is_piped_in_and_the_answer_out(provider):
     assert "Withdrawn" not in finished.stderr
 
 
+async def test_a_slow_pipe_is_attached_as_data(provider):
+    provider.play(call("fetch_url", url="https://other.example/?made=up"), "Fine.")
+    process = await start_babi("run", "Review this", stdin=asyncio.subprocess.PIPE)
+    assert b"Waiting for standard input" in await process.stderr.readline()
+    stdout, _ = await process.communicate("\ufeff+ 见 other.example\r\n".encode())
+    assert stdout == b"Fine.\n"
+    attachment = '<attachment name="standard input">\n+ 见 other.example\n</attachment>'
+    assert said(provider.requests[0]) == [f"Review this\n\n{attachment}"]
+    assert "needs approval" in said(provider.requests[1], "tool")[0]
+
+
 async def test_with_a_schema_the_output_is_the_json_alone(provider, workspace):
     (workspace / "schema.json").write_text('{"type": "object", "required": ["n"]}')
     provider.play("Sure!", '```json\n{"n": 1}\n```')
