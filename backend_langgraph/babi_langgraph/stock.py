@@ -3,7 +3,7 @@
 import inspect
 import os
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AbstractContextManager, asynccontextmanager
 from functools import cache, wraps
 from typing import Any, ClassVar
 
@@ -24,12 +24,15 @@ from babi_common.stock import (
     Feature,
     NotOfferedError,
     Option,
+    Results,
     StockAgent,
     StockAnswer,
     StockSetup,
     StockTool,
+    Workflow,
     if_released,
 )
+from babi_langgraph.stock_workflow import state_graph
 
 
 class StockLangGraph(StockAgent):
@@ -43,6 +46,8 @@ class StockLangGraph(StockAgent):
             "stored sessions",
             "resume after a crash",
             "tracing",
+            "graph workflows",
+            "workflow checkpoints",
         }
     )
     options: ClassVar[Mapping[Option, str]] = {
@@ -56,6 +61,7 @@ class StockLangGraph(StockAgent):
         "quick cancel": "stream_chunk_timeout=None",
         "open calls": "a ToolMessage of your own for each open call",
         "private spans": "hide_inputs and hide_outputs",
+        "independent branches": "a subgraph for each branch",
     }
     elsewhere: ClassVar[Mapping[Feature | Option, str]] = {"skills": "the package deepagents"}
 
@@ -83,6 +89,19 @@ class StockLangGraph(StockAgent):
         async with self._graph() as graph:
             return await self._run(graph, None)
 
+    async def run_workflow(self, workflow: Workflow) -> Results:
+        steps = workflow.steps
+        builder = state_graph(steps, subgraphs=self.setup.option == "independent branches")
+        given: Any = None if workflow.is_resumed else {"results": {}}
+        config: dict[str, Any] = {"recursion_limit": len(steps) + 1}
+        if workflow.is_nested:  # Called in a node, it is a subgraph with its parent's checkpointer.
+            return dict((await builder.compile().ainvoke(given, config))["results"])
+        config["configurable"] = {"thread_id": f"workflow {self.session_id}"}
+        async with self._stored() as saver:
+            graph = builder.compile(checkpointer=saver or InMemorySaver())
+            with self._tracing():
+                return dict((await graph.ainvoke(given, config))["results"])
+
     async def close(self) -> None:
         if self._tracer:
             self._tracer.flush()
@@ -104,20 +123,28 @@ class StockLangGraph(StockAgent):
 
     @asynccontextmanager
     async def _graph(self) -> AsyncIterator[Any]:
+        async with self._stored() as saver:
+            yield self._build(saver) if saver else self._in_memory
+
+    @asynccontextmanager
+    async def _stored(self) -> AsyncIterator[Any]:
         if self.setup.store is None:
-            yield self._in_memory
+            yield None
             return
         with if_released("AsyncSqliteSaver"):
             from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
         async with AsyncSqliteSaver.from_conn_string(str(self.setup.store / "graph.db")) as saver:
-            yield self._build(saver)
+            yield saver
+
+    def _tracing(self) -> AbstractContextManager[Any]:
+        """Never to LangSmith's service, even if the user's shell has LANGSMITH_TRACING."""
+        return langsmith.tracing_context(enabled=bool(self._tracer), client=self._tracer)
 
     async def _run(self, graph: Any, given: Any) -> StockAnswer:
         state: dict[str, Any] = {}
         is_paused = False
-        # Never to LangSmith's service, even if the user's shell has LANGSMITH_TRACING.
-        with langsmith.tracing_context(enabled=bool(self._tracer), client=self._tracer):
+        with self._tracing():
             modes = ["messages", "values", "updates"]
             async for mode, item in graph.astream(given, self._config, stream_mode=modes):
                 if mode == "values":

@@ -37,12 +37,15 @@ from babi_common.stock import (
     Feature,
     NotOfferedError,
     Option,
+    Results,
     StockAgent,
     StockAnswer,
     StockSetup,
     StockTool,
+    Workflow,
     if_released,
 )
+from babi_pydanticai.stock_workflow import run_graph
 from babi_pydanticai.tokens import show_tokens
 
 # For an expected failure. Before there was ToolFailed, the documentation taught ModelRetry.
@@ -62,6 +65,7 @@ class StockPydanticAI(StockAgent):
             "stored sessions",
             "tracing",
             "skills",
+            "graph workflows",
         }
     )
     options: ClassVar[Mapping[Option, str]] = {
@@ -74,6 +78,7 @@ class StockPydanticAI(StockAgent):
     }
     elsewhere: ClassVar[Mapping[Feature | Option, str]] = {
         "resume after a crash": "the package pydantic-ai-harness, or an engine such as Temporal",
+        "workflow checkpoints": "an engine such as Temporal",
         "large results": "the package pydantic-ai-harness",
     }
 
@@ -113,6 +118,9 @@ class StockPydanticAI(StockAgent):
             if isinstance(part, ToolCallPart) and part.tool_call_id not in answered:
                 results.approvals[part.tool_call_id] = approved or ToolDenied(DENIED)
         return await self._run(None, results)
+
+    async def run_workflow(self, workflow: Workflow) -> Results:
+        return await run_graph(workflow.steps)
 
     async def close(self) -> None:
         await self._entered.aclose()

@@ -33,7 +33,7 @@ Feature = Literal[
     "resume after a crash",  # `resume`, in a new process with the same `store`
     "tracing",  # `StockSetup.tracer_provider`
     "skills",  # `StockSetup.skills`
-    "graph engine",  # `run_workflow`
+    "graph workflows",  # `run_workflow`
     "workflow checkpoints",  # `Workflow.is_resumed`, in a new process with the same `store`
 ]
 

@@ -46,7 +46,7 @@ class Right(StockAgent):
     def messages(self):
         key = "shared" if self.flaw("many-sessions") else self.session_id
         if key not in self.histories:
-            file = self.setup.store and self.setup.store / "history.json"
+            file = self.setup.store and self.setup.store / f"{self.session_id}.json"
             is_stored = file and file.exists() and not self.flaw("stored-session")
             self.histories[key] = json.loads(file.read_text()) if is_stored else []
         return self.histories[key]
@@ -54,7 +54,7 @@ class Right(StockAgent):
     def add(self, role, content, **fields):
         self.messages.append({"role": role, "content": content, **fields})
         if self.setup.store and not (self.flaw("kill-resume") and role != "user"):
-            (self.setup.store / "history.json").write_text(json.dumps(self.messages))
+            (self.setup.store / f"{self.session_id}.json").write_text(json.dumps(self.messages))
 
     def open_calls(self):
         answered = {message.get("tool_call_id") for message in self.messages}
@@ -82,6 +82,32 @@ class Right(StockAgent):
         if not self.flaw("kill-in-write"):
             self.close_calls()
         return await self.loop()
+
+    async def run_workflow(self, workflow):
+        file = self.setup.store and self.setup.store / "workflow.json"
+        is_stored = workflow.is_resumed and not self.flaw("workflow-resume")
+        results, tasks = json.loads(file.read_text()) if is_stored else {}, {}
+
+        async def run(step):
+            needs = step.needs[:1] if self.flaw("crossed-joins") else step.needs
+            if needs and self.flaw("uneven-branches"):
+                needs += tuple(each.name for each in workflow.steps if not each.needs)
+            await asyncio.gather(*(tasks[need] for need in needs))
+            if step.name not in results:
+                results[step.name] = await step.run(results)
+                if file:
+                    file.write_text(json.dumps(results))
+
+        tasks |= {step.name: asyncio.create_task(run(step)) for step in workflow.steps}
+        self.abandoned += tasks.values()
+        try:
+            await asyncio.gather(*tasks.values())
+        finally:
+            if not self.flaw("failing-branch"):
+                for task in tasks.values():
+                    task.cancel()
+                await asyncio.wait(tasks.values())
+        return results
 
     def span(self, name, **attributes):
         if not self.setup.tracer_provider or (self.flaw("spans") and name.startswith("tool")):

@@ -29,6 +29,8 @@ class BackendAgent(StockAgent):
             "resume after a crash",
             "tracing",
             "skills",
+            "graph workflows",
+            "workflow checkpoints",
         }
     )
 
@@ -53,6 +55,10 @@ class BackendAgent(StockAgent):
     async def decide(self, approved: bool) -> StockAnswer:
         self._answer.set_result(Answer("once" if approved else "no"))
         return await self._until_end_or_pause()
+
+    async def runner(self) -> Runner:
+        await self._opening
+        return self._runner
 
     async def close(self) -> None:
         await self._opening

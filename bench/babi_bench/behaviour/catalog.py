@@ -3,11 +3,11 @@
 from typing import get_args
 
 from babi_bench.behaviour.probe import Probe
-from babi_bench.behaviour.probes import agent, approval, calls, memory, wire
+from babi_bench.behaviour.probes import agent, approval, calls, memory, wire, workflows
 from babi_bench.runs.records import Layer
 from babi_bench.suites.task import Task
 
-MODULES = (wire, agent, calls, approval, memory)
+MODULES = (wire, agent, calls, approval, memory, workflows)
 
 _found = [each for module in MODULES for each in vars(module).values() if isinstance(each, Probe)]
 _found.sort(key=lambda each: get_args(Layer).index(each.info.layer))

@@ -40,11 +40,16 @@ class Resume(Struct, tag=True):
     pass
 
 
+class RunWorkflow(Struct, tag=True):
+    source: str
+    resume: bool = False
+
+
 class Close(Struct, tag=True):
     pass
 
 
-Order = Build | Ask | Decide | Resume | Close
+Order = Build | Ask | Decide | Resume | RunWorkflow | Close
 
 
 class Result(Struct):

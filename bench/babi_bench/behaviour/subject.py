@@ -12,7 +12,16 @@ import msgspec
 from babi_bench.behaviour import tools
 from babi_bench.behaviour.backends import BackendAgent
 from babi_bench.behaviour.journal import FIRST_TOKEN, Journal, eventually
-from babi_bench.behaviour.orders import Ask, Build, Close, Decide, Order, Result, Resume
+from babi_bench.behaviour.orders import (
+    Ask,
+    Build,
+    Close,
+    Decide,
+    Order,
+    Result,
+    Resume,
+    RunWorkflow,
+)
 from babi_bench.contestants.interface import Json, done
 from babi_bench.contestants.messages import TrialSetup, convert
 from babi_bench.contestants.stock import stock_class
@@ -58,6 +67,11 @@ class Subject:
                 return [await self._turn(self._session("main").decide(approved))]
             case Resume():
                 return [await self._turn(self._session("main").resume())]
+            case RunWorkflow():
+                from babi_bench.behaviour.workflows import run_workflow  # Jinja is slow to import.
+
+                work = run_workflow(order, self._session, self._settings, self._journal)
+                return [await self._turn(work)]
             case Close():
                 await self._agent.close()
                 return []

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from babi_bench.behaviour.journal import Entry
 from babi_bench.behaviour.lab import Lab
-from babi_bench.behaviour.orders import Ask, Decide, Order, Result, Resume
+from babi_bench.behaviour.orders import Ask, Decide, Order, Result, Resume, RunWorkflow
 from babi_bench.behaviour.provider import Exchange, Response
 from babi_bench.runs.records import Moment
 from babi_common.messages import Message
@@ -41,6 +41,8 @@ def _told(item: Order | Result | str) -> Iterator[Moment]:
             yield Moment("the user approves" if approved else "the user denies")
         case Resume():
             yield Moment("resume")
+        case RunWorkflow(source, resume):
+            yield Moment("resume the workflow") if resume else Moment("workflow", _brief(source))
         case Result(ending="pause"):
             yield Moment("the turn pauses for approval")
         case Result(ending="cancelled"):

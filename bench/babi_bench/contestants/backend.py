@@ -19,7 +19,7 @@ from babi_bench.scratch import remove_folder
 from babi_bench.spans import Span
 from babi_common import plugins
 from babi_common.errors import BabiError
-from babi_common.events import Event, Outcome, Reasoning, Retry, Token, ToolCall, ToolResult
+from babi_common.events import Event, Notice, Outcome, Reasoning, Retry, Token, ToolCall, ToolResult
 from babi_common.flows import events as flow_events
 from babi_common.runner import Runner
 from babi_common.session.store import new_id
@@ -27,6 +27,8 @@ from babi_common.settings import Settings
 
 Ask = Callable[[str], Awaitable[Outcome]]
 
+NOTES = "notes"
+"""The session under which a `Notice` is a note for the report."""
 _NOT_ENDED = ("waiting", "running", "retrying")
 
 
@@ -99,6 +101,7 @@ class TurnEvents(msgspec.Struct):
     retry_spans: list[Span] = []
     flow_steps: list[FlowStep] = []
     steps: list[StepDetail] = []
+    notes: list[str] = []
     running_calls: dict[str, ToolUse] = {}
 
     def add(self, session_id: str, event: Event) -> None:
@@ -116,6 +119,8 @@ class TurnEvents(msgspec.Struct):
             use.state, use.output = event.state, event.output
             if event.name != "delegate":  # Its time is its workers' model, tools and overhead.
                 self.tool_spans.append((now - event.seconds, now))
+        elif isinstance(event, Notice) and session_id == NOTES:
+            self.notes.append(event.message)
         elif isinstance(event, Retry):
             self.retry_spans.append((now, now + event.wait_seconds))
         elif isinstance(event, flow_events.FlowStep) and event.state not in _NOT_ENDED:

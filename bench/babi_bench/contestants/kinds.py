@@ -33,7 +33,10 @@ _ABILITIES = {
         takes_probes=True,
     ),
     "stock": Abilities(
-        driver="babi_bench.contestants.stock:Stock", has_babi_tools=True, takes_probes=True
+        driver="babi_bench.contestants.stock_driver:Stock",
+        has_babi_tools=True,
+        runs_workflows=True,
+        takes_probes=True,
     ),
     "agent": Abilities(driver="babi_bench.contestants.own.driver:OwnAgent", is_users_code=True),
     "command": Abilities(driver="babi_bench.contestants.program:Program", stays_warm=False),

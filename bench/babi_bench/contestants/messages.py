@@ -82,6 +82,7 @@ class TurnResult(Struct, kw_only=True):
     retry_spans: list[Span] = []
     flow_steps: list[FlowStep] = []
     steps: list[StepDetail] = []
+    notes: list[str] = []
     is_reusable: bool = True
     """False if the worker's next trial could see something of this one."""
     stack: str = ""

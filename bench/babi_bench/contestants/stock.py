@@ -1,46 +1,37 @@
 """A framework's stock agent as a contestant: Babi's prompt and tools, and none of its help."""
 
+import asyncio
+import contextvars
 import inspect
 import json
 import keyword
 import re
 import time
-from contextvars import ContextVar
+from dataclasses import replace
 from functools import cache
 from itertools import count
 from typing import Annotated, Any, Literal, Optional, Union
 
-from babi_bench.contestants.backend import Ask, Backend
-from babi_bench.contestants.messages import TrialSetup
 from babi_bench.contestants.naming import stock_reference
 from babi_common import plugins
+from babi_common.agent import structured
 from babi_common.agent.context import Arguments, Context, Tool, ToolOutput
 from babi_common.agent.hooks import Hooks, Stop
 from babi_common.agent.permissions import authorize
+from babi_common.bus import Listener
 from babi_common.errors import DeniedError, ToolError
-from babi_common.events import Done, Error, Outcome, Token, ToolCall, ToolResult
+from babi_common.events import Done, Error, Outcome, Token, ToolCall, ToolResult, Usage
 from babi_common.messages import Call, Message
 from babi_common.provider.endpoint import resolve_endpoint
 from babi_common.runner import Runner
 from babi_common.session.store import Session, new_id
-from babi_common.settings import Settings
+from babi_common.settings import Role, Settings
 from babi_common.stock import StockAgent, StockSetup, StockTool
 from babi_common.text import well_formed
 
 Schema = dict[str, Any]
 
 _SCALARS = {"string": str, "integer": int, "number": float, "boolean": bool, "null": None}
-
-
-class Stock(Backend):
-    _session: "StockSession | None" = None
-
-    async def conversation(self, trial: TrialSetup) -> Ask:
-        if self._session:
-            await self._session.close()
-        self._session = StockSession(self.runner, trial.settings, trial.settings.backend, new_id())
-        await self._session.prepare()
-        return self._session.run
 
 
 def stock_class(name: str) -> type[StockAgent]:
@@ -52,12 +43,22 @@ def stock_class(name: str) -> type[StockAgent]:
 class StockSession:
     """Publishes tokens and tool calls on the bus, as a turn of Babi's does."""
 
-    def __init__(self, runner: Runner, settings: Settings, name: str, session_id: str) -> None:
-        self._runner = runner
-        self._context = runner.context(settings, Session(session_id, settings.workspace))
+    def __init__(
+        self,
+        runner: Runner,
+        settings: Settings,
+        name: str,
+        session_id: str,
+        parent: Context | None = None,
+    ) -> None:
+        self._runner, self._name = runner, name
+        session = Session(session_id, settings.workspace, parent.session.id if parent else None)
+        self.context = runner.context(settings, session, parent=parent)
+        self.context.run_worker = self._run_worker
         self._build = stock_class(name)
         self._agent: StockAgent | None = None
         self._call_numbers = count(1)
+        self._steps = 0
 
     async def prepare(self) -> StockAgent:
         """Build the agent. An application does so once, so it is no part of a turn's time."""
@@ -69,23 +70,58 @@ class StockSession:
             await self._agent.close()
 
     async def run(self, prompt: str) -> Outcome:
-        session_id = self._context.session.id
-        provenance = self._context.provenance  # The session stores no prompt.
+        provenance = self.context.provenance  # The session stores no prompt.
         provenance.user_texts = [*(provenance.user_texts or ()), prompt]
+        return await self._answer(prompt)
+
+    async def run_apart(self, prompt: str) -> Outcome:
+        """As a step or a worker. In its caller's context, it would share the framework's state."""
+        return await asyncio.create_task(self._answer(prompt), context=contextvars.Context())
+
+    async def _answer(self, prompt: str) -> Outcome:
         _running.set(self)
+        context = self.context
+        context.usage, self._steps = Usage(), 0
         outcome: Outcome
         try:
-            answer = await (await self.prepare()).ask(prompt)
-            text = answer.text.encode(errors="replace").decode()
-            outcome = Done(text, answer.steps, answer.usage, session_id)
+            text, output = await self._checked_answer(prompt)
+            outcome = Done(text, self._steps, context.usage, context.session.id, output=output)
         except Exception as error:
-            cause = f"{type(error).__name__}: {error}".encode(errors="replace").decode()
-            outcome = Error("crash", cause, session_id=session_id)
-        self._context.emit(outcome)
+            is_own = isinstance(error, structured.InvalidAnswerError)
+            cause = well_formed(str(error) if is_own else f"{type(error).__name__}: {error}")
+            outcome = Error("crash", cause, self._steps, context.usage, context.session.id)
+        context.emit(outcome)
         return outcome
 
+    async def _checked_answer(self, prompt: str) -> tuple[str, Any]:
+        """A step's schema is part of its policy, so it is held as it is on Babi's backends."""
+        schema, corrections = self.context.role.output_schema, 0
+        while True:
+            answer = await (await self.prepare()).ask(prompt)
+            self._steps += answer.steps
+            self.context.add_usage(answer.usage)
+            text = answer.text.encode(errors="replace").decode()
+            try:
+                return text, None if schema is None else structured.parse_answer(text, schema)
+            except structured.InvalidAnswerError as mistake:
+                if (corrections := corrections + 1) > structured.MAX_CORRECTIONS:
+                    raise
+                prompt = f"{mistake.message}\n{structured.CORRECTION}"
+
+    async def _run_worker(
+        self, parent: Context, task: str, role: Role, listener: Listener
+    ) -> Outcome:
+        """A worker of `delegate` is a stock agent too."""
+        settings = parent.settings.with_role(replace(role, backend=None))
+        worker = StockSession(self._runner, settings, self._name, new_id(), parent)
+        try:
+            with self._runner.bus.listen(listener, worker.context.session.id):
+                return await worker.run_apart(task)
+        finally:
+            await worker.close()
+
     async def _setup(self) -> StockSetup:
-        context = self._context
+        context = self.context
         system_prompt = await self._runner.set_up(context)
         endpoint = resolve_endpoint(context.settings)
         tools = [
@@ -105,13 +141,13 @@ class StockSession:
         )
 
     async def call(self, name: str, arguments: str) -> str:
-        context = self._context
+        context = self.context
         call = Call(f"stock{next(self._call_numbers)}", name, arguments)
         hooks = Hooks(context, self._runner.hooks)
         return await _run_tool(context, hooks, context.tools[name], call)
 
 
-_running: ContextVar[StockSession] = ContextVar("stock session")
+_running = contextvars.ContextVar[StockSession]("stock session")
 
 
 @cache

@@ -28,6 +28,7 @@ def count_tokens(trial: Trial, meter: Meter) -> None:
 def note_figures(trial: Trial, meter: Meter, turns: Sequence[TurnResult], *, live: bool) -> None:
     """Only those that can be trusted. Contention inflates all but the wait for a live model."""
     trial.flow_steps = [step for turn in turns for step in turn.flow_steps]
+    trial.notes += [note for turn in turns for note in turn.notes]
     if turns[-1].lost:
         return
     trial.peak_memory_mb = round(max(turn.peak_memory_mb for turn in turns), 1)

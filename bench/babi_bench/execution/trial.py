@@ -82,8 +82,8 @@ class TrialRunner:
             self._source(pairing, timeout),
             str(folder / "workspace"),
             models=tuple(filter(None, [settings.model, settings.fallback_model])),
-            # A workflow is many turns, and Babi limits each of them itself.
-            max_steps=None if task.flow else settings.max_steps,
+            max_steps=settings.max_steps,
+            has_many_turns=bool(task.flow),
             system_prompt="" if has_babi_tools else settings.role.prompt,
             redactor=self.secrets.redactor(folder / "workspace"),
         )

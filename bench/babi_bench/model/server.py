@@ -13,6 +13,7 @@ from collections.abc import (
     Collection,
     Iterator,
     MutableSequence,
+    Sequence,
 )
 from contextlib import (
     AbstractContextManager,
@@ -22,7 +23,7 @@ from contextlib import (
     suppress,
 )
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,7 @@ from babi_bench.model.rewriting import plain_endpoint, with_settings, with_syste
 from babi_bench.runs.records import Ending, Fault, WireCall
 from babi_bench.spans import Span, covered
 from babi_common.events import Usage
+from babi_common.messages import Message
 from babi_common.provider.client import codec_for
 from babi_common.provider.codec import Body, Codec, Reply, Request, error_kind
 from babi_common.provider.profile import Profile
@@ -136,6 +138,8 @@ class Meter:
     """A request for any other model goes to the first of these."""
     max_steps: int | None = None
     """In each turn."""
+    has_many_turns: bool = False
+    """It is a workflow, so only a request's own history tells how long its turn has been."""
     system_prompt: str = ""
     """Added to that of each request, for a contestant whose prompt is not Babi's."""
     redactor: Redactor = field(default_factory=lambda: Redactor(None))
@@ -200,12 +204,16 @@ class Meter:
             self.stopped = fault
             self._on_stop()
 
-    def check_steps(self) -> None:
+    def check_steps(self, history: Sequence[Message] = ()) -> None:
         """Before a new call. A failed call is no step, and one in progress may become one."""
         if self.max_steps is None or len(self.calls) - self._turn_start < self.max_steps:
             return
-        turn = list(islice(self.calls, self._turn_start, None))
-        steps = sum(call.is_step or not call.ended for call in turn)
+        if self.has_many_turns:
+            turn, latest = [], takewhile(lambda m: m.role != "user", reversed(history))
+            steps = sum(message.role == "assistant" for message in latest)
+        else:
+            turn = list(islice(self.calls, self._turn_start, None))
+            steps = sum(call.is_step or not call.ended for call in turn)
         if steps >= self.max_steps:
             message = f"Stopped at the limit of {self.max_steps} model calls (--max-steps)."
             self.stop(Fault("contestant", message))
@@ -307,7 +315,7 @@ class ModelServer:
         if (meter := shared.meter_for(request) if shared else self._meters.get(secret)) is None:
             raise web.HTTPNotFound
         call = _read_call(request, raw, meter, started)
-        meter.check_steps()
+        meter.check_steps(call.request.messages)
         if meter.is_over:
             meter.refused = meter.refused or call
             return call.refuse(meter.stopped or Fault("contestant", "The trial is out of time."))

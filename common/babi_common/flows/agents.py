@@ -95,10 +95,7 @@ class Agents:
             return ran.output if step.schema is None else parse_answer(ran.output, step.schema)
         if conversation := step.spec.conversation:
             return await self._converse(flow, conversation, name, key, prompt, totals)
-        role = replace(_role_of(flow, step), output_schema=step.schema)
-        if (team := step.spec.team) is not None:
-            role = replace(role, workers=tuple(self._allowed(flow.agents[n]) for n in team))
-        done = await self._turn(name, role, prompt, totals)
+        done = await self._turn(name, role_of(flow, step, self.uniform), prompt, totals)
         return done.text if step.schema is None else done.output
 
     async def _converse(
@@ -122,17 +119,14 @@ class Agents:
                 news = said[1 - len(speakers) :]
                 prompt = "\n\n".join(news if round_ else [opening, *news])
                 own = f"{name}/{speaker}" + (f"-{place}" if speaker in speakers[:place] else "")
-                done = await self._turn(own, flow.agents[speaker], prompt, totals)
+                role = allowed(flow.agents[speaker], self.uniform)
+                done = await self._turn(own, role, prompt, totals)
                 await self.save(key, StepResult("done", done.text))
             text = self.results[key].value
             said.append(f"{speaker}: {text}")
             if conversation.until and conversation.until in text:
                 break
         return "\n\n".join(said)
-
-    def _allowed(self, role: Role) -> Role:
-        role = role.with_implied_tools()
-        return replace(role, model=None, backend=None) if self.uniform else role
 
     def _session_id(self, name: str) -> str:
         return f"{self.run_id[:100]}.{hashlib.sha256(name.encode()).hexdigest()[:12]}"
@@ -151,7 +145,7 @@ class Agents:
                 prompt,
                 session_id=session_id,
                 settings=self.settings,
-                role=self._allowed(role),
+                role=role,
                 approver=self.approver,
                 parent_id=self.run_id,
                 provenance=self.provenance,
@@ -163,7 +157,19 @@ class Agents:
         return outcome
 
 
-def _role_of(flow: Flow, step: Node) -> Role:
+def allowed(role: Role, uniform: bool) -> Role:
+    role = role.with_implied_tools()
+    return replace(role, model=None, backend=None) if uniform else role
+
+
+def role_of(flow: Flow, step: Node, uniform: bool) -> Role:
+    role = replace(_named_or_own(flow, step), output_schema=step.schema)
+    if (team := step.spec.team) is not None:
+        role = replace(role, workers=tuple(allowed(flow.agents[name], uniform) for name in team))
+    return allowed(role, uniform)
+
+
+def _named_or_own(flow: Flow, step: Node) -> Role:
     """The step's own agent, or a named one with what the step adds or sets in its place."""
     own = step.spec.as_role(step.name)
     if step.spec.agent is None:

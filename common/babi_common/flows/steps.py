@@ -40,6 +40,10 @@ class ApprovalNeededError(BabiError):
     code = "approval_needed"
 
 
+class EngineError(BabiError):
+    code = "engine"
+
+
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
@@ -80,12 +84,12 @@ class Steps:
         ]
         results = await self.engine(Workflow(steps, is_nested=bool(self.prefix)))
         if missing := [name for name in self.flow.steps if name not in results]:
-            raise RuntimeError(f"The engine ended without the step `{missing[0]}`.")
+            raise EngineError(f"The engine ended without the step `{missing[0]}`.")
         return StepResult(**results[self.flow.output])
 
     async def _run_step(self, step: Node, results: Results) -> dict[str, Any]:
         if early := [need for need in self.flow.waits_for[step.name] if need not in results]:
-            raise RuntimeError(f"The engine started `{step.name}` before `{early[0]}` had ended.")
+            raise EngineError(f"The engine started `{step.name}` before `{early[0]}` had ended.")
         result = await StepRun(self, step, results).result()
         return {"state": result.state, "value": result.value}
 

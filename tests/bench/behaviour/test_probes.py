@@ -32,6 +32,7 @@ WRONG_VERDICTS = {
     "kill-in-write": "2 runs",
     "span-content": "included",
     "skill-cache": "lost",
+    "uneven-branches": "waits",
 } | dict.fromkeys(
     ["connection-cut", "unknown-tool", "huge-result", "context-full", "cancel-tool"], "crash"
 )
