@@ -74,7 +74,10 @@ async def test_what_cannot_run_is_unknown_and_a_resume_runs_only_that(tmp_path, 
     lines = (tmp_path / "run" / TRIALS).read_text().splitlines(keepends=True)
     (tmp_path / "run" / TRIALS).write_text("".join(x for x in lines if "wrong-type" not in x))
     folder = await run_probes(tmp_path, UNRULY, only=only, resume=True)
-    assert [trial.task for trial in folder.saved_trials()][3:] == ["wrong-type", "output-invalid"]
+    assert {trial.task for trial in [*folder.saved_trials()][3:]} == {
+        "wrong-type",
+        "output-invalid",
+    }
 
 
 @pytest.mark.parametrize(
