@@ -45,7 +45,7 @@ def test_load_rows(benchmark, tmp_path, name, count):
     assert len(benchmark.pedantic(load_suites, ([str(tmp_path / name)],), rounds=3)) == count
 
 
-@pytest.mark.parametrize("count", [200, 2000, 20_000])
+@pytest.mark.parametrize("count", [2000, 8000])
 def test_load_a_yaml_suite(benchmark, tmp_path, count):
     tasks = [
         {

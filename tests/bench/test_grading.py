@@ -137,6 +137,7 @@ async def test_with_no_judge_nothing_passes_until_one_is_named(tmp_path, provide
     run = await run_bench(tmp_path, tasks)
     assert outcomes(run) == {"right": "error", "wrong": "failed"}
     assert "--judge-model" in by_task(run)["right"].reason
+    assert "No verdict: 2 of 2 trials have a check that was not made." in render_report(run)
 
     provider.play(Failure(500, "down"))
     asked = {"settings": live, "judge_model": "judge"}

@@ -131,6 +131,16 @@ def test_a_row_fills_every_text_of_its_task(load, tmp_path):
     assert str(tmp_path.resolve() / "cases.jsonl") in task.sources
 
 
+def test_one_cell_can_hold_all_the_arguments_and_any_name_is_a_column():
+    call = {"name": "f", "arguments": "{{ args }}"}
+    task = {"checks": [{"tool_called": call}], "script": [{"tool_calls": [call]}]}
+    found = filled(task, args='{"a": "007"}')
+    assert found["checks"][0]["tool_called"] == found["script"][0]["tool_calls"][0]
+    assert found["checks"][0]["tool_called"]["arguments"] == {"a": "007"}
+    with pytest.raises(FillError, match="nothing in `default`"):
+        filled({"checks": [{"answer_matches": "^{{ default }}"}]}, default="")
+
+
 def test_if_chooses_rows_and_an_expected_no_is_still_checked(load):
     check = {"if": "{{ want }}", "answer_equals": "{{ want }}"}
     tasks = load("use,want\nyes,no\nNo,a\n,b\n", **{"if": "{{ use }}"}, checks=[check])

@@ -1,5 +1,6 @@
 """What is measured in a trial, and how each figure is written."""
 
+import math
 from collections.abc import Iterable
 from functools import cache
 from typing import Literal, NamedTuple
@@ -45,7 +46,9 @@ class Metric(NamedTuple):
                 return f"{min(max(value, 0.001), 0.999):.1%}"
             return f"{value:.0%}"
         if self.unit == "score":
-            return f"{value:.3f}" if 0 < abs(value) < 0.01 or 0.99 < value < 1 else f"{value:.2f}"
+            if 0 < abs(value) < 0.01 or 0.99 < value < 1:
+                return f"{math.copysign(min(max(abs(value), 0.001), 0.999), value):.3f}"
+            return f"{value:.2f}"
         if self.unit == "usd":
             return f"{'-' if value < 0 else ''}${number(abs(value), most_decimals=8)}"
         if self.unit == "ms" and abs(value) >= 10_000:

@@ -179,16 +179,26 @@ def _on_grading(run: Run) -> Iterator[str]:
         trials = counted(unchecked, "trial")
         yield f"Unchecked: {trials} had no check. There, a pass only means that the agent answered."
     if unmeasured := sum((tally.unmeasured for tally in tallies), Counter[str]()):
-        most = unmeasured.most_common(MAX_CHECKS_NAMED)
-        named = [f"`{excerpt(check, 80)}` ({counted(n, 'trial')})" for check, n in most]
-        named += [f"{len(unmeasured) - len(most):,} more"] if len(unmeasured) > len(most) else []
         what = "cannot be redone" if manifest.regrade_of else "were not made"
-        yield f"These checks {what}, so their trials cannot pass: {listed(named)}."
+        yield f"These checks {what}, so their trials cannot pass: {_named(unmeasured)}."
     if names := manifest.judged_by_themselves:
         judge = manifest.graders["judge"].model
         yield f"The judge, {judge}, is the model under test for {listed(names)}, and may favour it."
     if (left_out := len({name for t in tallies for name in t.scored}) - len(run.scores)) > 0:
         yield f"The report leaves out the {counted(left_out, 'score')} that the fewest trials have."
+
+
+def _named(checks: Counter[str]) -> str:
+    """A task with rows has a check for each, so many checks are told by their kind."""
+    if len(checks) <= MAX_CHECKS_NAMED:
+        return listed([f"`{excerpt(c, 80)}` ({counted(n, 'trial')})" for c, n in checks.items()])
+    kinds = defaultdict(list)
+    for check in sorted(checks):
+        kinds[check.partition(":")[0]].append(check)
+    others = {found[0]: len(found) - 1 for found in kinds.values()}
+    return listed(
+        [f"`{excerpt(c, 80)}`" + (f" ({n:,} more like it)" if n else "") for c, n in others.items()]
+    )
 
 
 def _reason(run: Run, kind: str, trial: Trial) -> str:

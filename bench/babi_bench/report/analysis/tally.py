@@ -44,7 +44,8 @@ class Tally:
         self.outcomes: Counter[str] = Counter()
         self.scored: Counter[str] = Counter()
         """How many trials were given each score. An implied one does not count."""
-        self.unchecked = 0
+        self.unchecked = self.incomplete = 0
+        """Trials with no check, and trials with a check that was not made."""
         self.unmeasured: Counter[str] = Counter()
         self.verdicts: dict[str, Counter[str]] = defaultdict(Counter)
         self.steps: dict[tuple[str, str], StepTally] = defaultdict(StepTally)
@@ -107,6 +108,7 @@ class Tally:
     def _add_grades(self, trial: Trial) -> None:
         self.scored.update(trial.scores.keys())
         self.unmeasured.update(trial.unmeasured)
+        self.incomplete += bool(trial.unmeasured)
         for name, value in (trial.implied_scores | trial.scores).items():
             if name not in self._scores:
                 self._scores[name] = array("I"), array("d")

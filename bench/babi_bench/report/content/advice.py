@@ -8,6 +8,7 @@ from babi_bench.report.analysis import metrics
 from babi_bench.report.analysis.choice import DOUBTFUL_POINTS, Choice, Chooser
 from babi_bench.report.analysis.comparisons import Comparison
 from babi_bench.report.analysis.metrics import Metric, counted, listed, tasks_of
+from babi_bench.report.analysis.regressions import MAX_UNCOMPARED
 from babi_bench.report.analysis.run import Run
 from babi_bench.report.analysis.stats import Estimate
 from babi_bench.report.analysis.summary import Advice, Summary
@@ -35,6 +36,10 @@ def advise(summary: Summary, run: Run) -> Advice:
     scored = {name: f for name, f in summary.backends.items() if f.pass_rate is not None}
     if summary.behaviours and not summary.manifest.task_count:
         return Advice([], behaviours.headline(summary))
+    # Such a trial can fail but not pass, so the rates of the others would mislead.
+    if (lacking := sum(t.incomplete for t in run.tallies.values())) > MAX_UNCOMPARED * run.finished:
+        trials = counted(run.finished, "trial")
+        return Advice([], f"No verdict: {lacking:,} of {trials} have a check that was not made.")
     if not scored:
         cause = "every trial ended in an error" if summary.finished_trials else "no trial finished"
         return Advice([], f"No result: {cause}.")

@@ -50,6 +50,7 @@ class _Slot:
     def __init__(self, written: str, source: str = "") -> None:
         self.name = _SAFE.sub("", written.strip())
         self.is_code = self.name != written.strip() or self.name in ("'{{'", '"{{"')
+        self.has_default = bool(re.search(r"\|\s*default\b", self.name))
         self._source = source or f"{{{{ {self.name} }}}}"
 
     @cached_property
@@ -175,8 +176,8 @@ class Form:
         for slot in slots:
             self.names |= {slot.name, *re.findall(r"\w+", slot.name)}
         is_alone = literals == ["", ""] and not is_key
-        is_typed = is_alone and _is_data(place)
         shape = _shape(place) if is_alone else None
+        is_typed = is_alone and not shape and _is_data(place)
         escapes = _escapes(literals, slots, language, place)
         is_checked = place[0] in ("checks", "check_files") and place[-1] != "if"
 
@@ -187,7 +188,7 @@ class Form:
                     cell = slot.value(row, typed=is_typed)
                 except ValueError as error:
                     raise FillError(str(error), place) from None
-                if is_checked and not as_text(cell).strip() and "default" not in slot.name:
+                if is_checked and not as_text(cell).strip() and not slot.has_default:
                     raise FillError(_empty(slot.name), place)
                 try:
                     if is_typed:
@@ -280,7 +281,10 @@ def _shape(place: Place) -> Callable[[Any, Escape], Any] | None:
             return [as_text(cell)]
         return list(map(escape, items_of(cell)))
 
-    if place[0] in ("files", "check_files", "script"):
+    match place:
+        case ("checks", _, _, "arguments") | ("script", _, "tool_calls", _, "arguments"):
+            return lambda cell, _: as_value(cell)
+    if place[0] in ("files", "check_files", "script") or _is_data(place):
         return None
     if place[-1] in _LISTS:
         return items
