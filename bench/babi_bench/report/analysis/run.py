@@ -82,7 +82,9 @@ class Run:
     @property
     def has_fixed_results(self) -> bool:
         """Whether no live model took part, so that a result is no matter of chance."""
-        return self.deterministic and not self.has_live_grader
+        # A regrade keeps what the graders of its run happened to say.
+        was_graded = self.manifest.regrade_of and self.manifest.graders
+        return self.deterministic and not (self.has_live_grader or was_graded)
 
     @property
     def has_live_grader(self) -> bool:

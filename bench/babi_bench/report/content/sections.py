@@ -69,7 +69,7 @@ def _tasks_document(summary: Summary, advice: Advice, *, is_page: bool, full: bo
     scored = any(figures.pass_rate is not None for figures in summary.backends.values())
     if scored and (full or not summary.quirks):
         sections += [_results(summary), scores_section(summary)]
-        if full or manifest.suites != [DEFAULT_SUITE]:
+        if full or DEFAULT_SUITE not in manifest.suites:
             sections.append(tags_section(summary, MAX_TAG_ROWS if full else 2 * rows))
         sections += [_times(summary), steps_section(summary, rows)]
     sections.append(graders_section(summary))
