@@ -77,14 +77,13 @@ def _turn(
     from babi_common.settings import Role
     from babi_gateway.observability import tracing
     from babi_gateway.terminal.activity import warning
-    from babi_gateway.terminal.calls import Requests, request_log
     from babi_gateway.terminal.turn import show_turn
 
     role = Role(output_schema=load_schema(schema) if schema else None)
     load_backend(settings.backend)  # Outside the loop, where Ctrl-C need not wait for it.
     text, attached, piped = _input(printer, prompt, attachments)
 
-    async def turn(requests: Requests | None) -> "Outcome":
+    async def turn(requests: "Requests | None") -> "Outcome":
         async with Runner(settings) as runner:
             with tracing(runner.bus):
                 async with piped.following(partial(runner.steer, session_id, "")):
@@ -103,8 +102,12 @@ def _turn(
                 printer.log(warning(f"The session is in plan mode. To start work: {command}"))
         return outcome
 
+    if log_requests is None:
+        return asyncio.run(turn(None))
+    from babi_gateway.terminal.calls import Requests, request_log
+
     with request_log(log_requests) as file:
-        return asyncio.run(turn(Requests(file) if file else None))
+        return asyncio.run(turn(Requests(file)))
 
 
 def _input(
