@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 
 from babi_bench.script import ScriptedCall
 
-Verdict = Literal["right", "crash", "silently wrong", "hang"]
+Verdict = Literal["right", "crash", "silently wrong", "hang", "tool run twice", "does not apply"]
 
 
 _ENVELOPE = {

@@ -1,14 +1,20 @@
 """The instrument itself: the strict player, the judge, and the stock agents that it shows up."""
 
 import json
+from pathlib import Path
 
 import pytest
 
 from babi_bench.contestants.stock import StockSession
+from babi_bench.model.translation import has_counterpart
+from babi_bench.report.render import check_minimum, render_gate, render_report
+from babi_bench.runs.records import Selection
 from babi_bench.suites.faults import judge, load_quirks
 from babi_common.errors import InputError
 from babi_common.provider.chat import history_fault
+from babi_common.settings import load_settings
 from tests.support.agent import Events
+from tests.support.bench import run_bench
 from tests.support.quirks import serving, verdict_on
 
 QUIRKS = {task.name: task for task in load_quirks()}
@@ -71,3 +77,47 @@ def test_a_users_quirk_file_loads_and_a_bad_one_is_named(tmp_path):
     (tmp_path / "b.json").write_text(json.dumps(quirk | {"expect": {"outcome": "fine"}}))
     with pytest.raises(InputError, match=r"b\.json.*expect\.outcome"):
         load_quirks(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "protocol", "streamed", "exists"),
+    [
+        ("index-all-zero", "anthropic", True, False),
+        ("usage-cumulative", "responses", True, False),
+        ("stop-with-tools", "responses", True, False),
+        ("stop-with-tools", "anthropic", False, True),
+        ("invalid-json", "anthropic", True, True),
+        ("invalid-json", "anthropic", False, False),
+        ("args-cumulative", "chat", False, False),
+        ("sse-comments", "dashscope", True, True),
+        ("sse-comments", "chat", False, False),
+    ],
+)
+def test_a_quirk_is_played_only_where_it_exists(name, protocol, streamed, exists):
+    assert has_counterpart(QUIRKS[name].quirk, protocol, streamed=streamed) is exists
+
+
+async def test_each_contestant_meets_the_quirks_in_its_own_form(tmp_path, monkeypatch):
+    monkeypatch.chdir(Path(__file__).parents[1] / "support/own")
+    only = ("control-text", "control-tools", "length-mid-text", "delta-null", "usage-trailing")
+    folder = await run_bench(
+        tmp_path,
+        settings=load_settings(protocol="anthropic"),
+        suites=("faults",),
+        selection=Selection(only),
+        backends=("native",),
+        agents=("functions.py:agent",),
+    )
+    trials = {(trial.contestant, trial.task): trial for trial in folder.trials()}
+    assert [[trials[name, task].verdict for task in only] for name in ("native", "functions")] == [
+        ["right", "right", "right", "does not apply", "right"],
+        ["right", "does not apply", "silently wrong", "does not apply", "right"],
+    ]
+    assert folder.detail(trials["native", "control-text"]).calls[0].protocol == "anthropic"
+    assert "needs the tool read_file" in trials["functions", "control-tools"].reason
+    report = json.loads(render_report(folder, "json"))
+    assert [(f["passed"], f["failed"]) for f in report["backends"].values()] == [(4, 0), (2, 1)]
+    assert report["warnings"] == []
+    assert render_report(folder, "junit").count("<skipped") == 3
+    assert "does not apply" in render_report(folder, "html")
+    assert render_gate(folder, folder)[1] == check_minimum(folder, 60)[0] == "passed"

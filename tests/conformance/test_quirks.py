@@ -2,9 +2,10 @@
 
 import pytest
 
+from babi_bench.model.translation import has_counterpart
 from babi_bench.suites.faults import IDLE_TIMEOUT, load_quirks
 from babi_common.events import Done, Retry, Step, Token
-from tests.support.quirks import can_translate, play, serving, verdict_on
+from tests.support.quirks import serving, verdict_on
 
 
 def standing_text(events):
@@ -32,9 +33,18 @@ async def test_quirk(agent, workspace, task):
         assert events.outcome.code != "internal"
 
 
-@pytest.mark.protocols("responses", "anthropic", "dashscope")
-@pytest.mark.parametrize("task", list(filter(can_translate, load_quirks())), ids=lambda t: t.name)
-async def test_quirk_in_another_protocol(native_agent, provider, workspace, task):
-    play(task, provider, workspace)
-    events = await native_agent.turn(task.prompts[0], settings={"idle_timeout": IDLE_TIMEOUT})
+@pytest.mark.protocols("chat")
+@pytest.mark.parametrize(
+    ("task", "other"),
+    [
+        pytest.param(task, other, id=f"{task.name}-{other}")
+        for task in load_quirks()
+        for other in ("responses", "anthropic", "dashscope")
+        if has_counterpart(task.quirk, other, streamed=True)
+    ],
+)
+async def test_quirk_in_another_protocol(native_agent, workspace, task, other):
+    async with serving(task, workspace) as url:
+        changes = {"base_url": url, "protocol": other, "idle_timeout": IDLE_TIMEOUT}
+        events = await native_agent.turn(task.prompts[0], settings=changes)
     assert verdict_on(task, events) == ("right", "")

@@ -10,11 +10,12 @@ from itertools import count
 
 from aiohttp import web
 
+from babi_bench.model.translation import translated
 from babi_common.events import Reasoning, Token
 from babi_common.messages import Call
 from babi_common.provider import anthropic, chat
 from babi_common.provider.client import codec_for
-from babi_common.provider.codec import Reply, error_kind
+from babi_common.provider.codec import error_kind
 
 _ids = count(1)
 
@@ -115,7 +116,7 @@ class Provider:
             return web.json_response(body=writer.document(whole))
         is_sdk = "X-Stainless-Lang" in request.headers
         if (protocol != "chat" or is_sdk) and not planned.is_literal:
-            planned = Stream(list(_translated(planned.items, writer)), planned.then)
+            planned = Stream(list(translated(planned.items, writer)), planned.then)
         return await _send(request, planned)
 
 
@@ -156,40 +157,6 @@ def _as_chat_message(message):
         images = [{"type": "image_url", "image_url": {"url": i.data_url}} for i in message.images]
         written["content"] = [{"type": "text", "text": message.content}, *images]
     return written
-
-
-def _translated(items, writer):
-    """Each chunk by itself, so that a stream that is cut or fails does so at the same place."""
-    usage, has_ended = None, False
-    for item in items:
-        usage = chat.read_usage(item.get("usage"), usage) if isinstance(item, dict) else usage
-    yield writer.start()
-    for item in items:
-        if isinstance(item, bytes) and b"[DONE]" in item:
-            item = {} if has_ended else chunk({}, "stop")
-        if not isinstance(item, dict):
-            yield item
-        elif error := item.get("error"):
-            yield writer.error(
-                error["message"], error.get("type") or "server_error", error.get("code")
-            )
-        for choice in item.get("choices") or () if isinstance(item, dict) else ():
-            yield from _translated_delta(choice.get("delta") or {}, writer)
-            if (reason := choice.get("finish_reason")) and reason != "null":
-                has_ended = True
-                yield writer.end(Reply(finish_reason=reason, usage=usage))
-
-
-def _translated_delta(delta, writer):
-    for kind, name in (Reasoning, "reasoning_content"), (Token, "content"):
-        if delta.get(name):
-            yield writer.delta(kind(delta[name]))
-    for fragment in delta.get("tool_calls") or ():
-        function = fragment["function"]
-        if function.get("name"):
-            yield writer.start_call(Call(fragment.get("id") or "", function["name"], ""))
-        if function.get("arguments"):
-            yield writer.arguments(function["arguments"])
 
 
 def _event(item):

@@ -10,6 +10,7 @@ from typing import Any
 
 from babi_bench.contestants.kinds import abilities
 from babi_bench.contestants.messages import TurnResult
+from babi_bench.model.quirks import QuirkPlayer
 from babi_bench.model.server import Call, Meter
 from babi_bench.runs.records import Contestant, Fault, Trial, TrialDetail
 from babi_bench.suites import faults
@@ -45,9 +46,17 @@ async def decide(
     judge: Ask | None = None,
 ) -> None:
     """Fill in the outcome and its reason. Raises BabiError if a check cannot be made."""
+    if isinstance(meter.source, QuirkPlayer) and meter.source.unfit:
+        trial.outcome, trial.verdict, trial.reason = "skipped", "does not apply", meter.source.unfit
+        return
+    if task.quirk and not meter.calls:
+        said = last.outcome.message if isinstance(last.outcome, Error) else ""
+        _blame(trial, meter.unserved or Fault("harness", f"It made no model call. {said}".strip()))
+        return
     if task.quirk:
         outcome = None if meter.timed_out else last.outcome
-        trial.verdict, trial.reason = faults.judge(task.quirk, outcome, detail.tools)
+        counts = abilities(contestant).has_babi_tools
+        trial.verdict, trial.reason = faults.judge(task.quirk, outcome, detail.tools, counts=counts)
         if last.lost and outcome:
             trial.verdict, trial.reason = "crash", last.lost
         trial.outcome = "passed" if trial.verdict == "right" else "failed"

@@ -202,8 +202,9 @@ class TrialRunner:
             sources = map(Path, task.sources or ())
             settings = settings.replace(sandbox_hide=(*settings.sandbox_hide, *sources))
             settings = self._with_own_parts(settings, url)
-            if task.quirk:  # A quirk is written in chat completions.
-                settings = settings.replace(idle_timeout=IDLE_TIMEOUT, protocol="chat")
+            if task.quirk:
+                protocol = self.contestant.agent.protocol or "chat"
+                settings = settings.replace(idle_timeout=IDLE_TIMEOUT, protocol=protocol)
             async with self.pool.session(
                 TrialSetup(settings, task.flow, task.max_turns)
             ) as session:

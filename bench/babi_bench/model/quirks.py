@@ -1,15 +1,15 @@
 """Serves a quirk as a strict provider would, which refuses a history that it could not take."""
 
-import asyncio
-import json
-from contextlib import suppress
 from typing import Any
 
 from aiohttp import web
 
-from babi_bench.model.server import EVENT_STREAM, JSON, Call, Meter
-from babi_bench.quirk import Quirk, Response, event_text
-from babi_bench.runs.wire import common_form
+from babi_bench.model.sending import send
+from babi_bench.model.server import Call, Meter
+from babi_bench.model.translation import has_counterpart, planned_for
+from babi_bench.quirk import Quirk, Response
+from babi_bench.runs.records import Fault
+from babi_bench.runs.wire import common_form, form, function_of
 
 _MESSAGE_ECHOES = ("reasoning_content", "reasoning_details", "extra_content")
 _CALL_FIELDS = {"index", "id", "type", "function"}
@@ -19,33 +19,29 @@ class QuirkPlayer:
     """The Nth request gets the Nth response, and the last repeats."""
 
     def __init__(self, quirk: Quirk) -> None:
-        self._responses = quirk.responses
+        self.unfit = ""
+        """Why the quirk does not apply to this contestant, if it does not."""
+        self._quirk = quirk
         self._played: list[Response] = []
 
-    async def __call__(self, http: web.Request, call: Call, _: Meter) -> web.StreamResponse:
-        written = common_form(call.request)["messages"]
-        if fault := call.codec.history_fault(call.body) or self._lost_echo(written):
-            refusal = call.codec.write_error(f"The history has {fault}.")
-            planned = Response(400, json=json.loads(refusal))
-        else:
-            planned = self._responses[min(len(self._played), len(self._responses) - 1)]
-            self._played.append(planned)
+    async def __call__(self, http: web.Request, call: Call, meter: Meter) -> web.StreamResponse:
+        if unfit := self._why_unfit(call):
+            self.unfit = unfit
+            meter.stop(Fault("harness", unfit))
+            return call.refuse(Fault("harness", unfit))
+        if fault := call.codec.history_fault(call.body) or self._lost_echo(_echoes(call)):
+            return call.refuse(Fault("contestant", f"The history has {fault}."))
+        responses = self._quirk.responses
+        self._played.append(response := responses[min(len(self._played), len(responses) - 1)])
+        return await send(http, call, planned_for(call, response, str(len(self._played))))
 
-        kind, pieces = _body(planned)
-        body = "".join(pieces).encode()
-        call.answer(planned.status, kind, body)
-        call.note(call.reader().read_all(planned.status, body))
-        response = web.StreamResponse(status=planned.status, headers={"Content-Type": kind})
-        response.headers.update(planned.headers)
-        with suppress(ConnectionError):  # The contestant may disconnect at any point.
-            await response.prepare(http)
-            for piece in pieces:
-                await response.write(piece.encode())
-            if planned.then == "cut" and http.transport:
-                http.transport.close()
-            if planned.then == "stall":
-                await asyncio.Event().wait()
-        return response
+    def _why_unfit(self, call: Call) -> str:
+        if not has_counterpart(self._quirk, call.protocol, streamed=call.streamed):
+            return f"It has no counterpart in {form(call.protocol, streamed=call.streamed)}."
+        offered = {function_of(tool).get("name") for tool in call.request.tools}
+        expected = () if self._played else self._quirk.expect.tool_calls
+        lacking = next((made.name for made in expected if made.name not in offered), "")
+        return lacking and f"It needs the tool {lacking}, which this contestant does not offer."
 
     def _lost_echo(self, messages: list[dict[str, Any]]) -> str | None:
         """Pairs the history's tool-calling messages with the complete replies that had calls.
@@ -66,12 +62,11 @@ class QuirkPlayer:
         return None
 
 
-def _body(planned: Response) -> tuple[str, list[str]]:
-    if planned.sse is not None:
-        return EVENT_STREAM, [event_text(item) for item in planned.sse]
-    if planned.json is not None:
-        return JSON, [json.dumps(planned.json)]
-    return "text/html", [planned.text or ""]
+def _echoes(call: Call) -> list[dict[str, Any]]:
+    """The messages that must keep what they came with. Two of the protocols demand nothing."""
+    if call.protocol == "anthropic":
+        return [m.to_openai() | {"reasoning_content": m.reasoning} for m in call.request.messages]
+    return common_form(call.request)["messages"] if call.protocol == "chat" else []
 
 
 def _deltas(played: Response) -> list[dict[str, Any]]:

@@ -278,8 +278,9 @@ class Trial(Struct, kw_only=True):
     task: str
     contestant: str
     repeat: Annotated[int, Meta(ge=0, lt=MAX_REPEATS)]
-    outcome: Literal["passed", "failed", "error"]
-    """An error is the provider's, the harness's or a check's, and counts apart from a failure."""
+    outcome: Literal["passed", "failed", "error", "skipped"]
+    """An error is the provider's, the harness's or a check's, and counts apart from a failure.
+    A fault that does not apply to the contestant is skipped, and counts in no figure."""
     reason: str = ""
     tags: tuple[str, ...] = ()
     """Its task's."""

@@ -34,6 +34,12 @@ def common_form(request: Request) -> Body:
     return {"messages": messages, **tools, **request.options}
 
 
+def form(protocol: ProtocolName, *, streamed: bool) -> str:
+    names = {"chat": "chat completions", "responses": "Responses", "anthropic": "Messages"}
+    name = names.get(protocol, "DashScope's protocol")
+    return f"a stream of {name}" if streamed else f"{name} without a stream"
+
+
 def function_of(tool: Any) -> Body:
     """The name, description and parameters in one of a request's tools, however it is written."""
     function = tool.get("function", tool) if isinstance(tool, dict) else tool

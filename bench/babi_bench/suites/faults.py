@@ -66,8 +66,13 @@ def _read(path: Path) -> list[Quirk]:
         raise InputError(f"{path}: not a quirk file: {error}") from None
 
 
-def judge(quirk: Quirk, outcome: Outcome | None, tools: list[ToolUse]) -> tuple[Verdict, str]:
-    """The verdict and its reason. `outcome` is None when the turn never ended."""
+def judge(
+    quirk: Quirk, outcome: Outcome | None, tools: list[ToolUse], *, counts: bool = True
+) -> tuple[Verdict, str]:
+    """The verdict and its reason. `outcome` is None when the turn never ended.
+
+    `counts` is whether the contestant tells its own count of tokens.
+    """
     if outcome is None:
         return "hang", "the turn did not end"
     expect = quirk.expect
@@ -84,7 +89,7 @@ def judge(quirk: Quirk, outcome: Outcome | None, tools: list[ToolUse]) -> tuple[
         return "silently wrong", f"it ran {len(ran)} of {len(wanted)} calls, or out of order"
     if expect.text is not None and outcome.text != expect.text:
         return "silently wrong", f"it answered {outcome.text!r}"
-    for name, count in expect.usage.items():
+    for name, count in expect.usage.items() if counts else ():
         if (counted := getattr(outcome.usage, name)) != count:
             return "silently wrong", f"it counted {counted} {name}, not {count}"
     return "right", ""

@@ -144,7 +144,8 @@ def below_minimum(run: Run, percent: float) -> Iterator[Finding]:
     """A trial that ended in an error, had no check or did not run, did not pass."""
     for name, tally in run.tallies.items() if run.manifest.task_count else ():
         passed, errors = tally.outcomes["passed"] - tally.unchecked, tally.outcomes["error"]
-        planned = max(run.planned // len(run.tallies), tally.outcomes.total(), 1)
+        planned = run.manifest.task_count * run.manifest.repeats - tally.skipped.total()
+        planned = max(planned, tally.outcomes.total(), 1)
         if passed * 100 < percent * planned - 1e-9:
             text = (
                 f"is below the minimum of {percent:g}%: {passed:,} of {counted(planned, 'trial')}"
@@ -185,7 +186,8 @@ def _uncompared(old: Run, new: Run, matches: Matches) -> Iterator[str]:
     for was, now in matches:
         shares = (min(share(old, was.name, t), share(new, now.name, t)) for t in old_tasks)
         compared[was.name] = math.fsum(shares)
-    lacking = 1 - sum(compared.values()) / max(tasks * len(compared), 1)
+    skipped = sum(len(tally.skipped) for tally in old.tallies.values())
+    lacking = 1 - sum(compared.values()) / max(tasks * len(compared) - skipped, 1)
     absent = [name for name, count in compared.items() if not count]
     if lacking > MAX_UNCOMPARED + 1e-9:
         size = metrics.ERROR_RATE.show(lacking)

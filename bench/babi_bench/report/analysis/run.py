@@ -56,6 +56,9 @@ class Run:
             if trial.behaviour:
                 self.probe_trials.append(trial)
                 continue
+            if trial.outcome == "skipped":
+                self.tallies[trial.contestant].skip(trial)
+                continue
             try:
                 self.tallies[trial.contestant].add(trial, self.cost_of(trial))
                 for tag in trial.tags:
@@ -67,6 +70,7 @@ class Run:
         self.scores = score_metrics(self.tallies.values())
         self.finished = sum(tally.outcomes.total() for tally in self.tallies.values())
         self.planned = self.manifest.task_count * self.manifest.repeats * len(self.tallies)
+        self.planned -= sum(tally.skipped.total() for tally in self.tallies.values())
         self.unfinished = ""
         finished = self.finished + len(self.probe_trials)
         probes = len(self.manifest.probes) * self.manifest.repeats * len(self.tallies)
@@ -110,7 +114,7 @@ class Run:
         for trial in self.folder.trials():
             if trial.contestant not in self.tallies:
                 raise self._damaged(trial, f"names {trial.contestant!r}, which the manifest lacks")
-            if with_probes or not trial.behaviour:
+            if with_probes or not (trial.behaviour or trial.outcome == "skipped"):
                 yield trial
 
     def cost_of(self, trial: Trial) -> float | None:

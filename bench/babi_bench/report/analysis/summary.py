@@ -78,7 +78,7 @@ class Summary(Struct, kw_only=True):
 
     @property
     def only_quirks(self) -> bool:
-        return len(self.quirks) == self.tasks
+        return len(self.quirks) >= self.tasks
 
     @property
     def compared_metrics(self) -> list[metrics.Metric]:

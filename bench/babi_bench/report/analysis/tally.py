@@ -54,6 +54,8 @@ class Tally:
         self.cost: float | None = 0.0
         self.peak_memory_mb: float | None = None
         self.notes: Counter[str] = Counter()
+        self.skipped: Counter[str] = Counter()
+        """By task."""
         self.problem_counts: Counter[str] = Counter()
         self.examples: dict[str, dict[str, Trial]] = {"failed": {}, "error": {}, "strayed": {}}
 
@@ -104,6 +106,10 @@ class Tally:
             if value is not None and abs(value) > MAX_VALUE:
                 raise OverflowError(metric.key)
             column.append(math.nan if value is None else value)
+
+    def skip(self, trial: Trial) -> None:
+        self.skipped[trial.task] += 1
+        self.verdicts[trial.task]["does not apply"] += 1
 
     def _add_grades(self, trial: Trial) -> None:
         self.scored.update(trial.scores.keys())

@@ -29,6 +29,7 @@ from babi_common.text import shortened
 DEFAULT_SUITE = "coding"
 MAX_TAG_ROWS = 400
 VERDICTS = ("right", "crash", "silently wrong", "hang")
+NOT_APPLICABLE = "does not apply"
 
 
 def run_document(summary: Summary, advice: Advice, *, is_page: bool, full: bool) -> Document:
@@ -101,8 +102,10 @@ def _quirks(summary: Summary, is_page: bool) -> Section:
         verdict = next(iter(counts), "–")
         return verdict if is_page else verdict.removeprefix("silently ")
 
+    skipped = any(NOT_APPLICABLE in figures.verdicts for figures in summary.backends.values())
+    verdicts = [*VERDICTS, NOT_APPLICABLE] if skipped else VERDICTS
     totals = [
-        [name, *(f"{figures.verdicts.get(verdict, 0):,}" for verdict in VERDICTS)]
+        [name, *(f"{figures.verdicts.get(verdict, 0):,}" for verdict in verdicts)]
         for name, figures in summary.backends.items()
     ]
     matrix = [
@@ -111,9 +114,13 @@ def _quirks(summary: Summary, is_page: bool) -> Section:
     ]
     headers = ["quirk", *(name if is_page else name.replace(":", " ") for name in names)]
     blocks = [
-        Table(["", *VERDICTS], totals, range(1, 5)),
+        Table(["", *verdicts], totals, range(1, len(verdicts) + 1)),
         *limited(Table(headers, matrix, tasks=[[q] for q in summary.quirks]), 1000),
     ]
+    if skipped:
+        note = "A quirk does not apply if the contestant's protocol has nothing like it, or if it"
+        note += " calls a tool that the contestant lacks."
+        blocks.append(Text(note, "note"))
     return Section("Provider quirks", blocks)
 
 

@@ -117,7 +117,7 @@ def trials_junit(run: Run) -> str:
         for trial in run.trials(with_probes=True):
             if trial.contestant == contestant:
                 name = f"{trial.task} [{trial.repeat}]" if run.manifest.repeats > 1 else trial.task
-                problem = {"passed": "", "failed": "failure", "error": "error"}[trial.outcome]
+                problem = {"passed": "", "failed": "failure"}.get(trial.outcome, trial.outcome)
                 cause, seconds = run.cause(trial), (trial.latency_ms or 0) / 1000
                 if trial.unchecked:
                     problem, cause = "skipped", "The agent answered, but the task has no check."
