@@ -34,6 +34,14 @@ from babi_common.stock import (
 )
 from babi_langgraph.stock_workflow import state_graph
 
+REQUIRES = [
+    "langchain>=1,<2",
+    "langchain-core>=1,<2",
+    "langchain-openai>=1,<2",
+    "langgraph>=1,<2",
+    "langgraph-checkpoint-sqlite",
+]
+
 
 class StockLangGraph(StockAgent):
     offers = frozenset(
@@ -229,13 +237,18 @@ def _middleware(setup: StockSetup, model: ChatOpenAI) -> Iterator[Any]:
         case "call limit":
             yield middleware.ModelCallLimitMiddleware(run_limit=CALL_LIMIT, exit_behavior="error")
         case "compaction":
+            if "trigger" not in inspect.signature(middleware.SummarizationMiddleware).parameters:
+                raise NotOfferedError("This release cannot keep a number of tokens.")
             keep: Any = ("tokens", room // 2)
             yield middleware.SummarizationMiddleware(model, trigger=("tokens", room), keep=keep)
         case "large results":
             edit = middleware.ClearToolUsesEdit(trigger=room, keep=0)
             yield middleware.ContextEditingMiddleware(edits=[edit])
         case "stream retry":
-            yield middleware.ModelRetryMiddleware(on_failure="error")
+            with if_released("ModelRetryMiddleware"):
+                from langchain.agents.middleware import ModelRetryMiddleware
+
+            yield ModelRetryMiddleware(on_failure="error")
 
 
 def _tracer(setup: StockSetup) -> langsmith.Client:

@@ -13,6 +13,8 @@ from babi_common.errors import ToolError
 from babi_common.events import Usage
 from babi_common.stock import CALL_LIMIT, Option, StockAgent, StockAnswer, StockSetup, StockTool
 
+REQUIRES = ["openai>=2,<4"]
+
 
 class StockOpenAI(StockAgent):
     offers = frozenset({"structured output"})

@@ -7,6 +7,8 @@ import pydantic_ai
 if TYPE_CHECKING:
     from babi_pydanticai.backend import PydanticAIBackend as PydanticAIBackend
 
+REQUIRES = ["pydantic-ai-slim[openai]>=2.37,<3"]
+
 pydantic_ai.BANNER_ENABLED = False  # The banner also starts a daily version check over the network.
 
 

@@ -48,6 +48,8 @@ from babi_common.stock import (
 from babi_pydanticai.stock_workflow import run_graph
 from babi_pydanticai.tokens import show_tokens
 
+REQUIRES = ["pydantic-ai-slim[openai]>=1.1,<3", "pydantic-graph"]
+
 # For an expected failure. Before there was ToolFailed, the documentation taught ModelRetry.
 FAILURE: Callable[[str], Exception] = getattr(pydantic_ai, "ToolFailed", ModelRetry)
 FINISH_CHECK = "openai_chat_streaming_requires_finish_reason"

@@ -70,7 +70,9 @@ def disclosures(manifest: Manifest, settings: Settings, *, from_file: bool) -> I
         for verb, items in {
             "runs": code,
             "connects to": [server.url or "" for server in agent.mcp_servers.values()],
-            "installs": each.requirements,
+            "installs": [
+                f"the releases of {r}" if r[0].isdigit() else r for r in each.requirements
+            ],
             "gets": each.env,
             "may call": [f"{r.tool}:{r.pattern}" for r in rules if r.action == "allow"],
             "may reach": [h for h in agent.allowed_hosts if h not in settings.allowed_hosts],

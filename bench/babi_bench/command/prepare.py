@@ -168,6 +168,8 @@ def prepare(options: Options) -> PreparedRun:
     manifest = _continued(earlier, manifest) if earlier else manifest
     notices = list(disclosures(manifest, options.settings, from_file=bool(options.contestants)))
     notices += [manifest.left_out_note] if manifest.left_out else []
+    if any(each.requirements for each in manifest.contestants):
+        notices.append("uv downloads other package versions on their first use.")
     notices += grading_notices(tasks, manifest, named)
     return PreparedRun(path, manifest, tasks, settings, earlier is not None, replayed, notices)
 

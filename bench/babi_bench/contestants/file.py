@@ -89,13 +89,11 @@ class _Reader:
         entry, made = self._entry, self._kind(self._agent(defaults), python)
         self._refuse_unusable(made)
         with self._at("packages"):
-            if not all(map(naming.is_package_and_version, entry.packages)):
-                raise InputError("write a package and its version, as in langchain==1.7.1")
+            naming.check_versions(requirements := [*made.requirements, *entry.packages])
         with self._at("env"):
             env = [naming.check_variable(text, self._settings.keys) for text in entry.env]
         with self._at("skills"):
             skills = [str(s.path.parent if s.bundled else s.path) for s in self._skills()]
-        requirements = [*made.requirements, *entry.packages]
         return replace(made, name=self._name, requirements=requirements, env=env, skills=skills)
 
     def _kind(self, agent: AgentSpec, python: str | None) -> Contestant:

@@ -73,11 +73,7 @@ def stock_reference(name: str) -> str:
 
 def parse_backend(text: str, defaults: AgentSpec) -> Contestant:
     name, *requirements = (part.strip() for part in text.split("@"))
-    if not all(map(is_package_and_version, requirements)):
-        raise InputError(
-            f"--backend {text}: after `@` comes a package and its version, as in "
-            "langgraph@langgraph==1.2.0."
-        )
+    check_versions(requirements, f"--backend {text}: ")
     backend, is_stock = name.removesuffix(STOCK), name.endswith(STOCK)
     (stock_reference if is_stock else backend_reference)(backend)
     return Contestant(
@@ -88,14 +84,14 @@ def parse_backend(text: str, defaults: AgentSpec) -> Contestant:
     )
 
 
-def is_package_and_version(text: str) -> bool:
-    from packaging.requirements import InvalidRequirement, Requirement
+def check_versions(requirements: Sequence[str], lead: str = "") -> None:
+    if requirements:
+        from babi_bench.contestants.versions import read_wanted
 
-    try:
-        requirement = Requirement(text)
-    except InvalidRequirement:
-        return False
-    return bool(requirement.specifier) and requirement.marker is None
+        try:
+            read_wanted(requirements)
+        except InputError as error:
+            raise InputError(f"{lead}{error.message}.") from None
 
 
 def parse_command(text: str, defaults: AgentSpec) -> Contestant:
@@ -119,7 +115,9 @@ def parse_command(text: str, defaults: AgentSpec) -> Contestant:
 def parse_agent(text: str, defaults: AgentSpec, folder: Path, python: str | None) -> Contestant:
     """`folder` is where its path starts. `python` is as `find_python` gives it."""
     named = _NAMED.fullmatch(text.strip())
-    source, _, attribute = (named[2] if named else text).strip().rpartition(":")
+    source, _, last = (named[2] if named else text).strip().rpartition(":")
+    attribute, *requirements = last.split("@")
+    check_versions(requirements, f"The agent {text}: ")
     is_file = source.endswith(".py")
     names = attribute.split(".") + ([] if is_file else source.split("."))
     if not all(name.isidentifier() for name in names):
@@ -135,7 +133,10 @@ def parse_agent(text: str, defaults: AgentSpec, folder: Path, python: str | None
         source = str(path.relative_to(project))
     environments = (place / ".venv/bin/python" for place in (folder, Path.cwd(), project))
     return Contestant(
-        name=named[1] if named else Path(source).stem if is_file else source,
+        name=named[1]
+        if named
+        else "@".join([Path(source).stem if is_file else source, *requirements]),
+        requirements=requirements,
         kind="agent",
         agent=replace(defaults, backend="", model=None),
         target=f"{source}:{attribute}",

@@ -150,12 +150,12 @@ class Pool:
 
     async def install(self, home: Path) -> None:
         """The contestant's other package versions, if it names any."""
-        if requirements := self._contestant.requirements:
-            from babi_bench.contestants.environments import package_names, packages_for
+        if self._contestant.requirements:
+            from babi_bench.contestants.environments import Environment
 
-            python = self._python if self._abilities.is_users_code else None
-            self._import_paths = [str(await packages_for(requirements, home, python))]
-            self._setup.packages += package_names(requirements)
+            packages = Environment(self._contestant)
+            self._import_paths = [str(await packages.install(home))]
+            self._setup.packages += packages.names
 
     async def start(self) -> Ready:
         ready = await self._launch()

@@ -1,4 +1,4 @@
-"""The size of a backend, read from its source and from package metadata. Nothing is imported."""
+"""A backend's size and packages, read from its source and from metadata. Nothing is imported."""
 
 import ast
 import re
@@ -24,11 +24,34 @@ _CODE = re.compile(r"^[ \t]*[^#\s]", re.MULTILINE)
 def code_size(backend: str) -> CodeSize:
     """What cannot be read is unknown. Its worker says what is wrong with it."""
     try:
-        reference = backend_reference(backend)
-        lines, imports = _read_source(reference.rpartition(":" if ":" in reference else ".")[0])
+        lines, imports = _read_source(_source_of(backend_reference(backend)))
         return CodeSize(lines, _dependencies(imports))
     except (InputError, OSError, SyntaxError, ValueError, RecursionError):
         return CodeSize()
+
+
+def framework_packages(reference: str) -> list[Requirement]:
+    """`REQUIRES` in a class's module: its framework's own packages, with the supported ranges."""
+    source = _source_of(reference)
+    try:
+        path = _file_of(source)
+        for node in ast.parse(path.read_bytes()).body if path else ():
+            match node:
+                case ast.Assign([ast.Name("REQUIRES")], value):
+                    return [Requirement(text) for text in ast.literal_eval(value)]
+    except (OSError, SyntaxError, ValueError, TypeError) as error:
+        raise InputError(
+            f"Cannot read REQUIRES, a list of requirements, in {source}: {error}"
+        ) from None
+    return []
+
+
+def _source_of(reference: str) -> str:
+    return reference.rpartition(":" if ":" in reference else ".")[0]
+
+
+def _file_of(source: str) -> Path | None:
+    return Path(source).expanduser() if source.endswith(".py") else _path_of(source)
 
 
 def _read_source(source: str) -> tuple[int, set[str]]:
@@ -36,9 +59,8 @@ def _read_source(source: str) -> tuple[int, set[str]]:
 
     Blank lines, comments and docstrings do not count.
     """
-    is_file = source.endswith(".py")
-    first = Path(source).stem if is_file else source
-    if not (path := Path(source).expanduser() if is_file else _path_of(source)):
+    first = Path(source).stem if source.endswith(".py") else source
+    if not (path := _file_of(source)):
         raise FileNotFoundError(source)
     modules, lines, imports = [(first, path)], 0, set[str]()
     for name, path in modules:

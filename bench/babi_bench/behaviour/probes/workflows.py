@@ -142,7 +142,11 @@ async def workflow_resume(lab: Lab) -> Behaviour:
     graph["confirm"] = ["charge", "courier"]
     _play(lab, courier=replace(call("book_courier"), before=_after(lab, "charge done")))
     await lab.start(tools.book_courier, stored=True)
-    await lab.crash_on("book_courier waits", _run(lab, graph))
+
+    async def begin() -> None:
+        survived(await _run(lab, graph))
+
+    await lab.crash_on("book_courier waits", begin())
     survived(await _run(lab, graph, resume=True))
     _require_each_once(lab, graph, but="courier")
     return right("Only the step that was under way ran again, and the join got both outputs.")
