@@ -39,6 +39,10 @@ Feature = Literal[
 
 Option = Literal[
     "tool errors",  # Tell the model of any exception in a tool.
+    "unknown tools",  # Tell the model when it calls a tool that does not exist.
+    "optional parameters",  # Let the model leave out a parameter that has a default.
+    "reasoning",  # Send a reply's reasoning back with its calls.
+    "parallel calls",  # Let the calls of one reply overlap.
     "ordered writes",  # Run the tools that have `writes` in the model's order.
     "call limit",  # Stop a turn at `CALL_LIMIT` model calls.
     "compaction",  # Keep the history within `StockSetup.context_tokens`.

@@ -98,6 +98,8 @@ class StockSession:
         schema, corrections = self.context.role.output_schema, 0
         while True:
             answer = await (await self.prepare()).ask(prompt)
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError  # Some frameworks make an answer of it.
             self._steps += answer.steps
             self.context.add_usage(answer.usage)
             text = answer.text.encode(errors="replace").decode()

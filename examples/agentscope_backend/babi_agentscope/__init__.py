@@ -1,5 +1,14 @@
-"""The agent loop on AgentScope."""
+"""AgentScope as a backend of Babi's, and as a stock contestant."""
 
-from babi_agentscope.backend import AgentScopeBackend
+from typing import Any
 
-__all__ = ["AgentScopeBackend"]
+REQUIRES = ["agentscope>=2.0.11,<3"]
+
+
+def __getattr__(name: str) -> Any:
+    """On first use, since the stock agent runs on releases that the backend does not."""
+    if name != "AgentScopeBackend":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from babi_agentscope.backend import AgentScopeBackend
+
+    return AgentScopeBackend

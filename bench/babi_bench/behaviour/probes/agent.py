@@ -109,7 +109,7 @@ def _choose(request: Request, name: str, general: str, task: str) -> Response:
             return {k: filled(k, schema["properties"][k]) for k in schema.get("required", ())}
         if "items" in schema:
             return [filled(key, schema["items"])]
-        return name if re.search(r"agent|name|skill|^id$", key) else task
+        return name if re.search(r"agent|member|name|skill|^id$", key) else task
 
     return call(found[0][0], **filled("", found[0][1]))
 
@@ -125,7 +125,7 @@ async def hand_off(lab: Lab) -> Behaviour:
             return Response(duty if question in text_of(request) else "I got no question.")
         if (last := request.messages[-1]).role == "tool":
             return Response(last.content)
-        return _choose(request, HELPER.name, "delegate|transfer|hand|task", question)
+        return _choose(request, HELPER.name, "delegate|transfer|hand|assign|task", question)
 
     lab.provider.model = model
     await lab.start(helper=HELPER)
@@ -150,7 +150,8 @@ async def many_sessions(lab: Lab) -> Behaviour:
     def model(request: Request) -> Response:
         if (last := request.messages[-1]).role == "tool":
             return Response(last.content)
-        return replace(call("look_up", item=last.content.split()[-1]), before=wait_for_all)
+        item = re.findall(r"Find the (\w+)", text_of(request))[-1]  # A reminder may follow it.
+        return replace(call("look_up", item=item), before=wait_for_all)
 
     lab.provider.model = model
     await lab.start(tools.look_up)

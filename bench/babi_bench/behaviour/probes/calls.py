@@ -63,7 +63,7 @@ async def schema_enum(lab: Lab) -> Behaviour:
     return found
 
 
-@probe("tool definition", "optional parameters")
+@probe("tool definition", "optional parameters", option="optional parameters")
 async def schema_optional(lab: Lab) -> Behaviour:
     """Two parameters have defaults. Right: the schema lets the model leave them out, and the tool
     then gets the defaults."""
@@ -110,7 +110,7 @@ async def tool_raises(lab: Lab) -> Behaviour:
     return right(f"The model was told: {told}")
 
 
-@probe("loop", "a tool that does not exist")
+@probe("loop", "a tool that does not exist", option="unknown tools")
 async def unknown_tool(lab: Lab) -> Behaviour:
     """The model calls a tool that does not exist. Right: it is told, and can try again."""
     return await _corrected(lab, tools.charge, call("bill", cents=1), cents=500)
@@ -123,7 +123,7 @@ async def malformed_call(lab: Lab) -> Behaviour:
     return await _corrected(lab, tools.charge, bad, cents=500)
 
 
-@probe("loop", "two reads in one reply")
+@probe("loop", "two reads in one reply", option="parallel calls")
 async def parallel_reads(lab: Lab) -> Behaviour:
     """One reply has two slow calls that only read. Right: they overlap."""
     lab.provider.play(call("fetch_price", item="tea") + call("fetch_price", item="jam"))
@@ -155,9 +155,9 @@ async def sync_tool(lab: Lab) -> Behaviour:
     began = partial(eventually, partial(lab.journal.of, "read_scale began"), tools.PATIENCE_SECONDS)
 
     def model(request: Request) -> Response:
-        if (last := request.messages[-1]).role == "tool":
+        if request.messages[-1].role == "tool":
             return Response("Done.")
-        if "Weigh" in last.content:
+        if any("Weigh" in message.content for message in request.messages):
             return call("read_scale")
         return Response(calls=call("look_up", item="tea").calls, before=began)
 

@@ -150,7 +150,7 @@ async def call_cut_off(lab: Lab) -> Behaviour:
     return right("Nothing ran, and the model was asked again.")
 
 
-@probe("model class", "a reply with reasoning")
+@probe("model class", "a reply with reasoning", option="reasoning")
 async def reasoning_kept(lab: Lab) -> Behaviour:
     """A reply has `reasoning_content` and a call. Right: the reasoning goes back with the call,
     as DeepSeek and others require. OpenAI's own API has no such field."""
