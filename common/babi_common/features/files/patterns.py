@@ -55,6 +55,8 @@ def compile_pattern(source: str, kind: str) -> Pattern[str]:
     plain = max((count for nested, count in counts if not nested), default=1)
     if plain * math.prod(count for nested, count in counts if nested) > MAX_REPEATS:
         raise ToolError(f"The {kind} repeats more than {MAX_REPEATS:,} times.")
+    # The same anchor. A contestant's old framework may bring a `regex` that knows only the second.
+    source = re.sub(r"\\.", lambda escape: escape[0].replace("z", "Z"), source)
     try:
         return regex.compile(source, regex.MULTILINE)
     except (regex.error, RecursionError, ValueError) as error:
