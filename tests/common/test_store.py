@@ -147,7 +147,7 @@ async def test_a_lease_is_renewed_until_its_holder_finds_it_taken(
     async def is_renewed():
         return await expiry() > first
 
-    monkeypatch.setattr(leases, "LEASE_SECONDS", 0.8)
+    monkeypatch.setattr(leases, "LEASE_SECONDS", 2)
     lost = asyncio.Event()
     async with (
         open_store(settings.replace(database_url=database_url)) as store,

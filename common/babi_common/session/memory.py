@@ -111,12 +111,13 @@ def write_memory_file(settings: Settings, text: str, old: str | None = None) -> 
             fcntl.flock(folder, fcntl.LOCK_EX)  # Several processes can share a workspace.
             if old is not None and _read_file(path) != old:
                 return False
-            with (draft := path.with_suffix(".new")).open("wb") as file:
+            real = path.resolve()  # The user may have linked it to a file of their own.
+            with (draft := real.with_name(f".{real.name}.new")).open("wb") as file:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(path)
-            if not data:
+            draft.replace(real)
+            if not (data or path.is_symlink()):
                 path.unlink()
         finally:
             os.close(folder)
