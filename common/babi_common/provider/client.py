@@ -118,13 +118,14 @@ class ModelClient:
                     if call:  # The reader counts a paused reply with its continuation.
                         call.usage = Usage()
                     watcher.add_call(call := ModelCall(endpoint, sent))
-                response = await self.post(endpoint, sent, idle)
+                response = await self.post(endpoint, sent, idle, time_reads=False)
                 if response.status >= 300:
                     if call:
                         call.was_refused = True
                     body = await error_body(response)
                     raise failures.from_response(response.status, response.headers, body, endpoint)
                 problem, pieces_read, progressed = "", reader.pieces_read, time.monotonic()
+                watchdog = _Watchdog(response.content, idle)
                 try:
                     while received := await _read(response.content, reader):
                         for delta in reader.feed(received):
@@ -139,6 +140,7 @@ class ModelClient:
                 except (aiohttp.ClientError, HttpProcessingError):
                     problem = "was cut off"
                 finally:
+                    watchdog.timer.cancel()
                     response.release()
                 for delta in reader.feed(b""):
                     yield delta
@@ -172,6 +174,7 @@ class ModelClient:
         *,
         url: str = "",
         headers: Mapping[str, str] | None = None,
+        time_reads: bool = True,
     ) -> aiohttp.ClientResponse:
         """Sends the endpoint's key alone, and follows no redirect. A relay has its own headers."""
         codec = CODECS[endpoint.protocol]
@@ -185,7 +188,7 @@ class ModelClient:
                     proxy=proxy_for(url),
                     allow_redirects=False,
                     timeout=aiohttp.ClientTimeout(
-                        sock_connect=CONNECT_SECONDS, sock_read=idle_timeout
+                        sock_connect=CONNECT_SECONDS, sock_read=idle_timeout if time_reads else None
                     ),
                 )
         except (aiohttp.ClientSSLError, ValueError) as error:
@@ -197,6 +200,25 @@ class ModelClient:
                 ) from None
             cause = f"Cannot reach {endpoint.host}: {_without_urls(error)}"
             raise TransientError(cause, code="network") from None
+
+
+class _Watchdog:
+    """Fails a body that has been silent too long. aiohttp's own sets a timer for each chunk."""
+
+    CHECKS = 10
+
+    def __init__(self, content: aiohttp.StreamReader, idle_timeout: float) -> None:
+        self._content, self._interval = content, idle_timeout / self.CHECKS
+        self._check(-1, 0)
+
+    def _check(self, size: int, silent_checks: int) -> None:
+        now = self._content.total_bytes
+        silent_checks = silent_checks + 1 if now == size else 0
+        if silent_checks < self.CHECKS:
+            loop = asyncio.get_running_loop()
+            self.timer = loop.call_later(self._interval, self._check, now, silent_checks)
+        elif not self._content.is_eof():
+            self._content.set_exception(TimeoutError())
 
 
 def _without_urls(error: Exception) -> str:
