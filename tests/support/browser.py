@@ -33,6 +33,10 @@ async def open_page(link):
     assert faults == []
 
 
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
 async def say(page, text):
     await expect(page.locator(".send:visible")).to_be_visible()
     await page.locator(".composer textarea:visible").fill(text)

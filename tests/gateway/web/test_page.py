@@ -6,14 +6,13 @@ import pytest
 from playwright.async_api import expect
 
 from babi_common.agent.context import ToolOutput
-from babi_common.backends import backend_names
 from babi_common.messages import Message
 from babi_common.session.memory import memory_path
 from babi_common.settings import Rule
 from babi_common.tools.definition import tool
 from babi_gateway.http.feed import Feed
-from tests.support.browser import needs_chromium, open_page, say
-from tests.support.gateway import TOKEN, gateway_for, save_run
+from tests.support.browser import button, needs_chromium, say
+from tests.support.gateway import TOKEN
 from tests.support.provider import Failure, Stream, call, chunk, reply
 
 pytestmark = needs_chromium
@@ -33,20 +32,6 @@ async def exhibit(what: str) -> ToolOutput:
 @pytest.fixture
 def settings(settings):
     return settings.replace(permissions=(Rule("ask", "write_file", "asked*"),))
-
-
-@pytest.fixture
-async def page(native_agent):
-    native_agent.runner.tools = [exhibit]
-    async with (
-        gateway_for(native_agent.runner) as gateway,
-        open_page(f"{gateway.url}/#token={TOKEN}") as page,
-    ):
-        yield page
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
 
 
 async def test_a_turn_shows_its_work_and_the_files_follow(page, provider, workspace, settings):
@@ -175,7 +160,8 @@ async def test_plans_and_calls_are_approved(page, provider, workspace):
     assert [path.name for path in workspace.iterdir()] == ["asked\u202e1"]
 
 
-async def test_what_models_and_files_hold_stays_inert(page, provider, workspace):
+async def test_what_models_and_files_hold_stays_inert(page, provider, workspace, native_agent):
+    native_agent.runner.tools = [exhibit]
     (workspace / "a.svg").write_text(SVG)
     (workspace / "<b>.html").write_text(SCRIPT)
     fetched = []
@@ -198,25 +184,6 @@ async def test_what_models_and_files_hold_stays_inert(page, provider, workspace)
 
     await page.goto(next(url for url in fetched if "/image" in url))
     assert await page.evaluate("[document.contentType, top.ran]") == ["image/svg+xml", None]
-
-
-async def test_backends_race_side_by_side_and_reports_open(page, provider, settings):
-    write = call("write_file", file_path="new.txt", content="x\n")
-    provider.play(lambda body: "Made." if body["messages"][-1]["role"] == "tool" else write)
-    await page.get_by_role("link", name="Compare").click()
-    await expect(page.locator("#compare")).to_be_visible()
-    await say(page, "Make it.")
-    for _ in ("live", "after a reload"):
-        for backend in backend_names():
-            lane = page.get_by_role("region", name=backend)
-            await expect(lane.locator(".prose")).to_have_text("Made.")
-            await expect(lane.locator("footer")).to_contain_text("Tokens in20Out10Tool calls1")
-            await expect(lane.locator("footer .card")).to_contain_text("addednew.txt")
-        await page.reload()
-
-    save_run(settings.home / "runs/first")
-    await page.get_by_role("link", name="Reports").click()
-    await expect(page.frame_locator("#report").locator("table").first).to_contain_text("native")
 
 
 async def test_the_keyboard_the_theme_a_phone_and_signing_in(page, provider):

@@ -5,6 +5,7 @@ import { Chat } from "./chat.js";
 import { Compare } from "./compare.js";
 import { $, icon, toast } from "./dom.js";
 import { drawTree, refreshFiles } from "./files.js";
+import { openFlows } from "./flows.js";
 import { closePreview, showFile, showMemory, showSkills } from "./preview.js";
 import { openReports } from "./reports.js";
 import { refreshSessions } from "./sessions.js";
@@ -47,15 +48,21 @@ function setTheme(theme) {
 
 function showViews(about) {
   const [chat, compare] = [new Chat(about), new Compare(about)];
-  const views = { chat: (id) => chat.open(id), compare: () => compare.open(), reports: openReports };
+  // Each gets the rest of the address, still encoded.
+  const views = {
+    chat: (rest) => chat.open(decodeURIComponent(rest) || null),
+    compare: () => compare.open(),
+    flows: (rest) => openFlows($("#flows"), rest),
+    reports: (rest) => openReports($("#reports"), rest),
+  };
   const route = () => {
-    const [wanted, item] = location.hash.slice(1).split("/");
+    const [wanted, ...rest] = location.hash.slice(1).split("/");
     const view = ($("#app").dataset.view = Object.hasOwn(views, wanted) ? wanted : "chat");
     for (const name in views) {
       $(`#${name}`).hidden = name !== view;
       $(`#${name}-tab`).ariaCurrent = name === view ? "page" : null;
     }
-    views[view](item ? decodeURIComponent(item) : null);
+    views[view](rest.join("/"));
   };
   addEventListener("hashchange", route);
   route();

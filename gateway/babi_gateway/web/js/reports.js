@@ -1,17 +1,19 @@
 // The reports view: saved bench runs, each in a frame that runs no script.
 
 import { api, url } from "./api.js";
-import { $, count, el } from "./dom.js";
+import { count, el } from "./dom.js";
 
-export async function openReports(wanted) {
+export async function openReports(section, rest) {
   const { runs, problems } = await api("/api/runs");
-  const name = wanted ?? runs[0]?.name;
+  const name = decodeURIComponent(rest) || runs[0]?.name;
   const unreadable = problems.map((problem) => el("li.muted.problem", {}, problem));
-  $("#runs").replaceChildren(...runs.map((run) => row(run, run.name === name)), ...unreadable);
-  $("#no-reports").hidden = Boolean(name);
+  const list = el("ul", { id: "runs", "aria-label": "Runs" }, runs.map((run) => row(run, run.name === name)), unreadable);
+  const advice = el("p", {}, "Run ", el("code", {}, "babi bench"), ", which needs no key, and its report will be here.");
   // A new frame each time, since navigating one would add a step to the back button.
-  const src = name && url(`/api/runs/${encodeURIComponent(name)}/report`);
-  $("#report").replaceWith(el("iframe", { id: "report", title: "Report", sandbox: "", src, hidden: !name }));
+  const report = name
+    ? el("iframe", { id: "report", title: "Report", sandbox: "", src: url(`/api/runs/${encodeURIComponent(name)}/report`) })
+    : el("div.welcome.measure", {}, el("h1", {}, "No reports yet"), advice);
+  section.replaceChildren(list, report);
 }
 
 function row({ name, suites, task_count: tasks, model_kind: kind, contestants }, isCurrent) {
