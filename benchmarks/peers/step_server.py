@@ -29,7 +29,7 @@ def pieces_of(call, step):
     return [arguments[at : at + FRAGMENT] for at in range(0, len(arguments), FRAGMENT)]
 
 
-def reply(step, tokens, call):
+def reply(step, tokens, call, read):
     events = [event({"role": "assistant"}), *[event({"content": " word"})] * tokens]
     if call:
         opening = {"id": f"step{step}", "type": "function"}
@@ -37,42 +37,43 @@ def reply(step, tokens, call):
         pieces = pieces_of(call, step)
         for fragment in [opening, *({"function": {"arguments": piece}} for piece in pieces)]:
             events.append(event({"tool_calls": [{"index": 0, **fragment}]}))
-    usage = {"prompt_tokens": 100, "completion_tokens": tokens, "total_tokens": 100 + tokens}
+    usage = {"prompt_tokens": read, "completion_tokens": tokens, "total_tokens": read + tokens}
     events.append(event({}, "tool_calls" if call else "stop"))
     events.append(f"data: {json.dumps(HEAD | {'choices': [], 'usage': usage})}\n\n".encode())
     return [*events, b"data: [DONE]\n\n"]
 
 
-def reply_in(protocol, step, tokens, call):
+def reply_in(protocol, step, tokens, call, read):
     writer = CODECS[protocol].Writer({"parameters": {"incremental_output": True}}, "c", "")
     events = [writer.start(), *(writer.delta(Token(" word")) for _ in range(tokens))]
     if call:
         events.append(writer.start_call(Call(f"step{step}", call["name"], "")))
         events += map(writer.arguments, pieces_of(call, step))
-    ending = Reply(finish_reason="tool_calls" if call else "stop", usage=Usage(100, tokens))
+    ending = Reply(finish_reason="tool_calls" if call else "stop", usage=Usage(read, tokens))
     return [*filter(None, events), writer.end(ending)]
 
 
 class Model:
     async def begin(self, request):
-        plan = await request.json()
-        protocol = plan.get("protocol", "chat")
-        write = reply if protocol == "chat" else partial(reply_in, protocol)
-        self.replies = [write(step, plan["tokens"], plan["call"]) for step in range(plan["steps"])]
-        self.replies.append(write(0, plan["tokens"], None))
-        if not plan["trickle"]:
-            self.replies = [[b"".join(events)] for events in self.replies]
+        self.plan = await request.json()
+        protocol = self.plan.get("protocol", "chat")
+        self.write = reply if protocol == "chat" else partial(reply_in, protocol)
         self.gaps, self.replied = [], None
         return web.json_response(None)
 
     async def chat(self, request):
-        await request.read()
+        body = await request.read()
         if self.replied:
             self.gaps.append(time.perf_counter() - self.replied)
+        plan, step = self.plan, len(self.gaps)
+        call = plan["call"] if step < plan["steps"] else None
+        # About four bytes a token. A multiple of 1,024 would look like a full context.
+        events = self.write(step, plan["tokens"], call, len(body) // 64 * 16 + 8)
+        pieces = events if plan["trickle"] else [b"".join(events)]
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         self.replied = time.perf_counter()
         await response.prepare(request)
-        for piece in self.replies.pop(0):
+        for piece in pieces:
             await response.write(piece)
         return response
 

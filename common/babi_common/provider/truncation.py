@@ -8,6 +8,7 @@ import re
 import secrets
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import cache
 
 import msgspec
 
@@ -30,47 +31,43 @@ _PIECE = re.compile(r"[^\w\n]?[^\W\d]{1,10}|\d{1,3}| ?[^\s\w]+\s*|\s+")
 class Reading:
     """A request's texts, and how many tokens the server counted in them."""
 
-    fixed: str
-    """The tools and the system prompt."""
     texts: list[str]
+    """The tools, the system prompt, and then the other messages."""
+    characters: int
     count: int
-
-    @classmethod
-    def of(cls, request: Request, usage: Usage) -> "Reading":
-        # Not the reasoning, which many templates leave out.
-        first, *rest = [
-            m.content + "".join(c.arguments for c in m.calls) if m.calls else m.content
-            for m in request.messages
-        ]
-        tools = msgspec.json.encode(request.tools).decode()
-        return cls(tools + first, rest, tokens_read(usage))
+    pieces_in: Callable[[str], int]
 
     @property
-    def characters(self) -> int:
-        return len(self.fixed) + sum(map(len, self.texts))
+    def pieces(self) -> int:
+        return sum(map(self.pieces_in, self.texts))
 
     def is_low(self) -> bool:
         """Whether the count is clearly too low for the text. The cheap test comes first."""
         if self.count >= MARGIN * self.characters / CHARACTERS_PER_TOKEN:
             return False
-        return _is_usual_limit(self.count) or self.count < _fewest_tokens([self.fixed, *self.texts])
+        return _is_usual_limit(self.count) or self.count < self._fewest_tokens(self.texts)
 
     def has_stalled(self, earlier: "Reading | None") -> bool:
         """Whether the request has grown since `earlier`, and the count has not kept up."""
-        if earlier is None or self.texts[: len(earlier.texts)] != earlier.texts:
+        if earlier is None:
             return False
-        growth, added = self.count - earlier.count, self.texts[len(earlier.texts) :]
-        if growth * 2 * CHARACTERS_PER_TOKEN > sum(map(len, added)):
+        growth, known = self.count - earlier.count, len(earlier.texts)
+        if growth * 2 * CHARACTERS_PER_TOKEN > self.characters - earlier.characters:
             return False
-        return self.fixed == earlier.fixed and _fewest_tokens(added) > max(2 * growth, MIN_GROWTH)
+        is_extended, added = self.texts[:known] == earlier.texts, self.texts[known:]
+        return is_extended and self._fewest_tokens(added) > max(2 * growth, MIN_GROWTH)
 
     def may_be_cut(self) -> bool:
         """A server keeps at least the first and last messages, or else fills its context."""
-        if self.characters < 2 * SMALLEST_COUNT * 3:
+        if self.characters < 2 * SMALLEST_COUNT * 3 or self.count < 200:
             return False
-        if self.count >= SMALLEST_COUNT:
-            return True
-        return self.count >= max(_fewest_tokens([self.fixed, *self.texts[-1:]]), 200)
+        kept = self.texts[:2] + self.texts[2:][-1:]
+        return self.count >= SMALLEST_COUNT or self.count >= self._fewest_tokens(kept)
+
+    def _fewest_tokens(self, texts: list[str]) -> float:
+        """Some servers do not count, but estimate from the characters."""
+        estimate = sum(map(len, texts)) / CHARACTERS_PER_TOKEN
+        return MARGIN * min(sum(map(self.pieces_in, texts)), estimate)
 
 
 @dataclass
@@ -86,6 +83,7 @@ class Monitor:
 
     def __init__(self) -> None:
         self._earlier: Reading | None = None
+        self._pieces_in = cache(_count_pieces)  # Each request repeats the texts of the last.
 
     async def check(
         self,
@@ -95,24 +93,25 @@ class Monitor:
         count: Callable[[Request], Awaitable[Usage | None]],
     ) -> None:
         """Raises if the server cut this request. `count` has the server count another."""
-        reading, earlier = Reading.of(request, usage), self._earlier
-        self._earlier = reading
-        is_low, size = reading.is_low(), reading.characters
+        size = sum(map(len, texts := _texts(request)))
+        reading = Reading(texts, size, tokens_read(usage), self._pieces_in)
+        earlier, self._earlier = self._earlier, reading
+        if not reading.may_be_cut():
+            return
+        is_low = reading.is_low()
         is_round_and_short = is_round(reading.count) and reading.count < size / CHARACTERS_PER_TOKEN
         if not (is_low or is_round_and_short or reading.has_stalled(earlier)):
-            return
-        if not reading.may_be_cut():
             return
         if is_low and reading.count >= 2 * SMALLEST_COUNT and _is_usual_limit(reading.count):
             limit.tokens = _limit_from(reading.count)
         elif limit.tokens:
-            is_over = _count_pieces([reading.fixed, *reading.texts]) > limit.tokens * MARGIN
+            is_over = reading.pieces > limit.tokens * MARGIN
             if not (is_over or is_round(reading.count)):
                 return
         elif size <= limit.trusted_characters:
             return
         else:
-            tokens = max(size // 3, _count_pieces([reading.fixed, *reading.texts]))
+            tokens = max(size // 3, reading.pieces)
             checked = await count(_probe(tokens))
             if not (checked and SMALLEST_COUNT <= tokens_read(checked) < tokens):
                 limit.trusted_characters = 2 * size
@@ -150,10 +149,16 @@ def _probe(tokens: int) -> Request:
     return Request([Message("user", f"{secrets.token_hex(4)}{' word' * tokens}\nSay OK.")])
 
 
-def _count_pieces(texts: list[str]) -> int:
-    return sum(len(_PIECE.findall(text)) for text in texts)
+def _count_pieces(text: str) -> int:
+    return len(_PIECE.findall(text))
 
 
-def _fewest_tokens(texts: list[str]) -> float:
-    """Some servers do not count, but estimate from the characters."""
-    return MARGIN * min(_count_pieces(texts), sum(map(len, texts)) / CHARACTERS_PER_TOKEN)
+def _texts(request: Request) -> list[str]:
+    """Not the reasoning, which many templates leave out."""
+    texts = [msgspec.json.encode(request.tools).decode()]
+    for message in request.messages:
+        text = message.content
+        for call in message.calls:
+            text += call.arguments
+        texts.append(text)
+    return texts
