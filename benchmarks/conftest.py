@@ -1,6 +1,8 @@
 """Benchmarks see none of the user's settings, and their other figures print at the end."""
 
+import compileall
 import os
+from pathlib import Path
 
 import pytest
 
@@ -22,6 +24,10 @@ def isolated(tmp_path_factory):
         for name in list(os.environ):
             if name.startswith(OUTSIDE_SETTINGS):
                 patch.delenv(name)
+        # As an install does. Otherwise a command may compile its source at each start.
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+        for package in Path(__file__).parents[1].glob("*/babi_*"):
+            compileall.compile_dir(package, quiet=1)
         user_home = tmp_path_factory.mktemp("user")
         home = {"HOME": str(user_home), "BABI_HOME": str(user_home / ".babi")}
         for name, value in (home | NO_TELEMETRY).items():

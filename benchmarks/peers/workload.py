@@ -1,4 +1,4 @@
-"""Workload W for the peer harnesses: four reads and an answer, five model calls in all.
+"""Workload W: tasks of four reads and an answer, five model calls in all.
 
 Run as a script, it is the peers' model server, or with a count, pydantic-evals' whole run.
 """
@@ -17,31 +17,33 @@ def prompt(number):
     return f"Task {number}: read f0.txt to f3.txt and report the magic value."
 
 
-async def read_file(path: str) -> str:
+async def read_file(file_path: str) -> str:
     """Read a text file.
 
     Args:
-        path: File to read.
+        file_path: File to read.
     """
-    return content(path)
+    return content(file_path)
 
 
 def content(path):
     return f"{path}: the quick brown fox jumps over a lazy dog\n" * 40
 
 
-def babi_tasks(count):
-    """The same as a suite. Babi's tool reads real files, which each trial must lay out."""
-    files = {name: content(name) for name in ("f0.txt", "f1.txt", "f2.txt", "f3.txt")}
-    reads = [
-        {"tool_calls": [{"name": "read_file", "arguments": {"file_path": name}}]} for name in files
-    ]
-    shared = {
-        "files": files,
-        "script": [*reads, {"text": ANSWER}],
-        "checks": [{"answer_contains": TARGET}],
-    }
-    return [{"name": f"task-{n}", "prompt": prompt(n), **shared} for n in range(count)]
+def babi_suite(count):
+    """As a person writes YAML, with no aliases. Each trial must lay out its four files."""
+    names = ("f0.txt", "f1.txt", "f2.txt", "f3.txt")
+    lines = ["tasks:"]
+    for number in range(count):
+        lines += [f"  - name: task-{number}", f'    prompt: "{prompt(number)}"', "    files:"]
+        for name in names:
+            lines += [f"      {name}: |", *(f"        {x}" for x in content(name).splitlines())]
+        lines.append("    script:")
+        for name in names:
+            lines += ["      - tool_calls:", "          - name: read_file"]
+            lines.append(f"            arguments: {{file_path: {name}}}")
+        lines += [f"      - text: {ANSWER}", "    checks:", f"      - answer_contains: {TARGET}"]
+    return "\n".join(lines) + "\n"
 
 
 def langgraph(model):
@@ -57,10 +59,8 @@ def langgraph(model):
     return run
 
 
-def pydanticai(model):
-    from pydantic_ai import Agent
-
-    agent = Agent(f"openai-chat:{model}", instructions=SYSTEM, tools=[read_file])
+def pydanticai(_):
+    from same_agent import agent
 
     async def run(text):
         return (await agent.run(text)).output
@@ -72,7 +72,7 @@ def sdk(model):
     from openai import AsyncOpenAI
 
     client = AsyncOpenAI()
-    parameters = {"type": "object", "properties": {"path": {"type": "string"}}}
+    parameters = {"type": "object", "properties": {"file_path": {"type": "string"}}}
     about = {"description": "Read a text file.", "parameters": parameters}
     tools = [{"type": "function", "function": {"name": "read_file", **about}}]
 
@@ -112,7 +112,7 @@ async def serve():
     async def chat(request):
         body = await request.json()
         done = sum(message["role"] == "tool" for message in body["messages"])
-        function = {"name": "read_file", "arguments": json.dumps({"path": f"f{done}.txt"})}
+        function = {"name": "read_file", "arguments": json.dumps({"file_path": f"f{done}.txt"})}
         calls = [{"id": f"call_{done}", "type": "function", "function": function}]
         said = {"content": None, "tool_calls": calls} if done < 4 else {"content": ANSWER}
         finish = "tool_calls" if done < 4 else "stop"
