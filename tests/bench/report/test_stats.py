@@ -1,6 +1,7 @@
 import random
 
 import pytest
+from scipy.special import betaincinv
 
 from babi_bench.report.analysis import stats
 from tests.support.runs import coverage, false_verdict_rate
@@ -18,6 +19,19 @@ def test_every_interval_that_is_shown_covers(tasks, shape):
     covered = coverage(150, tasks, 1, shape, population=1000)
     assert covered.keys() == {"pass rate", "pass gap", "gap", "typical", "p50", "p95"}
     assert min(covered.values()) >= 0.93
+
+
+@pytest.mark.parametrize("count", [*range(2, 9), 24, 71, 72, 73, 200, 5000])
+def test_intervals_agree_with_scipy(count):
+    for level in (0.5, 0.95):
+        ranks = [*range(1, count + 1)]
+        first, last = (
+            sum(betaincinv(ranks, ranks[::-1], chance) <= level) for chance in (0.975, 0.025)
+        )
+        found = stats.quantile(ranks, level, count)
+        assert (found.low, found.high) == (first or None, last + 1 if last < count else None)
+    assert stats.share([1.0] * count).low == pytest.approx(betaincinv(count, 1, 0.025))
+    assert stats.share([0.0] * count).high == pytest.approx(betaincinv(1, count, 0.975))
 
 
 def test_pass_or_fail_gets_mcnemars_exact_test():

@@ -1,6 +1,6 @@
 """Intervals and tests. Each takes one value for each task: repeats are not independent evidence.
 
-numpy and scipy load only when there are two tasks or more, since they take longer than a trial.
+numpy and scipy load only for what the standard library lacks, since they take as long as 30 trials.
 """
 
 from __future__ import annotations
@@ -9,7 +9,8 @@ import math
 from bisect import bisect, bisect_left
 from collections.abc import Sequence
 from functools import lru_cache
-from statistics import fmean
+from itertools import accumulate
+from statistics import NormalDist, fmean
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct
@@ -24,6 +25,7 @@ FEW_TASKS = 14
 """Up to here, every way to flip the signs is tried. Beyond, as many are drawn."""
 MANY_TASKS = 100
 """Beyond this, the normal curve stands in for flipping signs."""
+_NORMAL = NormalDist()
 
 
 class Estimate(Struct, frozen=True):
@@ -47,10 +49,13 @@ def share(rates: Sequence[float]) -> Estimate:
     count, passed = len(rates), math.fsum(rates)
     if count < 2:
         return Estimate(rates[0], 0.0, 1.0)
+    if not 0 < passed < count:
+        bound = (ALPHA / 2) ** (1 / count)
+        return Estimate(1.0, bound, 1.0) if passed else Estimate(0.0, 0.0, 1 - bound)
     from scipy.special import betaincinv
 
-    low = betaincinv(passed, count - passed + 1, ALPHA / 2) if passed > 0 else 0
-    high = betaincinv(passed + 1, count - passed, 1 - ALPHA / 2) if passed < count else 1
+    low = betaincinv(passed, count - passed + 1, ALPHA / 2)
+    high = betaincinv(passed + 1, count - passed, 1 - ALPHA / 2)
     return Estimate(passed / count, float(low), float(high))
 
 
@@ -78,19 +83,24 @@ def quantile(ordered: Sequence[float], level: float, tasks: int) -> Estimate:
 
     if tasks < 2:
         return Estimate(at(level))
-    from scipy.special import betaincinv
-
-    # The binomial ranks that enclose the quantile, where the sample reaches that far.
-    def rank(chance: float) -> int:
-        ranks = range(1, tasks + 1)
-        return bisect(ranks, level, key=lambda r: float(betaincinv(r, tasks - r + 1, chance)))
-
-    first, last = rank(1 - ALPHA / 2), rank(ALPHA / 2)
+    first, last = _enclosing_ranks(level, tasks)
     return Estimate(
         at(level),
         at((first - 1) / (tasks - 1)) if first else None,
         at(last / (tasks - 1)) if last < tasks else None,
     )
+
+
+@lru_cache
+def _enclosing_ranks(level: float, count: int) -> tuple[int, int]:
+    """How many values fall below a quantile is binomial. These are the ends of its interval."""
+
+    def chance(below: int) -> float:
+        ways = math.lgamma(count + 1) - math.lgamma(below + 1) - math.lgamma(count - below + 1)
+        return math.exp(ways + below * math.log(level) + (count - below) * math.log(1 - level))
+
+    at_most = list(accumulate(map(chance, range(count))))
+    return bisect(at_most, ALPHA / 2), bisect(at_most, 1 - ALPHA / 2)
 
 
 def pass_at(k: int, passed: int, trials: int) -> float:
@@ -113,20 +123,21 @@ def p_value(differences: Sequence[float], *, continuous: bool) -> float | None:
     untied = [difference for difference in differences if difference]
     if len(differences) < 2 or not untied:
         return None
-    import numpy as np
-    from scipy.special import ndtr, stdtr
-
     count = len(differences)
     if continuous and count <= FEW_TASKS and min(differences) < max(differences):
         # So few signs could never outweigh the correction, however large the gap in time.
+        from scipy.special import stdtr
+
         t = abs(fmean(differences)) * math.sqrt(count) / _spread(differences)
         return 2 * float(stdtr(count - 1, -t))
+    import numpy as np
+
     data = np.array(signed_ranks(untied) if continuous else untied, dtype=float)
     data /= np.abs(data).max()
     total = abs(float(data.sum()))
     z = total / math.sqrt(float(data @ data))
     if len(data) > MANY_TASKS:
-        return 2 * float(ndtr(-z))
+        return math.erfc(z / math.sqrt(2))
     flipped = data.sum() - 2 * (_subsets(len(data)) @ data)
     found = float(np.mean(np.abs(flipped) >= total - 1e-9))
     return min(found, 2 * math.exp(-z * z / 2))  # Hoeffding's bound is finer than the draws.
@@ -156,13 +167,11 @@ def more_tasks_needed(
     count, gap = len(differences), abs(fmean(differences))
     if count < 2 or gap <= 1e-9 * max(map(abs, differences)):
         return None
-    from scipy.special import ndtri
-
-    level = ALPHA / max(tests, 1)
-    by_noise = (float(ndtri(1 - level / 2) + ndtri(POWER)) * _spread(differences) / gap) ** 2
+    level, z = ALPHA / max(tests, 1), _NORMAL.inv_cdf
+    by_noise = ((z(1 - level / 2) + z(POWER)) * _spread(differences) / gap) ** 2
     by_signs = (1 - math.log2(level)) * count / sum(map(bool, differences))
     if is_score:  # However steady the gap, `share_difference` must clear the two tasks it adds.
-        by_signs = max(by_signs, float(ndtri(1 - ALPHA / 2)) * math.sqrt(2) / gap)
+        by_signs = max(by_signs, z(1 - ALPHA / 2) * math.sqrt(2) / gap)
     more = max(math.ceil(max(by_noise, by_signs)) - count, math.ceil(count / 4))
     return round(more, 2 - len(str(more)))
 
