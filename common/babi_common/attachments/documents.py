@@ -1,4 +1,4 @@
-"""The text of a PDF or DOCX file.
+"""The text of a PDF or DOCX file, or of a web page.
 
 It is extracted in a process of its own, which can be stopped when a file makes the parser hang,
 crash or fill the memory.
@@ -32,15 +32,16 @@ def document_kind(name: str, start: bytes) -> str | None:
 
 async def document_text(name: str, kind: str, data: bytes) -> str:
     digest = hashlib.sha256(data).digest()
-    text = _texts.pop(digest, None) or await _extract(name, kind, data)
+    text = _texts.pop(digest, None) or await extract(name, kind, data, MAX_PROMPT, MAX_SECONDS)
     _texts[digest] = text
     if len(_texts) > CACHED_DOCUMENTS:
         del _texts[next(iter(_texts))]
     return text
 
 
-async def _extract(name: str, kind: str, data: bytes) -> str:
-    pipe, limits = asyncio.subprocess.PIPE, map(str, (MAX_PROMPT, MAX_SECONDS))
+async def extract(name: str, kind: str, data: bytes, characters: int, seconds: int) -> str:
+    """Raises `InputError` if it cannot be read within these limits."""
+    pipe, limits = asyncio.subprocess.PIPE, map(str, (characters, seconds))
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", _EXTRACT, kind, *limits),
         stdin=pipe,
@@ -48,10 +49,10 @@ async def _extract(name: str, kind: str, data: bytes) -> str:
         stderr=asyncio.subprocess.DEVNULL,
     )
     try:
-        async with asyncio.timeout(MAX_SECONDS):
+        async with asyncio.timeout(seconds):
             output, _ = await process.communicate(data)
     except TimeoutError:
-        raise InputError(f"{name}: its text could not be read in {MAX_SECONDS} s.") from None
+        raise InputError(f"{name}: its text could not be read in {seconds} s.") from None
     finally:
         with suppress(ProcessLookupError):
             process.kill()

@@ -1,7 +1,7 @@
-"""A program that reads a PDF or DOCX file on standard input, and prints its text.
+"""A program that reads a PDF or DOCX file or a web page on standard input, and prints its text.
 
-Its arguments are the kind of file, and the most characters and seconds. If it fails, it prints the
-cause, where that is known.
+Its arguments are the kind of input, and the most characters and seconds. A page comes after a line
+with its URL. If the program fails, it prints the cause, where that is known.
 """
 
 import io
@@ -42,28 +42,31 @@ def pdf_pages(data: bytes) -> Iterator[str]:
 
 def docx_markdown(data: bytes) -> Iterator[str]:
     import mammoth
-    from markdownify import markdownify
 
-    without_data = mammoth.images.img_element(lambda _: {"src": "picture"})
-    html = mammoth.convert_to_html(io.BytesIO(data), convert_image=without_data).value
-    text = markdownify(
-        html,
-        heading_style="ATX",
-        escape_asterisks=False,
-        escape_underscores=False,
-        table_infer_header=True,
+    from babi_common.webpages import from_html
+
+    without_data = mammoth.images.img_element(
+        lambda image: {"alt": f"![{image.alt_text or ''}](picture)"}
     )
-    yield text.strip() or _NO_TEXT
+    html = mammoth.convert_to_html(io.BytesIO(data), convert_image=without_data).value
+    yield from_html(html) or _NO_TEXT
+
+
+def page_markdown(data: bytes) -> Iterator[str]:
+    from babi_common.webpages import from_html
+
+    url, _, html = data.decode().partition("\n")
+    yield from_html(html, url)
 
 
 def extract(kind: str, data: bytes, max_characters: int) -> str:
     lines, size = list[str](), 0
-    for part in (pdf_pages if kind == "PDF" else docx_markdown)(data):
+    for part in {"PDF": pdf_pages, "DOCX": docx_markdown, "HTML": page_markdown}[kind](data):
         if (size := size + len(part)) > max_characters:
             raise UnreadableError(f"its text is over the limit of {max_characters:,} characters.")
         for line in part.replace("\0", "").splitlines():
-            # So that a paragraph of any length can be read in pages.
-            lines += textwrap.wrap(line, MAX_LINE) if len(line) > MAX_LINE else [line]
+            is_long = len(line) > MAX_LINE and kind != "HTML"  # Files are read in pages of lines.
+            lines += textwrap.wrap(line, MAX_LINE) if is_long else [line]
     return "\n".join(lines)
 
 

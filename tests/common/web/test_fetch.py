@@ -188,6 +188,8 @@ async def test_time_is_capped(use, site, monkeypatch):
     [
         ("<p>你好".encode("utf-8-sig"), "text/html", "你好"),
         ("<meta charset=GB2312><p>镕".encode("gbk"), "text/html", "镕"),
+        ("<?xml version='1.0' encoding='gbk'?><p>镕".encode("gbk"), "text/html", "镕"),
+        ("<p>你好".encode() + b"\xff", "text/html", "你好\ufffd"),
         ("“é”".encode("cp1252"), "text/plain; charset=ISO-8859-1", "“é”"),
         ("é".encode(), "text/plain; charset=nonsense", "é"),
         (b"<p>raw</p>", "text/plain", "<p>raw</p>"),
@@ -197,3 +199,12 @@ async def test_time_is_capped(use, site, monkeypatch):
 )
 async def test_bodies_as_servers_send_them(use, site, body, kind, text):
     assert (await use("fetch_url", url=site.serve("/", answer(body, kind=kind)))).output == text
+
+
+@pytest.mark.parametrize(
+    ("limit", "value"), [("MAX_CONVERSION_SECONDS", 0), ("MAX_CHARACTERS", 99)]
+)
+async def test_conversion_has_limits(use, site, monkeypatch, limit, value):
+    monkeypatch.setattr(f"babi_common.features.web.fetch.{limit}", value)
+    page = site.serve("/", answer("<a href=x>y</a>" * 50))
+    assert "too tangled" in (await use("fetch_url", url=page)).output

@@ -2,9 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from babi_common.errors import ToolError
-from babi_common.features.web import markdown
-from babi_common.features.web.markdown import from_html
+from babi_common.webpages import from_html
 
 URL = "https://example.com/docs/page"
 
@@ -13,7 +11,7 @@ URL = "https://example.com/docs/page"
     ("html", "text"),
     [
         ("<title> A\n b </title><nav>Menu</nav><script>x</script>Hi", "Title: A b\n\nHi"),
-        ("Side<main>Body<footer>Note</footer></main>", "BodyNote"),
+        ("Side<main>Body<footer>Note</footer></main>", "Body\n\nNote"),
         ("<main></main>Body<footer>Legal</footer><p hidden>No", "Body"),
         ("<?xml version='1.0'?><html><h2>A<a href='#a'>¶</a></h2>", "## A"),
         ("<p>snake_case * 2", "snake_case * 2"),
@@ -22,8 +20,11 @@ URL = "https://example.com/docs/page"
         ("<a href='#x'>A</a> <a href='javascript:x'>B</a> <a href='//['>C</a>", "A B C"),
         ("<img src='data:image/png;base64,AAAA' alt=Chart><img src=spacer.gif>", "Chart"),
         ("<pre><code class='language-c'>a &lt; b\n  c</code></pre>", "```c\na < b\n  c\n```"),
+        ("<pre class='x lang-js'>a</pre>", "```js\na\n```"),
         ("<ol start=3><li>a<ul><li>b<li>c</ul><li>d</ol>", "3. a\n   - b\n   - c\n4. d"),
         ("<table><tr><th>a<th>b<tr><td>1<td>2</table>", "| a | b |\n| --- | --- |\n| 1 | 2 |"),
+        ("<table><td colspan=2>a<tr><td rowspan=2>1<td>2", "| a |  |\n| --- | --- |\n| 1 | 2 |"),
+        ("<table><td>a<tr><td>1<td>2", "| a |  |\n| --- | --- |\n| 1 | 2 |"),
         ("<table><tr><td><h1>A</h1><pre>1\n2</pre><td>B</table>", "# A\n\n```\n1\n2\n```\n\nB"),
     ],
 )
@@ -33,13 +34,6 @@ def test_conversion(html, text):
 
 def test_deep_nesting_loses_no_text():
     assert from_html("<div><b>word " * 2000, URL).count("word") == 2000
-
-
-@pytest.mark.parametrize(("limit", "value"), [("MAX_SECONDS", -1), ("MAX_CHARACTERS", 1000)])
-def test_conversion_has_limits(monkeypatch, limit, value):
-    monkeypatch.setattr(markdown, limit, value)
-    with pytest.raises(ToolError, match="too tangled"):
-        from_html("<a href=x>y</a>" * 50, URL)
 
 
 TAGS = "p li ol table tr td caption a pre code main dl dd base img h1 blockquote"

@@ -1,6 +1,6 @@
 """fetch_url and http_request."""
 
-import asyncio
+import re
 from functools import partial
 
 import msgspec
@@ -9,7 +9,8 @@ from yarl import URL
 from babi_common.agent.context import Arguments, Context, Reason, Tool
 from babi_common.agent.permissions import decide
 from babi_common.agent.retries import retrying
-from babi_common.errors import ToolError
+from babi_common.attachments.documents import extract
+from babi_common.errors import InputError, ToolError
 from babi_common.features.web import consent, methods
 from babi_common.features.web.addresses import parse_url
 from babi_common.features.web.client import Request, Response, send
@@ -17,7 +18,12 @@ from babi_common.features.web.paging import PAGE_CHARACTERS, Offset, is_kept, pa
 from babi_common.tools.definition import tool
 
 MAX_ERROR_PAGE = 1000
+MAX_CHARACTERS = 10_000_000
+MAX_CONVERSION_SECONDS = 15
 _HTML_TYPES = ("text/html", "application/xhtml+xml")
+_DECLARED_CHARSET = re.compile(
+    rb"""<(?:meta[^>]*charset|\?xml[^>]*encoding)\s*=\s*["']?([\w-]+)""", re.IGNORECASE
+)
 
 
 async def _asks_to_fetch(context: Context, arguments: Arguments) -> Reason:
@@ -122,12 +128,15 @@ def _content_type(content: bytes) -> str:
 async def _readable(response: Response) -> str:
     looks_like_html = response.body[:200].lstrip().lower().startswith((b"<!doctype h", b"<html"))
     if response.content_type in _HTML_TYPES or (looks_like_html and not response.content_type):
-        return await asyncio.to_thread(_markdown, response)
+        return await _markdown(response)
     return response.text()
 
 
-def _markdown(response: Response) -> str:
-    from babi_common.features.web import markdown  # Slow to import.
-
-    html = response.text(markdown.declared_charset(response.body))
-    return markdown.from_html(html, str(response.url))
+async def _markdown(response: Response) -> str:
+    declared = _DECLARED_CHARSET.search(response.body, 0, 4096)
+    page = f"{response.url}\n{response.text(declared[1].decode() if declared else None)}"
+    data = page.encode(errors="replace")
+    try:
+        return await extract("The page", "HTML", data, MAX_CHARACTERS, MAX_CONVERSION_SECONDS)
+    except InputError:
+        raise ToolError("The page is too tangled to convert. Read it with http_request.") from None
