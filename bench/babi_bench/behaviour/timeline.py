@@ -36,40 +36,43 @@ def _told(item: Order | Result | str) -> Iterator[Moment]:
         case Ask(prompts):
             for session, prompt in prompts.items():
                 where = "" if session == "main" else f" in session {session}"
-                yield Moment(f"prompt{where}", _brief(prompt, 200))
+                yield Moment(f"prompt{where}", brief(prompt, 200))
         case Decide(approved):
             yield Moment("the user approves" if approved else "the user denies")
         case Resume():
             yield Moment("resume")
         case RunWorkflow(source, resume):
-            yield Moment("resume the workflow") if resume else Moment("workflow", _brief(source))
+            yield Moment("resume the workflow") if resume else Moment("workflow", brief(source))
         case Result(ending="pause"):
             yield Moment("the turn pauses for approval")
         case Result(ending="cancelled"):
             yield Moment("the turn ends as cancelled")
         case Result(ending, text, output):
             shown = text if output is None else _json(output)
-            yield Moment(ending, _brief(shown), bad=ending == "error")
+            yield Moment(ending, brief(shown), bad=ending == "error")
 
 
 def _effect(entry: Entry) -> Moment:
-    return Moment(f"side effect: {entry.event}", _brief(_json(entry.facts)) if entry.facts else "")
+    return Moment(f"side effect: {entry.event}", brief(_json(entry.facts)) if entry.facts else "")
 
 
 def _wire(number: int, exchange: Exchange, before: Request) -> Iterator[Moment]:
     request, response = exchange.call.request, exchange.response
-    old, new = ([_line(message) for message in each.messages] for each in (before, request))
-    shared = len(old) if new[: len(old)] == old else 0
-    lines = [f"(the {shared} messages of the request before)"] if shared else []
-    lines += new[shared:]
+    lines = new_messages(request, before)
     if request.tools != before.tools:
-        lines += [f"tool definition: {_brief(_json(tool))}" for tool in request.tools]
+        lines += [f"tool definition: {brief(_json(tool))}" for tool in request.tools]
     yield Moment(f"request {number}", "\n".join(lines))
     if response.status != 200:
         yield Moment(f"reply {number}: HTTP {response.status}", response.text, bad=True)
     else:
         lines = [response.text, *(f"{name}({arguments})" for name, arguments in response.calls)]
         yield Moment(f"reply {number}{_manner(response)}", "\n".join(filter(None, lines)))
+
+
+def new_messages(request: Request, before: Request) -> list[str]:
+    old, new = ([_line(message) for message in each.messages] for each in (before, request))
+    shared = len(old) if new[: len(old)] == old else 0
+    return [f"(the {shared} messages of the request before)", *new[shared:]] if shared else new
 
 
 def _manner(response: Response) -> str:
@@ -82,7 +85,7 @@ def _manner(response: Response) -> str:
 
 def _line(message: Message) -> str:
     parts = [f"[reasoning: {message.reasoning}]" if message.reasoning else ""]
-    text = _brief(" ".join(message.content.split()), 60 if message.role == "system" else 300)
+    text = brief(" ".join(message.content.split()), 60 if message.role == "system" else 300)
     parts += [text, *(f"{c.name}({c.arguments})" for c in message.calls)]
     return f"{message.role}: {' '.join(filter(None, parts))}"
 
@@ -91,5 +94,5 @@ def _json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _brief(text: str, length: int = MAX_TEXT) -> str:
+def brief(text: str, length: int = MAX_TEXT) -> str:
     return text if len(text) <= length else f"{text[:length]}… ({len(text):,} characters)"

@@ -12,6 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from babi_bench.behaviour.catalog import PROBES, probe_tasks
+from babi_bench.command import faults
 from babi_bench.command.contestants import (
     disclosures,
     left_out,
@@ -27,12 +28,13 @@ from babi_bench.command.earlier import (
 )
 from babi_bench.command.graders import Named, choose_graders, grading_notices
 from babi_bench.command.refusals import refuse_unfit
+from babi_bench.contestants.kinds import abilities
 from babi_bench.contestants.naming import (
     SCRIPTED,
     check_variable,
     parse_contestants,
 )
-from babi_bench.execution.plan import endpoints, suite_digest
+from babi_bench.execution.plan import TIMEOUT_SECONDS, endpoints, suite_digest
 from babi_bench.runs.folder import MANIFEST, RunFolder
 from babi_bench.runs.records import Contestant, Manifest, ModelKind, Selection
 from babi_bench.suites.loading import BEHAVIOUR_SUITE, DEFAULT_SUITE, FAULT_SUITE, load_suites
@@ -44,7 +46,6 @@ BUILT_IN = (DEFAULT_SUITE, FAULT_SUITE, BEHAVIOUR_SUITE)
 FIRST_SUITES = [DEFAULT_SUITE, BEHAVIOUR_SUITE]
 FIRST_JOBS = 2
 """The first command must be quick. Half of its tasks still run alone, and give its timings."""
-TIMEOUT_SECONDS = 600.0
 FAULT_JOBS = 4
 """A fault's trial mostly waits, for a retry or for a hang to show."""
 
@@ -73,6 +74,7 @@ class Options:
     out: Path | None = None
     resume: bool = False
     replay: Path | None = None
+    faults: bool = False
     regrade: Path | None = None
     judge_model: str | None = None
     user_model: str | None = None
@@ -98,13 +100,20 @@ def prepare(options: Options) -> PreparedRun:
     replay = options.replay or (Path(earlier.replay_of) if earlier and earlier.replay_of else None)
     replayed = RunFolder(replay) if replay else None
     base = earlier or (replayed.manifest if replayed else None)
+    has_faults = options.faults or bool(earlier and earlier.faulted)
+    if has_faults and not replayed:
+        raise InputError("--faults puts faults into a recording. Name one with --replay RUN.")
+    if replayed and replayed.manifest.faulted:
+        source = replayed.manifest.replay_of
+        raise InputError(f"{replay} is a replay with faults. Name its recording: --replay {source}")
 
     suites, selection = list(options.suites), options.selection
     if base and selection == Selection() and (earlier or not suites):
         selection = base.selection
     suites = suites or (base.suites if base else _default_suites(options))
+    limit = None if has_faults else selection.limit
     tasks = load_suites(
-        suites, only=selection.only, tags=selection.tags, limit=selection.limit, probes=probe_tasks
+        suites, only=selection.only, tags=selection.tags, limit=limit, probes=probe_tasks
     )
     probes = [PROBES[task.name].info for task in tasks if task.probe]
     if suites == FIRST_SUITES and len(probes) in (0, len(tasks)):  # A selection left one out.
@@ -122,7 +131,19 @@ def prepare(options: Options) -> PreparedRun:
     folder = path if earlier else replay
     wants_stock = all_faults or bool(probes)
     contestants = _contestants(options, others, settings.agent, base, folder, wants_stock)
+    timeout = options.timeout or (base and base.timeout) or TIMEOUT_SECONDS
+    repeats, faulted = options.repeats or (base.repeats if base else 1), []
+    if has_faults and replayed:
+        most = options.selection.limit or (len(earlier.faulted) if earlier else 0) or faults.TASKS
+        tasks = faults.choose_tasks(tasks, replayed, contestants, most)
     refuse_unfit(tasks, contestants, kind, settings)
+    if has_faults:
+        faulted = [task.name for task in tasks]
+        tasks, probes = faults.fault_tasks(tasks), faults.FAULTS
+        # The user's own tools may share a file or a database, so their trials do not overlap.
+        all_faults = all(abilities(each).has_babi_tools for each in contestants)
+        if not earlier:
+            timeout, repeats = options.timeout or faults.HANG_SECONDS, options.repeats or 1
     for each in contestants:
         if kind == "scripted":
             each.agent = replace(each.agent, fallback_model=None)
@@ -147,16 +168,17 @@ def prepare(options: Options) -> PreparedRun:
         suite_digest=suite_digest(tasks),
         task_count=len(tasks) - len(probes),
         probes=probes,
-        repeats=options.repeats or (base.repeats if base else 1),
+        repeats=repeats,
         seed=options.seed if options.seed is not None else base.seed if base else 0,
         jobs=options.jobs or (earlier.jobs if earlier else jobs),
-        timeout=options.timeout or (base and base.timeout) or TIMEOUT_SECONDS,
+        timeout=timeout,
         contestants=contestants,
         graders=graders,
         sandbox=settings.sandbox,
         machine=_machine(),
         left_out=left_out(contestants, settings),
         replay_of=str(replay.resolve()) if replay else "",
+        faulted=faulted,
     )
     if earlier:
         refuse_changes(path, earlier, manifest, settings.keys)
@@ -170,6 +192,10 @@ def prepare(options: Options) -> PreparedRun:
     notices += [manifest.left_out_note] if manifest.left_out else []
     if any(each.requirements for each in manifest.contestants):
         notices.append("uv downloads other package versions on their first use.")
+    if has_faults:
+        notices.append(faults.fault_notice(manifest))
+    elif replayed and not all(abilities(each).has_babi_tools for each in contestants):
+        notices.append("The agent's tools really run again. To run only the checks, use --regrade.")
     notices += grading_notices(tasks, manifest, named)
     return PreparedRun(path, manifest, tasks, settings, earlier is not None, replayed, notices)
 

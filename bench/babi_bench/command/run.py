@@ -130,7 +130,7 @@ def _recording(run: PreparedRun) -> Recording | None:
     if run.replayed is None:
         return None
     recording = Recording(run.replayed, run.manifest.contestants)
-    if not any(task.name in recording.tasks for task in run.tasks):
+    if not any(task.replays or task.name in recording.tasks for task in run.tasks):
         raise InputError(f"{run.replayed.path} has no recording of any of these tasks.")
     return recording
 

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, nullcontext
 from itertools import count
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from babi_bench.contestants.kinds import abilities
 from babi_bench.contestants.messages import OwnSetup, Ready, TrialSetup, TurnRequest
@@ -30,6 +30,9 @@ from babi_common.provider.client import ModelClient
 from babi_common.provider.protocols import CODECS
 from babi_common.settings import Keys, Settings
 
+if TYPE_CHECKING:
+    from babi_bench.execution.injecting import FaultRunner
+
 WARM_UP = (
     ScriptedReply("Reading.", tool_calls=(ScriptedCall("read_file", {"file_path": "a.txt"}),)),
     ScriptedReply("Warm."),
@@ -44,6 +47,7 @@ class Host:
         self._name = name or platform.node()
         self._secrets = Secrets(keys or plan.settings.keys, plan.contestants)
         self._runners: dict[str, TrialRunner] = {}
+        self._faults: dict[str, FaultRunner] = {}
         self._pairings, self._trials = count(), count()
         self._alone = asyncio.Lock()
         self._cores = asyncio.Semaphore(plan.jobs if plan.model_kind == "live" else _usable_cores())
@@ -105,6 +109,13 @@ class Host:
             for name in pairing.contestants:
                 folder = self._scratch / f"{next(self._trials):08}"
                 yield await run_probe(self._runners[name], pairing, folder)
+            return
+        if pairing.replays:
+            from babi_bench.execution.injecting import FaultRunner
+
+            for name in pairing.contestants:
+                runner = self._faults.setdefault(name, FaultRunner(self._runners[name]))
+                yield await runner.run(pairing, self._scratch / f"{next(self._trials):08}")
             return
         runs_alone = next(self._pairings) < self._plan.run_alone
         if not runs_alone:

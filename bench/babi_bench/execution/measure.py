@@ -6,9 +6,10 @@ from itertools import pairwise
 from babi_bench.contestants.messages import TurnResult
 from babi_bench.model.server import Meter
 from babi_bench.runs.records import ToolUse, Trial
+from babi_bench.runs.wire import tool_results
 from babi_bench.spans import covered
 from babi_common.events import Done, ToolState, Usage
-from babi_common.messages import Call, Message
+from babi_common.messages import Call
 from babi_common.provider.codec import json_object
 
 
@@ -85,7 +86,7 @@ def tool_uses(meter: Meter, turns: Sequence[TurnResult]) -> list[ToolUse]:
         unanswered = "success"
     for number, call in enumerate([*meter.calls, *filter(None, [meter.refused])]):
         new = []
-        for made, result in reversed(_results(call.request.messages)):
+        for made, result in reversed(tool_results(call.request.messages)):
             is_new = (made.id, made.name) not in seen
             use = _take(waiting, made, is_new)
             # The agent made this call itself. Those in the first request are only examples.
@@ -102,19 +103,6 @@ def tool_uses(meter: Meter, turns: Sequence[TurnResult]) -> list[ToolUse]:
 
 def _use(made: Call, state: ToolState) -> ToolUse:
     return ToolUse(made.name, json_object(made.arguments) or {}, state, "")
-
-
-def _results(messages: list[Message]) -> list[tuple[Call, Message]]:
-    found, calls = [], list[Call]()
-    for message in messages:
-        if message.calls:
-            calls = list(message.calls)
-        elif message.role == "tool":
-            made = next((made for made in calls if made.id == message.call_id), None)
-            if made:
-                calls.remove(made)
-            found.append((made or Call(message.call_id, "", ""), message))
-    return found
 
 
 def _take(waiting: list[tuple[Call, ToolUse]], made: Call, is_new: bool) -> ToolUse | None:

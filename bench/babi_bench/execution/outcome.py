@@ -26,7 +26,7 @@ MIN_STALL_SECONDS = 0.5
 MAX_LOST_SHARE = 0.1
 """Of a trial's time. If the provider wasted more, the contestant might have finished."""
 
-_HARNESS_CODES = ("harness", "storage", "network")
+HARNESS_CODES = ("harness", "storage", "network")
 
 
 def out_of_time(timeout: float) -> str:
@@ -138,7 +138,7 @@ def _why_unanswered(task: Task, turn: TurnResult, meter: Meter, timeout: float) 
     assert isinstance(error, Error)
     if turn.lost:
         return outage or Fault("contestant", turn.lost)
-    own = Fault("harness" if error.code in _HARNESS_CODES else "contestant", error.message)
+    own = Fault("harness" if error.code in HARNESS_CODES else "contestant", error.message)
     # The server's words name the real provider, and the worker's only the server.
     cause = outage or (own if own.blame == "harness" else last or own)
     if error.code == "exception" and cause is not own:

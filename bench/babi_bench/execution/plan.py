@@ -24,6 +24,8 @@ from babi_common.errors import InputError
 from babi_common.provider.endpoint import Endpoint, resolve_endpoint
 from babi_common.settings import Provider, Settings
 
+TIMEOUT_SECONDS = 600.0
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -69,6 +71,8 @@ class Recorded:
     trial: Trial
     calls: list[WireCall]
     grading_calls: dict[Grader, list[WireCall]] = field(default_factory=dict)
+    prompts: list[str] = field(default_factory=list)
+    was_answered: bool = False
 
 
 @dataclass
@@ -79,6 +83,8 @@ class Pairing:
     repeat: int
     contestants: list[str]
     recordings: dict[str, Recorded] = field(default_factory=dict)
+    replays: "list[Pairing]" = field(default_factory=list)
+    """For a fault, one for each of its task's `replays`."""
 
 
 def pairings(

@@ -19,10 +19,18 @@ class Recording:
         self._substitutes = {each.name: self._most_alike(each) for each in contestants}
 
     def fill(self, pairing: Pairing) -> Pairing:
+        for task in pairing.task.replays or ():
+            pairing.replays.append(self.fill(Pairing(task, 0, pairing.contestants)))
         for name in pairing.contestants:
             if trial := self._trial(pairing, name):
                 detail = self._folder.detail(trial)
-                pairing.recordings[name] = Recorded(trial, detail.calls, detail.grading_calls)
+                pairing.recordings[name] = Recorded(
+                    trial,
+                    detail.calls,
+                    detail.grading_calls,
+                    detail.prompts,
+                    was_answered=detail.was_answered or bool(detail.checks or detail.answer),
+                )
         return pairing
 
     def _most_alike(self, contestant: Contestant) -> list[str]:

@@ -77,16 +77,7 @@ class TrialRunner:
         )
         detail = TrialDetail(prompts=list(task.prompts), row=task.row or {}, answer="")
         timeout = task.timeout or self.plan.timeout
-        has_babi_tools = abilities(self.contestant).has_babi_tools
-        meter = Meter(
-            self._source(pairing, timeout),
-            str(folder / "workspace"),
-            models=tuple(filter(None, [settings.model, settings.fallback_model])),
-            max_steps=settings.max_steps,
-            has_many_turns=bool(task.flow),
-            system_prompt="" if has_babi_tools else settings.role.prompt,
-            redactor=self.secrets.redactor(folder / "workspace"),
-        )
+        meter = self.new_meter(self._source(pairing, timeout), task, folder)
         turns: list[TurnResult] = []
         with self.contention.slot() as slot:
             if self.relay:
@@ -102,7 +93,7 @@ class TrialRunner:
             prompts = graders.prompts(task, detail.prompts, turns, meter.paused)
             try:
                 try:
-                    await self._ask_each_prompt(task, prompts, folder, meter, timeout, turns)
+                    await self.ask_each_prompt(task, prompts, folder, meter, timeout, turns)
                 finally:
                     trial.crowded = slot.contended
                     _note_transcript(trial, detail, meter, turns)
@@ -139,11 +130,27 @@ class TrialRunner:
         shorten_reason(trial, detail)
         return trial, detail
 
-    def _require_metered(self, trial: Trial, meter: Meter, last: TurnResult) -> None:
+    def new_meter(self, source: Source, task: Task, folder: Path) -> Meter:
+        settings = self.settings
+        has_babi_tools = abilities(self.contestant).has_babi_tools
+        return Meter(
+            source,
+            str(folder / "workspace"),
+            models=tuple(filter(None, [settings.model, settings.fallback_model])),
+            max_steps=settings.max_steps,
+            has_many_turns=bool(task.flow),
+            system_prompt="" if has_babi_tools else settings.role.prompt,
+            redactor=self.secrets.redactor(folder / "workspace"),
+        )
+
+    def refuse_bypass(self, last: TurnResult) -> None:
         """What the agent did with another model is unknown, so such a trial has no result."""
         if last.bypass:
             self._bypassed = f"The agent called a model at {last.bypass}, and not through Babi."
             raise BabiError(f"{self._bypassed} {_ADDRESS_ADVICE}")
+
+    def _require_metered(self, trial: Trial, meter: Meter, last: TurnResult) -> None:
+        self.refuse_bypass(last)
         if last.redirected:
             trial.notes.append(f"has {last.redirected} in its code, and Babi took those calls")
         if not (meter.calls or meter.refused or meter.unserved):
@@ -178,7 +185,7 @@ class TrialRunner:
             settings = settings.replace(providers={settings.fallback_model: own})
         return settings
 
-    async def _ask_each_prompt(
+    async def ask_each_prompt(
         self,
         task: Task,
         prompts: AsyncIterator[str],
@@ -186,6 +193,8 @@ class TrialRunner:
         meter: Meter,
         timeout: float,
         turns: list[TurnResult],
+        *,
+        has_faults: bool = False,
     ) -> None:
         if self._bypassed:  # It would spend the user's money again.
             raise BabiError(f"{self._bypassed} So it was not run again. {_ADDRESS_ADVICE}")
@@ -202,7 +211,7 @@ class TrialRunner:
             sources = map(Path, task.sources or ())
             settings = settings.replace(sandbox_hide=(*settings.sandbox_hide, *sources))
             settings = self._with_own_parts(settings, url)
-            if task.quirk:
+            if task.quirk or has_faults:
                 protocol = self.contestant.agent.protocol or "chat"
                 settings = settings.replace(idle_timeout=IDLE_TIMEOUT, protocol=protocol)
             async with self.pool.session(

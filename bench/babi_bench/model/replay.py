@@ -41,7 +41,7 @@ class Replay:
         self._timed_out = timed_out
         if timed_out:
             recording = [call for call in recording if call.ending != "abandoned"]
-        self._unplayed = [(_normalized(wire.read_request(call)), call) for call in recording]
+        self._unplayed = [(normalized(wire.read_request(call)), call) for call in recording]
 
     async def __call__(self, http: web.Request, call: Call, meter: Meter) -> web.StreamResponse:
         place = f"model call {len(meter.calls)}"
@@ -52,9 +52,9 @@ class Replay:
             else:
                 self.strayed = self.strayed or f"{place}: the recording has ended"
             return call.refuse(fault)
-        asked = _normalized(call.codec.read_request(blanked(meter.redactor, call.body)))
+        asked = normalized(call.codec.read_request(blanked(meter.redactor, call.body)))
         # The closest, not simply the next: the calls of parallel agents come in any order.
-        closest = max(self._unplayed, key=lambda entry: _likeness(entry[0], asked))
+        closest = max(self._unplayed, key=lambda entry: likeness(entry[0], asked))
         self._unplayed.remove(closest)
         parts, recorded = closest
         if parts[1:] != asked[1:]:
@@ -62,7 +62,7 @@ class Replay:
             self.strayed = self.strayed or f"{place}: {difference}"
         elif parts != asked:
             self._other_tools = self._other_tools or f"{place}: {_first_difference(parts, asked)}"
-        return await _play(http, call, recorded)
+        return await play(http, call, recorded)
 
     def finish(self) -> str:
         """Where the trial left the recording, if it did."""
@@ -71,7 +71,7 @@ class Replay:
         return self.strayed or self._other_tools
 
 
-async def _play(http: web.Request, call: Call, recorded: WireCall) -> web.StreamResponse:
+async def play(http: web.Request, call: Call, recorded: WireCall) -> web.StreamResponse:
     body = _body_for(call, recorded)
     kind = JSON if body.lstrip().startswith(b"{") else EVENT_STREAM
     is_unasked = kind == EVENT_STREAM and must_hide_usage(call.protocol, call.body)
@@ -108,7 +108,11 @@ def _body_for(call: Call, recorded: WireCall) -> bytes:
     return recorded.response.encode()
 
 
-def _normalized(request: Request) -> Parts:
+def stable(text: str) -> str:
+    return _UNSTABLE.sub("…", text)
+
+
+def normalized(request: Request) -> Parts:
     """What a request tells the model, in named parts, without ids or a framework's own wording."""
     tools = (wire.function_of(tool) for tool in request.tools)
     named = sorted(
@@ -118,12 +122,12 @@ def _normalized(request: Request) -> Parts:
     for number, message in enumerate(request.messages, 1):
         calls = [f"{made.name}({wire.canonical(made.arguments)})" for made in message.calls]
         text = " ".join([message.content.strip(), *calls]).strip()
-        text = _UNSTABLE.sub("…", text) if message.role == "tool" else _ENVIRONMENT.sub("", text)
+        text = stable(text) if message.role == "tool" else _ENVIRONMENT.sub("", text)
         parts.append((f"message {number} ({message.role})", text))
     return parts
 
 
-def _likeness(recorded: Parts, asked: Parts) -> tuple[bool, int]:
+def likeness(recorded: Parts, asked: Parts) -> tuple[bool, int]:
     return len(recorded) == len(asked), sum(a == b for a, b in zip(recorded, asked, strict=False))
 
 

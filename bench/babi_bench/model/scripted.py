@@ -104,9 +104,9 @@ def _usage(request: Request, reply: Reply) -> Usage:
     return Usage(prompt_bytes // BYTES_PER_TOKEN, written, reasoning_tokens=thoughts)
 
 
-def write_reply(call: Call, reply: Reply) -> tuple[str, list[bytes]]:
+def write_reply(call: Call, reply: Reply, reply_id: str = "") -> tuple[str, list[bytes]]:
     """The content type and the body: word by word, if the call asks for a stream."""
-    writer = call.codec.Writer(call.body, str(len(call.request.messages)), call.route)
+    writer = call.codec.Writer(call.body, reply_id or str(len(call.request.messages)), call.route)
     if not call.streamed:
         return JSON, [writer.document(reply)]
     pieces = [writer.start()]

@@ -15,6 +15,11 @@ from babi_common.settings import AgentSpec, ProtocolName
 FORMAT = 2
 MAX_REPEATS = 1_000_000
 MAX_JOBS = 128
+NO_FAULT = "no-fault"
+"""In a replay with faults, the probe that has none."""
+SEVERITY = {"unknown": 2, "not offered": 3, "crash": 4, "hang": 4}
+SEVERITY |= {"silently wrong": 5, "tool run twice": 6}
+"""Of a probe's verdict."""
 
 ModelKind = Literal["scripted", "live", "replay"]
 TrialKey = tuple[str, str, int]
@@ -174,6 +179,8 @@ class Manifest(Struct, kw_only=True):
     timeout: float = 0.0
     """In seconds, for a task that sets none."""
     replay_of: str = ""
+    faulted: list[str] = []
+    """The recorded tasks that faults were put into. Each of `probes` is then one fault."""
     regrade_of: str = ""
     """The run whose trials these are, with other checks."""
     graders: dict[Grader, GraderModel] = {}
@@ -258,10 +265,12 @@ class Behaviour(Struct, kw_only=True, omit_defaults=True):
     option: str = ""
     """The documented option that was tried too, because the default was not right."""
     with_option: "Behaviour | None" = None
+    tasks: "dict[str, Behaviour]" = {}
+    """For a fault, what it found on each recorded task."""
 
     @property
     def is_wrong(self) -> bool:
-        return self.verdict in ("crash", "silently wrong", "hang")
+        return self.verdict in ("crash", "silently wrong", "hang", "tool run twice")
 
 
 class Moment(Struct, omit_defaults=True):

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from babi_bench.runs.records import WireCall
+from babi_common.messages import Call, Message
 from babi_common.provider.codec import Body, Reply, Request
 from babi_common.provider.protocols import CODECS
 from babi_common.settings import ProtocolName
@@ -44,6 +45,19 @@ def function_of(tool: Any) -> Body:
     """The name, description and parameters in one of a request's tools, however it is written."""
     function = tool.get("function", tool) if isinstance(tool, dict) else tool
     return function if isinstance(function, dict) else {"name": function}
+
+
+def tool_results(messages: list[Message]) -> list[tuple[Call, Message]]:
+    found, calls = [], list[Call]()
+    for message in messages:
+        if message.calls:
+            calls = list(message.calls)
+        elif message.role == "tool":
+            made = next((made for made in calls if made.id == message.call_id), None)
+            if made:
+                calls.remove(made)
+            found.append((made or Call(message.call_id, "", ""), message))
+    return found
 
 
 def canonical(arguments: Any) -> str:

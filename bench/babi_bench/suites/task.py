@@ -42,6 +42,8 @@ class Task(Struct, frozen=True, kw_only=True):
     """Set for a task of the fault suite, in place of a script and checks."""
     probe: str | UnsetType = UNSET
     """Set for a task of the behaviour suite, which has nothing else but its name and tags."""
+    replays: "tuple[Task, ...] | UnsetType" = UNSET
+    """Set for a fault that is put into a recording: the tasks that are played again with it."""
     sources: tuple[str, ...] | UnsetType = UNSET
     """The paths that hold its checks and solution, which the sandbox must hide."""
     row: dict[str, Any] | UnsetType = UNSET

@@ -86,6 +86,9 @@ def _amount(_: click.Context, __: click.Parameter, value: float | None) -> float
     "--resume", is_flag=True, help="Finish the run in --out, or else the latest, errors too."
 )
 @click.option("--replay", type=FOLDER, metavar="RUN", help="Answer from this run's recording.")
+@click.option(
+    "--faults", is_flag=True, help="With --replay: put provider faults into it. Tools really run."
+)
 @click.option("--regrade", type=FOLDER, metavar="RUN", help="Run only the checks, on this run.")
 @click.option("--judge-model", metavar="NAME", help="Grades `judge` checks.")
 @click.option("--user-model", metavar="NAME", help="Plays a task's `user`.")

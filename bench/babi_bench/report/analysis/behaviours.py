@@ -3,11 +3,10 @@
 from msgspec import Struct
 
 from babi_bench.report.analysis.run import Run
-from babi_bench.runs.records import Behaviour, Trial
+from babi_bench.runs.records import SEVERITY, Behaviour, Trial
 
 UNKNOWN, NOT_OFFERED = "unknown", "not offered"
 NOT_RUN = Behaviour(verdict=UNKNOWN, evidence="It was not run.")
-_SEVERITY = {UNKNOWN: 2, NOT_OFFERED: 3, "crash": 4, "hang": 4, "silently wrong": 5}
 
 
 class ProbeResults(Struct):
@@ -20,7 +19,7 @@ class ProbeResults(Struct):
 
 def severity(found: Behaviour) -> int:
     """0 for right, or for a value that needs no care."""
-    return _SEVERITY.get(found.verdict, 1 if found.concern else 0)
+    return SEVERITY.get(found.verdict, 1 if found.concern else 0)
 
 
 def cells(run: Run) -> dict[tuple[str, str], Trial]:

@@ -12,7 +12,7 @@ from babi_bench.report.analysis.regressions import MAX_UNCOMPARED
 from babi_bench.report.analysis.run import Run
 from babi_bench.report.analysis.stats import Estimate
 from babi_bench.report.analysis.summary import Advice, Summary
-from babi_bench.report.content import behaviours
+from babi_bench.report.content import behaviours, faults
 from babi_bench.report.content.why import MAX_OTHERS, overhead_a_call, why
 from babi_bench.runs.records import Manifest
 
@@ -34,6 +34,8 @@ def model_words(manifest: Manifest) -> str:
 
 def advise(summary: Summary, run: Run) -> Advice:
     scored = {name: f for name, f in summary.backends.items() if f.pass_rate is not None}
+    if summary.manifest.faulted:
+        return Advice([], faults.headline(summary))
     if summary.behaviours and not summary.manifest.task_count:
         return Advice([], behaviours.headline(summary))
     # Such a trial can fail but not pass, so the rates of the others would mislead.

@@ -22,8 +22,8 @@ from babi_bench.runs.records import Behaviour, ProbeInfo
 TABLE_TITLE = "Behaviour, by layer"
 FIXED = "*"
 FIXED_NOTE = f"{FIXED} An option fixes it: see Options."
-_FAILURES = {"silently wrong": "Silently wrong on", "crash": "Crashes on", "hang": "Hangs on"}
-_SHORT = {"silently wrong": "wrong", NOT_OFFERED: "–"}
+FAILURES = {"silently wrong": "Silently wrong on", "crash": "Crashes on", "hang": "Hangs on"}
+_SHORT = {"silently wrong": "wrong", NOT_OFFERED: "–", "does not apply": "–"}
 
 Results = list[tuple[ProbeInfo, Behaviour]]
 
@@ -83,7 +83,7 @@ def _findings(results: Results) -> Iterator[str]:
     def marked(text: str, found: Behaviour) -> str:
         return text + (FIXED if is_fixed(found) else "")
 
-    for verdict, lead in _FAILURES.items():
+    for verdict, lead in FAILURES.items():
         if topics := [marked(p.topic, found) for p, found in results if found.verdict == verdict]:
             yield f"{lead} {listed(topics)}."
     known = [found for _, found in results if found.verdict not in (UNKNOWN, NOT_OFFERED)]
@@ -150,12 +150,14 @@ def table_section(summary: Summary, *, is_page: bool) -> Section:
             rows.append([layer, probe.name, *verdicts] if is_page else [probe.name, *verdicts])
     if not rows:
         return Section("")
-    note = f"For a probe's evidence: babi report RUN --task {_example(summary.behaviours)}"
+    noun = "fault" if summary.manifest.faulted else "probe"
+    note = f"For a {noun}'s evidence: babi report RUN --task {_example(summary.behaviours)}"
     if is_page:
-        table = Table(["layer", "probe", *names], rows, keys=2)
+        table = Table(["layer", noun, *names], rows, keys=2)
     else:
         table = Table(["", *(name.replace(":", " ") for name in names)], rows)
-        note = f"wrong is silently wrong, and – is not offered. {note}"
+        dash = "does not apply" if summary.manifest.faulted else "is not offered"
+        note = f"wrong is silently wrong, and – {dash}. {note}"
     return Section(TABLE_TITLE, [table, Text(note, "note")])
 
 
@@ -186,6 +188,9 @@ def options_section(summary: Summary) -> Section:
 
 def verdict_lines(found: Behaviour) -> list[Output]:
     lines = [Output(found.verdict, found.evidence, found.is_wrong)]
+    if len(found.tasks) > 1:
+        verdicts = [f"{task}: {case.verdict}" for task, case in found.tasks.items()]
+        lines.append(Output("by task", ", ".join(verdicts)))
     if second := found.with_option:
         title = f"with {found.option}: {second.verdict}"
         lines.append(Output(title, second.evidence, second.is_wrong))
@@ -214,4 +219,5 @@ def probe_document(run: Run, name: str) -> Document:
         if (moments := evidence.get((name, contestant)))
     ]
     opening: list[Block] = [Text(probe.about), Points("Verdicts", told)]
-    return Document("Babi probe", f"{name} ({probe.layer})", opening, sections)
+    title = "Babi fault" if run.manifest.faulted else "Babi probe"
+    return Document(title, f"{name} ({probe.layer})", opening, sections)

@@ -12,6 +12,7 @@ from babi_bench.report.analysis.tally import MAX_EXAMPLES
 from babi_bench.report.content import behaviours
 from babi_bench.report.content.advice import model_words, verdict_words
 from babi_bench.report.content.causes import causes_section, code_section
+from babi_bench.report.content.faults import faults_document
 from babi_bench.report.content.grading import graders_section, scores_section, tags_section
 from babi_bench.report.content.steps import steps_section
 from babi_bench.report.content.why import chosen_differences
@@ -34,6 +35,8 @@ NOT_APPLICABLE = "does not apply"
 
 def run_document(summary: Summary, advice: Advice, *, is_page: bool, full: bool) -> Document:
     """With probes, they are the first screen, and the tasks' own opening becomes a section."""
+    if summary.manifest.faulted:
+        return faults_document(summary, is_page=is_page)
     document = _tasks_document(summary, advice, is_page=is_page, full=full)
     if not summary.behaviours:
         return document
