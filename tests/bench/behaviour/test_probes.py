@@ -60,7 +60,11 @@ async def test_each_probe_tells_a_right_agent_from_a_wrong_one(tmp_path):
 
 
 async def test_what_cannot_run_is_unknown_and_a_resume_runs_only_that(tmp_path, monkeypatch):
-    monkeypatch.setattr(probing, "HANG_SECONDS", 3)
+    def judged(probe, lab, seconds, judged=probing._judged):
+        # On a busy machine the other probes may take as long, and are no hang.
+        return judged(probe, lab, 3 if probe.info.name == "tool-raises" else seconds)
+
+    monkeypatch.setattr(probing, "_judged", judged)
     only = ("output-invalid", "tool-raises", "unknown-tool", "wrong-type")
     trials = by_task(await run_probes(tmp_path, UNRULY, only=only))
     assert {name: (t.outcome, t.behaviour.verdict) for name, t in trials.items()} == {
