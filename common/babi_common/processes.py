@@ -24,6 +24,15 @@ def kill_tree(pid: int) -> None:
             process.kill()
 
 
+def is_running(pid: int) -> bool:
+    """Whether it has a core, or wants one."""
+    import psutil
+
+    with suppress(psutil.Error):
+        return psutil.Process(pid).status() == psutil.STATUS_RUNNING
+    return False
+
+
 def has_ended(pid: int) -> bool:
     """Also while its parent has not yet waited for it."""
     import psutil

@@ -24,7 +24,7 @@ from babi_bench.behaviour.orders import (
 )
 from babi_bench.contestants.interface import Json, done
 from babi_bench.contestants.messages import TrialSetup, convert
-from babi_bench.contestants.stock import stock_class
+from babi_bench.contestants.stock import certificates_on_demand, stock_class
 from babi_common.errors import BabiError, first_cause
 from babi_common.stock import NotOfferedError, StockAgent, StockAnswer, StockSetup
 from babi_common.text import well_formed
@@ -48,7 +48,8 @@ class Subject:
 
     async def ask(self, prompt: str) -> Json:
         try:
-            results = await self._carry_out(msgspec.json.decode(prompt, type=Order))
+            with certificates_on_demand():
+                results = await self._carry_out(msgspec.json.decode(prompt, type=Order))
         except Exception as error:
             results = [_failure(error)]
         return done(msgspec.json.encode(results, enc_hook=repr).decode())

@@ -25,7 +25,7 @@ from babi_bench.contestants.messages import (
     encode,
 )
 from babi_bench.contestants.variables import NO_TELEMETRY
-from babi_bench.contestants.worker import MAX_LINE
+from babi_bench.contestants.worker import FOR_PROBES, FOR_TASKS, MAX_LINE
 from babi_bench.runs.records import Contestant
 from babi_bench.scratch import tail
 from babi_common.errors import BabiError, InputError
@@ -171,7 +171,7 @@ class Pool:
 
     @asynccontextmanager
     async def session(self, trial: TrialSetup) -> AsyncIterator[Session]:
-        worker = await self._take()
+        worker = await self._take(FOR_PROBES if trial.session else FOR_TASKS)
         worker.trials += 1
         try:
             yield Session(worker, trial)
@@ -227,7 +227,7 @@ class Pool:
             raise InputError(f"The contestant {name} cannot start. {ready.problem}")
         return ready
 
-    async def _take(self) -> Worker:
+    async def _take(self, purpose: bytes) -> Worker:
         while self._idle:
             if not (worker := self._idle.pop()).reader.at_eof():
                 return worker
@@ -237,7 +237,7 @@ class Pool:
                 await self._launch()
         ours, theirs = socket.socketpair()
         with theirs, suppress(ConnectionError):  # Then the read below fails.
-            socket.send_fds(self._control, [b"f"], [theirs.fileno()])
+            socket.send_fds(self._control, [purpose], [theirs.fileno()])
         worker = Worker(*await asyncio.open_connection(sock=ours, limit=MAX_LINE), self._log)
         try:
             async with asyncio.timeout(START_SECONDS):

@@ -5,8 +5,12 @@ import contextvars
 import inspect
 import json
 import keyword
+import os
 import re
+import ssl
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from itertools import count
@@ -38,6 +42,22 @@ def stock_class(name: str) -> type[StockAgent]:
     """A class that has only `ask` gets the other methods' defaults, and offers no feature."""
     found = plugins.load(stock_reference(name))
     return found if issubclass(found, StockAgent) else type(name, (found, StockAgent), {})
+
+
+@contextmanager
+def certificates_on_demand() -> Iterator[None]:
+    """For building a stock agent, whose HTTP client only ever calls the model server.
+
+    A new client reads all of a file of certificates, but a folder of them only when it must.
+    """
+    names = ("SSL_CERT_FILE", "SSL_CERT_DIR")
+    before = {name: os.environ.pop(name) for name in names if name in os.environ}
+    os.environ["SSL_CERT_DIR"] = ssl.get_default_verify_paths().openssl_capath
+    try:
+        yield
+    finally:
+        del os.environ["SSL_CERT_DIR"]
+        os.environ.update(before)
 
 
 class StockSession:

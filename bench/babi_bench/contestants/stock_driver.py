@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from babi_bench.contestants.backend import Ask, Backend
 from babi_bench.contestants.messages import TrialSetup
-from babi_bench.contestants.stock import StockSession
+from babi_bench.contestants.stock import StockSession, certificates_on_demand
 from babi_common.session.store import new_id
 
 if TYPE_CHECKING:
@@ -26,5 +26,6 @@ class Stock(Backend):
             self._session = StockWorkflow(runner, settings, load_flow(Path(trial.flow), settings))
         else:
             self._session = StockSession(runner, settings, settings.backend, new_id())
-        await self._session.prepare()
+        with certificates_on_demand():
+            await self._session.prepare()
         return self._session.run

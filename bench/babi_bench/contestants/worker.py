@@ -34,6 +34,8 @@ T = TypeVar("T")
 GRACE_SECONDS = 2.0
 MAX_LINE = 2**30
 MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
+FOR_TASKS, FOR_PROBES = b"t", b"p"
+"""Why a worker is forked. A run's probes come after all its tasks."""
 _STOPPED = failed("interrupted", "The trial was stopped.")
 
 
@@ -78,7 +80,7 @@ async def _warm_contestant(setup: Json) -> AsyncIterator[Turns]:
     driver: Driver = pkgutil.resolve_name(setup["driver"])
     async with driver(setup) as agent:
         turns = Turns(agent)
-        if setup["warm_up"]:
+        if setup["warm_up"] and not setup.get("stays_cold"):
             outcome = (await turns.take(setup["warm_up"]))["outcome"]
             if outcome["type"] == "error":
                 raise HarnessError(outcome["message"])
@@ -152,9 +154,14 @@ def main(control: socket.socket) -> None:
             return
         gc.freeze()  # A collection in a worker would copy every page that it shares.
         gc.enable()
-        while channels := socket.recv_fds(control, 1, 1)[1]:
+        while True:
+            purpose, channels, *_ = socket.recv_fds(control, 1, 1)
+            if not channels:
+                break
             _reap(workers)
-            workers.add(_fork(setup, control, socket.socket(fileno=channels[0])))
+            # Probes kill many workers, and a fork's own warm-up turn serves only a task's times.
+            own = setup | {"stays_cold": purpose == FOR_PROBES and setup["preload"]}
+            workers.add(_fork(own, control, socket.socket(fileno=channels[0])))
     except ConnectionError:
         pass
     finally:

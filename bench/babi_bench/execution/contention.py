@@ -5,7 +5,11 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
-BRIEF_SECONDS = 0.05
+from babi_common.processes import is_running
+
+SAMPLE_SECONDS = 0.017
+SAMPLES_ASLEEP = 3
+"""In a row. Then a trial counts as waiting."""
 
 
 @dataclass(eq=False)
@@ -47,16 +51,33 @@ class Contention:
                 busy.contended = True
 
 
-@asynccontextmanager
-async def take_core(cores: asyncio.Semaphore) -> AsyncIterator[None]:
-    """Brief trials only compute, so more of them than cores would cost more and end no sooner.
+@dataclass
+class Core:
+    worker: int | None = None
+    """The id of the process that uses it. None while that one starts."""
 
-    A longer one is probably waiting for something, and gives its core to the next.
+
+@asynccontextmanager
+async def take_core(cores: asyncio.Semaphore | None) -> AsyncIterator[Core]:
+    """More trials that compute than cores would need more workers, and end no sooner.
+
+    So a trial holds a core until it ends, or until its worker waits for something.
     """
+    core = Core()
+    if cores is None:
+        yield core
+        return
     await cores.acquire()
-    brief = asyncio.create_task(asyncio.sleep(BRIEF_SECONDS))
-    brief.add_done_callback(lambda _: cores.release())
+    holding = asyncio.create_task(_until_waiting(core))
+    holding.add_done_callback(lambda _: cores.release())
     try:
-        yield
+        yield core
     finally:
-        brief.cancel()
+        holding.cancel()
+
+
+async def _until_waiting(core: Core) -> None:
+    asleep = 0
+    while asleep < SAMPLES_ASLEEP:
+        await asyncio.sleep(SAMPLE_SECONDS)
+        asleep = 0 if core.worker is None or is_running(core.worker) else asleep + 1

@@ -50,7 +50,8 @@ class Host:
         self._faults: dict[str, FaultRunner] = {}
         self._pairings, self._trials = count(), count()
         self._alone = asyncio.Lock()
-        self._cores = asyncio.Semaphore(plan.jobs if plan.model_kind == "live" else _usable_cores())
+        has_too_few = plan.model_kind != "live" and _usable_cores() < plan.jobs
+        self._cores = asyncio.Semaphore(_usable_cores()) if has_too_few else None
         self._resources = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
@@ -125,8 +126,8 @@ class Host:
             for name in pairing.contestants:
                 # All of one length, since a tool that prints the path spends tokens on it.
                 folder = self._scratch / f"{next(self._trials):08}"
-                async with take_core(self._cores):
-                    finished = await self._runners[name].run(pairing, folder)
+                async with take_core(None if runs_alone else self._cores) as core:
+                    finished = await self._runners[name].run(pairing, folder, core)
                 yield finished
 
     def _warm_up(self, settings: Settings, url: str) -> TurnRequest:

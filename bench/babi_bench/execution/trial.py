@@ -15,7 +15,7 @@ from babi_bench.contestants.kinds import abilities
 from babi_bench.contestants.messages import TrialSetup, TurnResult
 from babi_bench.contestants.pool import Pool
 from babi_bench.execution import measure
-from babi_bench.execution.contention import Contention
+from babi_bench.execution.contention import Contention, Core
 from babi_bench.execution.graders import GraderModels, Graders
 from babi_bench.execution.outcome import decide, out_of_time, shorten_reason
 from babi_bench.execution.plan import Pairing, Plan
@@ -64,7 +64,7 @@ class TrialRunner:
     graders: GraderModels
     _bypassed: str = ""
 
-    async def run(self, pairing: Pairing, folder: Path) -> Finished:
+    async def run(self, pairing: Pairing, folder: Path, core: Core) -> Finished:
         """Whatever goes wrong costs this trial alone."""
         task, settings = pairing.task, self.settings
         trial = Trial(
@@ -93,7 +93,7 @@ class TrialRunner:
             prompts = graders.prompts(task, detail.prompts, turns, meter.paused)
             try:
                 try:
-                    await self.ask_each_prompt(task, prompts, folder, meter, timeout, turns)
+                    await self.ask_each_prompt(task, prompts, folder, meter, timeout, turns, core)
                 finally:
                     trial.crowded = slot.contended
                     _note_transcript(trial, detail, meter, turns)
@@ -190,6 +190,7 @@ class TrialRunner:
         task: Task,
         prompts: AsyncIterator[str],
         folder: Path,
+        core: Core,
         meter: Meter,
         timeout: float,
         turns: list[TurnResult],
@@ -217,6 +218,7 @@ class TrialRunner:
             async with self.pool.session(
                 TrialSetup(settings, task.flow, task.max_turns)
             ) as session:
+                core.worker = session.pid
                 serving = self.shared.serving(session.pid, meter) if self.shared else nullcontext()
                 with serving, meter.enforcing(timeout, on_stop=session.stop):
                     async for prompt in prompts:

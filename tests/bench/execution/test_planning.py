@@ -1,6 +1,7 @@
 """What is decided or refused before any worker starts, and the arithmetic after."""
 
 import asyncio
+import os
 
 import pytest
 from hypothesis import given
@@ -209,10 +210,17 @@ def test_a_trial_that_waits_for_a_live_model_competes_with_nobody():
     assert (first.contended, second.contended, third.contended) == (True, False, True)
 
 
-async def test_a_trial_that_lasts_gives_up_its_core_once():
-    cores = asyncio.Semaphore(1)
-    async with asyncio.timeout(30), take_core(cores), take_core(cores):
-        assert cores.locked()
+async def test_a_trial_gives_up_its_core_once_and_only_when_its_worker_waits():
+    cores, worker = asyncio.Semaphore(1), await asyncio.create_subprocess_exec("sleep", "60")
+    async with asyncio.timeout(30), take_core(cores) as core:
+        for core.worker in (None, os.getpid()):  # It starts, and then it computes.
+            await asyncio.sleep(0.1)
+            assert cores.locked()
+        core.worker = worker.pid
+        async with take_core(cores):
+            assert cores.locked()
+    worker.kill()
+    await worker.wait()
     async with asyncio.timeout(30), cores:
         await asyncio.sleep(0)
         assert cores.locked()
