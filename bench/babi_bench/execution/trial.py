@@ -190,10 +190,10 @@ class TrialRunner:
         task: Task,
         prompts: AsyncIterator[str],
         folder: Path,
-        core: Core,
         meter: Meter,
         timeout: float,
         turns: list[TurnResult],
+        core: Core | None = None,
         *,
         has_faults: bool = False,
     ) -> None:
@@ -218,7 +218,8 @@ class TrialRunner:
             async with self.pool.session(
                 TrialSetup(settings, task.flow, task.max_turns)
             ) as session:
-                core.worker = session.pid
+                if core:
+                    core.worker = session.pid
                 serving = self.shared.serving(session.pid, meter) if self.shared else nullcontext()
                 with serving, meter.enforcing(timeout, on_stop=session.stop):
                     async for prompt in prompts:
