@@ -26,6 +26,8 @@ class Table:
     """How many columns name a row."""
     tasks: list[list[str]] = field(default_factory=list)
     """For each row, the tasks that its first cell begins with. A page links to each."""
+    is_matrix: bool = False
+    """Each cell is a short verdict on the contestant of its column."""
 
 
 @dataclass

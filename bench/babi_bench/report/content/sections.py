@@ -2,6 +2,7 @@
 
 import shlex
 from collections import defaultdict
+from pathlib import Path
 
 from babi_bench.report.analysis import metrics
 from babi_bench.report.analysis.figures import Figures
@@ -90,7 +91,8 @@ def _tasks_document(summary: Summary, advice: Advice, *, is_page: bool, full: bo
     if probes := manifest.probes:
         tasks = f"{counted(manifest.task_count, 'task')} and " if manifest.task_count else ""
         size = f"{tasks}{counted(len(probes), 'probe')} × {size.partition(' × ')[2]}"
-    subtitle = f"{shortened(', '.join(manifest.suites), 60)}, {size}"
+    suites = ", ".join(Path(suite).name for suite in manifest.suites)
+    subtitle = f"{shortened(suites, 60)}, {size}"
     return Document("Babi report", subtitle, opening, [s for s in sections if s.blocks])
 
 
@@ -118,7 +120,7 @@ def _quirks(summary: Summary, is_page: bool) -> Section:
     headers = ["quirk", *(name if is_page else name.replace(":", " ") for name in names)]
     blocks = [
         Table(["", *verdicts], totals, range(1, len(verdicts) + 1)),
-        *limited(Table(headers, matrix, tasks=[[q] for q in summary.quirks]), 1000),
+        *limited(Table(headers, matrix, tasks=[[q] for q in summary.quirks], is_matrix=True), 1000),
     ]
     if skipped:
         note = "A quirk does not apply if the contestant's protocol has nothing like it, or if it"
