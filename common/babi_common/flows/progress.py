@@ -34,6 +34,7 @@ def step_infos(flow: Flow) -> list[StepInfo]:
             spec.approval,
             spec.until_text,
             spec.max_rounds,
+            name == flow.output,
         )
         infos.append(info)
     return infos

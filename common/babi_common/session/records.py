@@ -137,6 +137,8 @@ class StepInfo(Struct, frozen=True):
     until: str | None = None
     """What ends its loop: a condition or a command."""
     max_rounds: int | None = None
+    is_output: bool = False
+    """Its output is the workflow's."""
 
 
 class StepStatus(Struct):

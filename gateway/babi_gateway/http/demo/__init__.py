@@ -24,6 +24,8 @@ class Demo(Struct, forbid_unknown_fields=True):
     """The replies to each prompt that the page suggests."""
     uses_up: dict[str, str]
     """The file that a scene changes, and needs as it was."""
+    steps: dict[str, list[ScriptedReply]]
+    """The replies to the prompts that only its workflow has."""
     in_plan_mode: list[ScriptedReply]
     otherwise: ScriptedReply
 
@@ -52,7 +54,7 @@ def _write_file(workspace: Path, name: str) -> bool:
 @asynccontextmanager
 async def demo_settings(users: Settings) -> AsyncIterator[Settings]:
     """None of the user's keys, tools, hooks or skills: only the backend and the sandbox."""
-    lanes = {"# Plan mode": DEMO.in_plan_mode, **DEMO.scenes}
+    lanes = {"# Plan mode": DEMO.in_plan_mode, **DEMO.steps, **DEMO.scenes}
     script = [replace(reply, when=when) for when, replies in lanes.items() for reply in replies]
     # Twice, since an approved plan takes the place of a lane's first reply.
     script += [DEMO.otherwise] * 2

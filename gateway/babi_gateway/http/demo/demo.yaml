@@ -7,6 +7,24 @@ files:
     Prices a basket of tea. Run the tests with `python3 -m unittest`.
   notes.tmp: |
     A leftover, to be cleaned up.
+  release.yaml: |
+    steps:
+      test:
+        run: python3 -m unittest
+        allow_failure: true
+      explain:
+        prompt: Explain this project
+      fix:
+        needs: test
+        when: not test.passed
+        prompt: Fix the failing test
+        until: {run: python3 -m unittest}
+        max_rounds: 3
+      announce:
+        needs: [fix, explain]
+        approval: true
+        description: Customers will read this note.
+        prompt: Write the release note.
   shop/__init__.py: ""
   shop/prices.py: |
     """What each tea costs, in cents for 100 g."""
@@ -140,6 +158,10 @@ scenes:
         | [test_basket.py](test_basket.py) | Two tests of that rule |
 
         **Longjing** costs the most, as [the chart](prices.svg) shows.
+
+steps:
+  Write the release note:
+    - text: "**Tea shop 1.1**: shipping is now free from exactly 24.00."
 
 uses_up:
   Fix the failing test: shop/basket.py

@@ -1,6 +1,8 @@
 """Workflows: running one, and the stored runs."""
 
 import asyncio
+import re
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -9,8 +11,9 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 from pydantic import BaseModel, Field
 
-from babi_common.errors import InputError
+from babi_common.errors import BabiError, InputError
 from babi_common.events import ApprovalRequest, Event, Outcome, Usage
+from babi_common.features.files.listing import list_files
 from babi_common.features.leftovers import forget
 from babi_common.flows.graph import Flow
 from babi_common.flows.loading import load_flow
@@ -33,11 +36,13 @@ from babi_gateway.http.responses import (
     stream_response,
 )
 from babi_gateway.http.routes.turns import REUSE_ID, refuse_deleted
-from babi_gateway.http.routes.workspace import locate
+from babi_gateway.http.routes.workspace import describe_file, locate
 from babi_gateway.http.service import Served, Service
 
 LISTED_INPUT = 200
 _UNDER_WAY = ("waiting", "running", "retrying")
+MAX_SEARCHED = 2000
+_STEPS = re.compile(r"""^["']?steps["']?\s*:""", re.MULTILINE)
 
 router = APIRouter(prefix="/api/flows", tags=["Workflows"])
 
@@ -50,6 +55,10 @@ class FlowRequest(BaseModel, extra="forbid"):
     run_id: str | None = Field(None, max_length=128, description="One to resume, or a new one.")
     backend: str | None = Field(None, description="For the steps that name none.")
     reuse_id: bool = REUSE_ID
+
+
+class FlowFiles(BaseModel):
+    files: list[str]
 
 
 class FlowGraph(Struct):
@@ -110,6 +119,20 @@ async def stream_a_workflow(
 
     await service.jobs.start(job, work)
     return stream_response(job.feed)
+
+
+@router.get("/files")
+async def list_workflow_files(service: Served) -> FlowFiles:
+    """Among the workspace's first 2,000 YAML files, those that have `steps`. None is checked."""
+    names = [n for n in await list_files(service.settings) if n.lower().endswith((".yaml", ".yml"))]
+
+    def has_steps(name: str) -> bool:
+        with suppress(BabiError):
+            file = describe_file(service.settings, name, highlight=False)
+            return bool(_STEPS.search(file.content or ""))
+        return False
+
+    return FlowFiles(files=await asyncio.to_thread(list, filter(has_steps, names[:MAX_SEARCHED])))
 
 
 @router.get("/graph", responses=documented("Its steps.", "FlowGraph"))
