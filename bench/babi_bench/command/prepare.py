@@ -2,7 +2,6 @@
 
 import os
 import platform
-import secrets
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -35,7 +34,7 @@ from babi_bench.contestants.naming import (
     parse_contestants,
 )
 from babi_bench.execution.plan import TIMEOUT_SECONDS, endpoints, suite_digest
-from babi_bench.runs.folder import MANIFEST, RunFolder
+from babi_bench.runs.folder import MANIFEST, RunFolder, new_run_path
 from babi_bench.runs.records import Contestant, Manifest, ModelKind, Selection
 from babi_bench.suites.loading import BEHAVIOUR_SUITE, DEFAULT_SUITE, FAULT_SUITE, load_suites
 from babi_bench.suites.task import Task
@@ -230,8 +229,7 @@ def run_path(options: Options) -> Path:
             raise InputError(f"There is no run to resume in {runs}. Name one with --out.")
         return options.out or found[-1].parent
     if options.out is None:
-        options.settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return runs / f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+        return new_run_path(options.settings.home)
     if (options.out / MANIFEST).exists():
         raise InputError(f"{options.out} already holds a run. Add --resume, or choose another.")
     if options.out.exists() and (not options.out.is_dir() or any(options.out.iterdir())):

@@ -11,7 +11,7 @@ from babi_bench.report.content.advice import advise
 from babi_bench.report.content.changes import gate_document
 from babi_bench.report.content.sections import run_document
 from babi_bench.report.content.transcripts import task_document
-from babi_bench.report.document import Document
+from babi_bench.report.document import Block, Document, Text
 from babi_bench.report.formats import exports, plain
 from babi_bench.runs.folder import RunFolder
 from babi_bench.runs.prices import Prices
@@ -81,6 +81,12 @@ def check_minimum(folder: RunFolder, percent: float) -> tuple[Verdict, list[str]
 def render_task(folder: RunFolder, task: str, format: str = "table") -> str:
     _require(format, ("table", "md", "html"))
     return _render(task_document(Run(folder), task), format)
+
+
+def render_refusal(name: str, cause: str) -> str:
+    """A page that stands in place of a report."""
+    opening: list[Block] = [Text("This report cannot be shown.", "headline"), Text(cause)]
+    return _render(Document("Babi report", name, opening, []), "html")
 
 
 def _require(format: str, formats: tuple[str, ...]) -> None:

@@ -1,7 +1,9 @@
 """Reads a run folder: `manifest.json`, `trials.jsonl` and `details.jsonl`."""
 
+import secrets
 from codecs import BOM_UTF8
 from collections.abc import Iterator
+from datetime import datetime
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -95,6 +97,11 @@ class RunFolder:
         except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
             raise InputError(f"{path} is damaged at the task {trial.task}: {error}") from None
         return detail
+
+
+def new_run_path(home: Path) -> Path:
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return home / "runs" / f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
 
 
 def compact(calls: list[WireCall]) -> list[WireCall]:

@@ -64,10 +64,15 @@ def as_babi_error(error: BaseException, settings: Settings) -> BabiError:
     return error
 
 
+def status_of(error: BabiError) -> int:
+    if isinstance(error, UnreachableError):
+        return 503
+    return _STATUS.get(error.code, 400 if isinstance(error, InputError) else 500)
+
+
 def error_response(path: str, error: BabiError) -> Response:
     """For a request that started nothing: an `error` event, or under /v1 OpenAI's shape."""
-    status = _STATUS.get(error.code, 400 if isinstance(error, InputError) else 500)
-    status = 503 if isinstance(error, UnreachableError) else status
+    status = status_of(error)
     body = {"type": "error", "code": error.code, "message": error.message}
     headers = SANDBOXED | _HEADERS.get(status, {})
     if path.startswith("/v1/"):

@@ -28,7 +28,7 @@ class Options:
     demo: bool = False
     suggestions: tuple[str, ...] = ()
     runs: Path | None = None
-    """Where run folders are, if not under BABI_HOME."""
+    """More run folders to list, beside those under BABI_HOME."""
 
 
 class Service:

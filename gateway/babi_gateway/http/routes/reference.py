@@ -13,6 +13,7 @@ from babi_common.undo import TurnDiff, Undone
 from babi_gateway.http.markup import render_markdown
 from babi_gateway.http.routes.comparisons import ComparisonList
 from babi_gateway.http.routes.flows import FlowGraph, FlowRunList, FlowRunView
+from babi_gateway.http.routes.runs import RunList
 from babi_gateway.http.routes.sessions import SessionList, SessionView, TurnList
 
 router = APIRouter(include_in_schema=False)
@@ -27,6 +28,7 @@ _SHAPES = (
     FlowGraph,
     FlowRunList,
     FlowRunView,
+    RunList,
     TurnDiff,
     Undone,
 )
