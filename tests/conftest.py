@@ -43,6 +43,11 @@ def pytest_addoption(parser):
         help="Run the tests' own agents in this Python, such as one with older frameworks.",
     )
     parser.addoption(
+        "--slow",
+        action="store_true",
+        help="Also run the guides' slow commands. Some of them install packages.",
+    )
+    parser.addoption(
         "--live",
         action="append",
         default=[],

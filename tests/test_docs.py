@@ -17,7 +17,7 @@ from babi_common.settings import Settings, load_settings
 from babi_gateway.cli import main
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
@@ -70,7 +70,7 @@ def test_quirk(text, tmp_path):
     assert [task.name for task in load_quirks(tmp_path)] == [json.loads(text)["name"]]
 
 
-@pytest.mark.parametrize("text", examples("sh", r"\bbabi [a-z]"))
+@pytest.mark.parametrize("text", examples("sh", r"\bbabi [a-z]") + examples("yaml", "run: babi"))
 def test_commands_and_their_options_exist(text):
     for line in re.findall(r"\bbabi ([a-z].*)", text.replace("\\\n", " ")):
         command, words = main, shlex.split(re.split(r'\)"| \| ', line)[0], comments=True)
@@ -90,6 +90,11 @@ def test_links(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings], target
+
+
+def test_the_readme_links_to_every_page():
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
 
 
 def test_every_setting_is_documented():
