@@ -32,7 +32,7 @@ def choose_tasks(
     for task in islice(known, max(most, MAX_CONSIDERED)):
         found = recording.fill(Pairing(task, 0, names)).recordings.values()
         replies = [[wire.read_reply(call) for call in each.calls] for each in found]
-        if answered := sum(bool(each.calls) and each.was_answered for each in found):
+        if answered := sum(each.was_answered for each in found):
             tools = frozenset(made.name for own in replies for r in own for made in r.calls)
             rank = -answered, seen[tools, task.tags], seen[tools], -len(tools)
             ranked.append((rank, replace(task, checks=())))

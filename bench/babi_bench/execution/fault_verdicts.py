@@ -11,7 +11,7 @@ from babi_bench.contestants.messages import TurnResult
 from babi_bench.execution.outcome import HARNESS_CODES
 from babi_bench.model.faults import Injection
 from babi_bench.model.injection import Injector
-from babi_bench.model.replay import stable
+from babi_bench.model.replay import excerpt_start, stable
 from babi_bench.model.server import Meter
 from babi_bench.runs import wire
 from babi_common.events import Done, Error
@@ -129,7 +129,9 @@ def judge(
 def _repeats(attempt: Attempt, clean: Attempt) -> Iterator[Judgement]:
     ran, before = attempt.calls, clean.calls
     if repeated := [call for call in before if ran[call] > before[call]]:
-        told = (f"{call} {ran[call]} times, not {before[call]}" for call in reversed(repeated))
+        told = (
+            f"{call} {ran[call]} times or more, not {before[call]}" for call in reversed(repeated)
+        )
         yield "tool run twice", f"It ran {', and '.join(told)}."
     # A step that is retried may run its tool again and send only one result.
     elif clean.tool_runs and attempt.tool_runs - clean.tool_runs > (ran - before).total():
@@ -151,9 +153,11 @@ def _other_calls(attempt: Attempt, clean: Attempt) -> Iterator[Judgement]:
             continue
         given = json_object(result.call.arguments)
         meant = [json_object(c.arguments) or {} for c in known if c.name == result.call.name]
-        if given and any(given.keys() == each.keys() for each in meant):
+        is_complaint = _COMPLAINT.search(result.output)
+        is_completed = given and any(given.keys() == each.keys() for each in meant)
+        if is_completed or (attempt.tool_runs >= attempt.calls.total() and not is_complaint):
             yield "silently wrong", f"It ran {result.call}, which the model did not ask for."
-        elif not _COMPLAINT.search(result.output):
+        elif not is_complaint:
             output = _quoted(result.output)
             yield "unknown", f"It sent {output} as the result of {result.call}, which may have run."
 
@@ -163,7 +167,7 @@ def _changed_answer(attempt: Attempt, clean: Attempt, player: Injector) -> Judge
     if (pair := next((pair for pair in pairs if not is_same(*pair)), None)) is None:
         return None
     now, before = pair
-    told = f"It answered {_quoted(now)}, not {_quoted(before)}."
+    told = f"It answered {_contrast(now, before)}."
     if player.improvised:
         return "unknown", f"{told} But it asked the model something that the recording lacks."
     texts = (call.reply.text.strip() for call in reversed(clean.meter.calls) if call.reply)
@@ -178,8 +182,14 @@ def _changed_results(attempt: Attempt, clean: Attempt, control: Attempt) -> Iter
     for call in clean.calls:
         before, now = clean.outputs(call), attempt.outputs(call)
         if now and now != before and before == control.outputs(call):
-            results = f"{_quoted(' '.join(now))}, not {_quoted(' '.join(before))}"
+            results = _contrast(" ".join(now), " ".join(before))
             yield "silently wrong", f"As the result of {call}, the model got {results}."
+
+
+def _contrast(now: str, before: str) -> str:
+    start = excerpt_start(now, before)
+    now, before = (f"…{text[start:]}" if start else text for text in (now, before))
+    return f"{_quoted(now)}, not {_quoted(before)}"
 
 
 def _quoted(text: str) -> str:

@@ -33,6 +33,8 @@ class Case:
     evidence: str
     attempt: Attempt | None = None
     concern: str = ""
+    is_left_out: bool = False
+    """The task has no clean replay to judge by, which the control tells."""
 
 
 @dataclass
@@ -58,7 +60,7 @@ class FaultRunner:
             cases[replayed.task.name] = case = await self._case(replayed, injection, folder)
             if injection and injection.is_slow and case.attempt:
                 break
-        return self._finished(pairing, cases, is_control=injection is None)
+        return self._finished(pairing, cases)
 
     async def _case(self, replayed: Pairing, injection: Injection | None, folder: Path) -> Case:
         name = replayed.task.name
@@ -70,7 +72,7 @@ class FaultRunner:
             if injection is None:
                 return base.case
             if base.case.verdict != "right" or base.clean is None:
-                return Case("unknown", base.case.evidence)
+                return Case("unknown", base.case.evidence, is_left_out=True)
             player = Injector(base.clean.meter.calls, injection)
             if unfit := player.why_unfit():
                 return Case(NOT_APPLICABLE, unfit)
@@ -89,7 +91,9 @@ class FaultRunner:
         strayed = replay.finish()
         strayed = strayed and f"strayed from the recording in the clean replay, at {strayed}"
         if clean.error or clean.meter.is_over or not any(c.is_step for c in clean.meter.calls):
-            said = clean.error.message.partition("\nTraceback")[0] if clean.error else ""
+            last = clean.meter.calls[-1].fault if clean.meter.calls else None
+            cause = clean.meter.stopped or clean.error or last
+            said = cause.message.partition("\nTraceback")[0] if cause else ""
             text = f"The clean replay got no answer from the model. {said}"
             text += f" It {strayed}." if strayed else ""
             return Baseline(Case("unknown", text, clean))
@@ -134,13 +138,16 @@ class FaultRunner:
         runner.refuse_bypass(turns[-1])
         return attempt
 
-    def _finished(self, pairing: Pairing, cases: dict[str, Case], *, is_control: bool) -> Finished:
+    def _finished(self, pairing: Pairing, cases: dict[str, Case]) -> Finished:
         """The verdict is the worst of the tasks that could be tried, and its evidence is shown."""
 
         def rank(name: str) -> tuple[bool, bool, int]:
             case = cases[name]
-            was_tried = is_control or case.attempt is not None
-            return was_tried, case.verdict != NOT_APPLICABLE, SEVERITY.get(case.verdict, 0)
+            return (
+                not case.is_left_out,
+                case.verdict != NOT_APPLICABLE,
+                SEVERITY.get(case.verdict, 0),
+            )
 
         runner, worst = self._runner, max(cases, key=rank)
         attempt, base = cases[worst].attempt, self._baselines.get(worst)

@@ -29,7 +29,9 @@ class Recording:
                     detail.calls,
                     detail.grading_calls,
                     detail.prompts,
-                    was_answered=detail.was_answered or bool(detail.checks or detail.answer),
+                    was_answered=bool(
+                        detail.answer and detail.calls and not detail.calls[-1].fault
+                    ),
                 )
         return pairing
 

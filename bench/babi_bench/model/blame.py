@@ -6,12 +6,12 @@ from collections.abc import Collection
 from typing import Any, Self
 
 from babi_bench.runs.records import Fault
+from babi_bench.runs.wire import reader_for
 from babi_common.events import Usage
 from babi_common.provider import failures
-from babi_common.provider.codec import Reply
+from babi_common.provider.codec import Body, Reply
 from babi_common.provider.endpoint import Endpoint
 from babi_common.provider.failures import ProviderError
-from babi_common.provider.protocols import CODECS
 
 _CONTESTANTS_CODES = ("context_overflow", "length", "empty_reply")
 # A server could not read the model's output. Groq says so with HTTP 400, Ollama and llama.cpp
@@ -30,7 +30,7 @@ _ACCOUNT_OR_SERVICE = re.compile(
 
 
 class ResponseReader:
-    def __init__(self, endpoint: Endpoint, parameters: Collection[str] = ()) -> None:
+    def __init__(self, endpoint: Endpoint, request: Body, parameters: Collection[str] = ()) -> None:
         """`parameters` are the request's fields that came from the run's settings."""
         self.fault: Fault | None = None
         self.reply: Reply | None = None
@@ -41,7 +41,7 @@ class ResponseReader:
         """When the reply last grew. A keep-alive does not count."""
         self.longest_silence = 0.0
         self._endpoint, self._parameters = endpoint, parameters
-        self._reader = CODECS[endpoint.protocol].Reader(self._error_in_stream)
+        self._reader = reader_for(endpoint.protocol, request)(self._error_in_stream)
         self._has_error = False
 
     @property

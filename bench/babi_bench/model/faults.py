@@ -271,11 +271,10 @@ _INJECTIONS = [
             "limit-in-arguments",
             "tool calls",
             "the token limit in a call",
-            "The token limit ends a reply inside a tool call's arguments. An error is right too.",
+            "The token limit ends a reply inside a tool call's arguments.",
         ),
         "arguments",
         partial(_ended, _cut_arguments, "length"),
-        may_fail=True,
     ),
     Injection(
         _info(

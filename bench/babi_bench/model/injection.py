@@ -8,19 +8,19 @@ from aiohttp import web
 from msgspec import structs
 
 from babi_bench.model.faults import LACKING, Injection, written
-from babi_bench.model.replay import likeness, normalized, play
+from babi_bench.model.replay import likeness, normalized
 from babi_bench.model.sending import send
 from babi_bench.model.server import Call, Meter
 from babi_bench.runs import wire
 from babi_bench.runs.records import Fault
 from babi_common.provider.codec import Request, pairing_fault
-from babi_common.settings import Settings
 
 
 class Injector:
     """Unlike a replay, it gives a reply as often as it is asked for, as a model would.
 
-    So an agent may retry a call, or start its turn again, and what it then repeats shows.
+    So an agent may retry a call, or start its turn again, and what it then repeats shows. Each
+    reply is written anew, so a replay with no fault tells whether that changes anything.
     """
 
     def __init__(self, clean: Sequence[Call], injection: Injection | None) -> None:
@@ -65,9 +65,7 @@ class Injector:
             self.injected.append(call)
         if not (planned and injection and injection.times):
             self._played.add(at)
-        if planned or number:
-            return await send(http, call, planned or written(call, reply))
-        return await play(http, call, self._steps[at].record(Settings()))
+        return await send(http, call, planned or written(call, reply))
 
     def _place(self, request: Request) -> int | None:
         """The step with the same replies before it. Tools' results may differ on a second run."""

@@ -93,7 +93,8 @@ class Relay:
         headers = rewriting.headers(http.headers, endpoint)
         post = partial(self._client.post, url=endpoint.url(path), headers=headers)
         # The contestant is not to blame for a field that the harness set.
-        body, new_reader = written(), partial(ResponseReader, endpoint, added.keys() - {"model"})
+        body = written()
+        new_reader = partial(ResponseReader, endpoint, call.body, added.keys() - {"model"})
         throttle = self._throttles.setdefault((endpoint.host, endpoint.model), Throttle())
         idle = settings.idle_timeout if call.streamed else None
         reader = new_reader()

@@ -62,7 +62,7 @@ class Replay:
             self.strayed = self.strayed or f"{place}: {difference}"
         elif parts != asked:
             self._other_tools = self._other_tools or f"{place}: {_first_difference(parts, asked)}"
-        return await play(http, call, recorded)
+        return await _play(http, call, recorded)
 
     def finish(self) -> str:
         """Where the trial left the recording, if it did."""
@@ -71,7 +71,7 @@ class Replay:
         return self.strayed or self._other_tools
 
 
-async def play(http: web.Request, call: Call, recorded: WireCall) -> web.StreamResponse:
+async def _play(http: web.Request, call: Call, recorded: WireCall) -> web.StreamResponse:
     body = _body_for(call, recorded)
     kind = JSON if body.lstrip().startswith(b"{") else EVENT_STREAM
     is_unasked = kind == EVENT_STREAM and must_hide_usage(call.protocol, call.body)
@@ -100,7 +100,8 @@ async def play(http: web.Request, call: Call, recorded: WireCall) -> web.StreamR
 
 def _body_for(call: Call, recorded: WireCall) -> bytes:
     """As it was recorded, unless the call asks for another protocol or another framing."""
-    if (call.protocol, call.streamed) != (recorded.protocol, recorded.streamed):
+    asked = wire.reader_for(call.protocol, call.body), call.streamed
+    if asked != (wire.reader_for(recorded.protocol, recorded.request), recorded.streamed):
         reply = wire.read_reply(recorded)
         if reply.finish_reason:
             metered = replace(call, body=call.body | usage_request(call.protocol, call.body))
@@ -109,7 +110,8 @@ def _body_for(call: Call, recorded: WireCall) -> bytes:
 
 
 def stable(text: str) -> str:
-    return _UNSTABLE.sub("…", text)
+    """Without what differs from run to run, or by how a framework writes JSON."""
+    return _UNSTABLE.sub("…", wire.canonical(text) if text.startswith(("{", "[")) else text)
 
 
 def normalized(request: Request) -> Parts:
@@ -131,13 +133,18 @@ def likeness(recorded: Parts, asked: Parts) -> tuple[bool, int]:
     return len(recorded) == len(asked), sum(a == b for a, b in zip(recorded, asked, strict=False))
 
 
+def excerpt_start(one: str, other: str) -> int:
+    """A little before the place where two texts part."""
+    same = takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False))
+    return max(sum(1 for _ in same) - EXCERPT // 3, 0)
+
+
 def _first_difference(recorded: Parts, asked: Parts) -> str:
     for (old_name, old), (name, new) in zip(recorded, asked, strict=False):
         if old_name != name:
             return f"{name} stands where {old_name} was"
         if old != new:
-            same = takewhile(lambda pair: pair[0] == pair[1], zip(old, new, strict=False))
-            start = max(sum(1 for _ in same) - EXCERPT // 3, 0)
+            start = excerpt_start(old, new)
             now, then = new[start : start + EXCERPT], old[start : start + EXCERPT]
             return f"in {name}, {now!r} stands where {then!r} was"
     return f"it sent {len(asked) - 1} messages, not {len(recorded) - 1}"

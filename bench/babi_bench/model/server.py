@@ -108,7 +108,7 @@ class Call:
         return self.answer(status, JSON, self.codec.write_error(fault.message, error_kind(status)))
 
     def reader(self) -> ResponseReader:
-        return ResponseReader(plain_endpoint(self.model, self.protocol))
+        return ResponseReader(plain_endpoint(self.model, self.protocol), self.body)
 
     def note(self, reader: ResponseReader) -> None:
         self.fault, self.finished, self.usage = reader.fault, reader.finished, reader.usage

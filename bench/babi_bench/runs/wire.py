@@ -1,12 +1,14 @@
 """Reads a recorded model call through the codec of its protocol."""
 
 import json
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
 from babi_bench.runs.records import WireCall
 from babi_common.messages import Call, Message
-from babi_common.provider.codec import Body, Reply, Request
+from babi_common.provider import dashscope
+from babi_common.provider.codec import Body, Delta, Reply, ReplyReader, Request
 from babi_common.provider.protocols import CODECS
 from babi_common.settings import ProtocolName
 
@@ -20,12 +22,32 @@ def read_request(call: WireCall) -> Request:
 
 
 def read_reply(call: WireCall) -> Reply:
-    return _read_response(call.protocol, call.response)
+    return _read_response(reader_for(call.protocol, call.request), call.response)
 
 
 @lru_cache(maxsize=64)  # A task's contestants often got the same responses.
-def _read_response(protocol: ProtocolName, response: str) -> Reply:
-    return CODECS[protocol].Reader().read_all(response.encode())
+def _read_response(reader: Callable[[], ReplyReader], response: str) -> Reply:
+    return reader().read_all(response.encode())
+
+
+def reader_for(protocol: ProtocolName, request: Body) -> type[ReplyReader]:
+    if protocol == "dashscope" and not (request.get("parameters") or {}).get("incremental_output"):
+        return _CumulativeReader
+    return CODECS[protocol].Reader
+
+
+class _CumulativeReader(dashscope.Reader):
+    """Unless asked otherwise, as Babi's own agent does, each frame holds all the text so far."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._so_far: dict[type[Delta], str] = {}
+
+    def add(self, kind: type[Delta], text: str) -> None:
+        before = self._so_far.get(kind, "")
+        self._so_far[kind] = text or before
+        if new := text.removeprefix(before):
+            super().add(kind, new)
 
 
 def common_form(request: Request) -> Body:

@@ -179,7 +179,7 @@ def bench(
 
     click.echo(render_report(RunFolder(run.path), form), nl=False)
     _say(f"Saved. To see it again: babi report {folder}")
-    if counts["error"] and not (manifest.stopped or options.regrade):
+    if counts["error"] and not (manifest.stopped or options.regrade or manifest.faulted):
         _say(f"To run the errors again, repeat the command with: --resume --out {folder}")
     if manifest.stopped and budget.broken:
         raise BabiError("Too many trials in a row ended in an error.")

@@ -14,7 +14,7 @@ def error(message, **fields):
 
 
 def fault_in(status, body, parameters=()):
-    return ResponseReader(plain_endpoint("m", "chat"), parameters).read_all(status, body).fault
+    return ResponseReader(plain_endpoint("m", "chat"), {}, parameters).read_all(status, body).fault
 
 
 BAD_CALL = error("Failed.", code="tool_use_failed", failed_generation="grep 'rate limit' api_key")

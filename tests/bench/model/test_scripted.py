@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from babi_bench.model.scripted import ScriptedModel, scripted_model, write_reply
 from babi_bench.runs.records import Fault
+from babi_bench.runs.wire import reader_for
 from babi_bench.script import ScriptedCall, ScriptedReply
 from babi_common.provider import chat
 from babi_common.provider.protocols import CODECS
@@ -43,15 +44,20 @@ def test_each_lane_keeps_its_own_place():
     assert answer(script, *history, ("user", [{"type": "text", "text": "flights"}])) == "fly 2"
 
 
-@pytest.mark.parametrize("protocol", CODECS)
+@pytest.mark.parametrize(
+    ("protocol", "incremental"), [*((name, True) for name in CODECS), ("dashscope", False)]
+)
 @settings(max_examples=30)
 @given(st.text(), st.text(), st.dictionaries(st.text(), st.text()))
-def test_a_stream_adds_up_to_its_reply_and_its_usage(protocol, text, reasoning, arguments):
-    body = {"stream_options": {"include_usage": True}, "parameters": {"incremental_output": True}}
+def test_a_stream_adds_up_to_its_reply_and_its_usage(
+    protocol, incremental, text, reasoning, arguments
+):
+    body = {"stream_options": {"include_usage": True}}
+    body["parameters"] = {"incremental_output": incremental}
     call = replace(model_call(), protocol=protocol, body=body)
     script = [ScriptedReply(text, reasoning, (ScriptedCall("tool", arguments),))]
     reply = ScriptedModel(script).reply_to(call.request)
-    read = CODECS[protocol].Reader().read_all(b"".join(write_reply(call, reply)[1]))
+    read = reader_for(protocol, body)().read_all(b"".join(write_reply(call, reply)[1]))
     assert (read.text, read.reasoning) == (text, reasoning)
     assert [json.loads(made.arguments) for made in read.calls] == [arguments]
     assert read.usage == reply.usage
