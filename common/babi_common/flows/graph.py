@@ -141,7 +141,12 @@ class Flow:
     @property
     def reads_input(self) -> bool:
         steps = [step for scheduled in self.steps.values() for step in scheduled.chain]
-        return any("input" in t.variables for s in steps for t in s.templates.values())
+        return any(
+            "input" in template.variables
+            for step in steps
+            for key, template in step.templates.items()
+            if not (key == "prompt" and step.nested and not step.nested.reads_input)
+        )
 
     def walk(self, prefix: str = "") -> Iterator[tuple[str, Node]]:
         """Every step by its full name, such as `outer/inner`."""

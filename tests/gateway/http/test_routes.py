@@ -256,6 +256,13 @@ async def test_skills_are_listed_with_their_source(gateway, settings):
     assert (skill["name"], skill["description"], skill["source"]) == ("brew", "Makes tea", "user")
 
 
+async def test_a_nested_workflow_needs_input_only_if_it_reads_it(gateway, workspace):
+    (workspace / "outer.yaml").write_text("steps: {a: {flow: inner.yaml}}")
+    for prompt, reads in (("Hello", False), ("{{ input }}", True)):
+        (workspace / "inner.yaml").write_text(f"steps: {{b: {{prompt: '{prompt}'}}}}")
+        assert (await gateway.get("/api/flows/graph", file="outer.yaml"))["reads_input"] == reads
+
+
 async def test_runs_are_listed_and_reported(gateway, settings):
     save_run(settings.home / "runs/first")
     (settings.home / "runs/damaged").mkdir()
@@ -265,6 +272,17 @@ async def test_runs_are_listed_and_reported(gateway, settings):
     report = await gateway.get("/api/runs/first/report", format="json")
     assert report["backends"]["native"]["passed"] == 1
     assert (await gateway.call("GET", "/api/runs/other/report"))[0] == 404
+    assert (await gateway.get("/api/runs/first/report", format="json", old="first"))["tasks"] == 1
+
+
+async def test_only_a_built_in_bench_starts_and_only_one(gateway, settings):
+    for body in ({"suite": "/etc"}, {"backend": "a.py:b"}, {"suite": "faults", "live": True}):
+        assert (await gateway.call("POST", "/api/runs", body))[0] == 400
+    async with gateway.http.post("/api/runs", json={"suite": "coding", "limit": 1}) as first:
+        status, refusal = await gateway.call("POST", "/api/runs", {})
+        assert (status, refusal["message"][:18]) == (409, "A bench is running")
+        await gateway.call("POST", "/api/sessions/babi:bench/interrupt")
+        assert '"interrupted"' in await first.text()
 
 
 async def test_the_openapi_document_resolves_its_references(gateway):

@@ -23,6 +23,8 @@ async def test_the_demo_needs_no_key_and_stops_cleanly_leaving_nothing(workspace
         async with client(url, token) as gateway:
             about = await gateway.get("/api/about")
             assert (about["demo"], about["model"]) == (True, "scripted")
+            (flow,) = (await gateway.get("/api/flows/files"))["files"]
+            assert not (await gateway.get("/api/flows/graph", file=flow))["reads_input"]
             for notices in (0, 1):  # The second time, the bug has to be put back.
                 turn = await gateway.stream(message="Fix the failing test")
                 events = await turn.until("approval_request")

@@ -112,6 +112,7 @@ async def start_a_bench(
     async def work() -> Outcome:
         path = new_run_path(settings.home)
         job.show(BenchStart(path.name))
+        await service.jobs.store_events(job)  # So that the run is found after a crash too.
         job.begun.set()
         await run_bench(settings, out=path, **options)
         return Done(path.name, 0, Usage(), BENCH_ID)

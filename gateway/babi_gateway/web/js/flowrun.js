@@ -96,11 +96,13 @@ export class FlowRun {
     try {
       const response = await request(`${sessionPath(this.id)}/events`, { signal });
       const source = sourceOf(response);
-      if (source.feed && source.feed !== stream.feed) {
+      const isNew = source.feed && source.feed !== stream.feed;
+      if (isNew) {
         this.#work = new Work();
         for await (const event of follow(source, signal, response)) this.#take(event);
       } else response.body?.cancel();
-      Object.assign(stream, { feed: source.feed, readAt: moment });
+      // Another try may have begun while this one was read.
+      Object.assign(stream, { feed: source.feed, readAt: isNew ? null : moment });
     } catch {
       // The next refresh tries again, and tells of an outage.
     }

@@ -119,6 +119,7 @@ class Starter {
     if (check !== this.#checks) return;
     this.#problem.show(found.error);
     this.#inputField.hidden = found.reads_input === false;
+    this.#input.required = found.reads_input === true;
     this.#graph.replaceChildren(found.steps ? new Graph(found.steps).element : "");
   }
 

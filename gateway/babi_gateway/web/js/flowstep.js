@@ -24,6 +24,7 @@ export class Work {
   add(event) {
     if (event.type === "flow_start") for (const name of event.steps) this.events.set(name, []);
     if (event.type === "flow_step") this.states.set(event.name, event.state);
+    if (event.type === "error") this.#endUnfinished(event);
     if (event.type !== "worker") return true;
     const name = this.events.has(event.agent) ? event.agent : event.agent.replace(/\/[^/]*$/, ""); // A speaker.
     let own = event;
@@ -38,6 +39,15 @@ export class Work {
     if (isAnswer && this.#unanswered.has(own.id)) this.events.get(name).push(this.#unanswered.get(own.id));
     this.events.get(name).push(event.event);
     return isAnswer || this.events.get(name).length === 1;
+  }
+
+  /** If the run's process has died, its steps had no last event. */
+  #endUnfinished(error) {
+    for (const [name, state] of this.states) {
+      if (state !== "running") continue;
+      this.events.get(name).push(error);
+      this.states.set(name, "interrupted");
+    }
   }
 }
 

@@ -12,7 +12,7 @@ export function stateOf({ status, max_rounds: most }, isRunning) {
   const { state, round, seconds } = status;
   const word = state === "pending" && !isRunning ? "not run" : (WORDS[state] ?? state);
   const hasEnded = state === "done" || state === "failed";
-  return [word, round && `round ${round} of ${most}`, hasEnded && seconds && duration(seconds)].filter(Boolean).join(" · ");
+  return [word, round && `round ${round} of ${most}`, hasEnded && seconds && duration(seconds).replace(" ", "\u00a0")].filter(Boolean).join(" · ");
 }
 
 export class Graph {
@@ -66,17 +66,16 @@ export class Graph {
 function arrange(steps) {
   const standsInFor = new Map(steps.filter((step) => step.fallback).map((step) => [step.fallback, step.name]));
   const [places, rows, edges] = [new Map(), [], []];
-  const lastRow = new Map();
+  const withFallbacks = (name) => (places.has(name) ? [name, ...withFallbacks(places.get(name).step.fallback)] : []);
   // The server lists each step after those that it needs, and a fallback after its step.
   for (const step of steps) {
     const failed = standsInFor.get(step.name);
-    const sources = (failed ? [failed] : step.needs).filter((name) => places.has(name));
-    const row = sources.reduce((lowest, name) => Math.max(lowest, lastRow.get(name) + 1), 0);
+    const sources = failed ? [failed] : step.needs.flatMap(withFallbacks);
+    const row = sources.reduce((lowest, name) => Math.max(lowest, places.get(name).row + 1), 0);
     const place = { step, row, above: [] };
     places.set(step.name, place);
     (rows[row] ??= []).push(place);
-    for (let name = step.name; name; name = standsInFor.get(name)) lastRow.set(name, row);
-    for (const name of sources) edges.push({ from: places.get(name), to: place, isFallback: Boolean(failed) });
+    for (const name of sources) edges.push({ from: places.get(name), to: place, isFallback: Boolean(failed) || standsInFor.has(name) });
   }
   if (edges.reduce((sum, { from, to }) => sum + to.row - from.row - 1, steps.length) > MAX_PLACES) return { rows };
   const lines = edges.map(({ from, to, isFallback }) => {
@@ -95,14 +94,16 @@ function arrange(steps) {
 }
 
 function path(boxes, isFallback) {
-  const points = boxes.map((box) => ({ x: box.offsetLeft + box.offsetWidth / 2, top: box.offsetTop, bottom: box.offsetTop + box.offsetHeight }));
-  const parts = points.slice(1).map(({ x, top, bottom }, index) => {
-    const from = points[index];
-    const middle = (from.bottom + top) / 2;
-    const end = index === points.length - 2 ? "m-4 -5l4 5l4 -5" : `V${bottom}`;
-    return `C${from.x} ${middle} ${x} ${middle - 6} ${x} ${top - 6}V${top}${end}`;
+  const centre = (box) => box.offsetLeft + box.offsetWidth / 2;
+  const bottom = (box) => box.offsetTop + box.offsetHeight;
+  // A line bends only between rows, where it can cross no step.
+  const bends = boxes.slice(1).map((box, index) => {
+    const [from, x, top] = [boxes[index], centre(box), box.offsetTop];
+    const middle = (bottom(from.parentNode) + top) / 2;
+    return `V${bottom(from.parentNode)}C${centre(from)} ${middle} ${x} ${middle - 6} ${x} ${top - 6}V${top}`;
   });
-  return svg("path", { d: `M${points[0].x} ${points[0].bottom}${parts.join("")}`, class: isFallback ? "fallback" : "" });
+  const arrow = "m-4 -5l4 5l4 -5";
+  return svg("path", { d: `M${centre(boxes[0])} ${bottom(boxes[0])}${bends.join("")}${arrow}`, class: isFallback ? "fallback" : "" });
 }
 
 function svg(tag, attributes) {
