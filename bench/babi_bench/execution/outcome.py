@@ -68,7 +68,7 @@ async def decide(
         if trial.outcome == "failed":
             note_scores(trial, task, [])
         return
-    offered = (tool for call in meter.calls for tool in call.request.tools)
+    offered = {id(tool): tool for call in meter.calls for tool in call.request.tools}.values()
     evidence = Evidence(
         prompts=detail.prompts,
         answer=detail.answer,

@@ -5,6 +5,7 @@ All that the server knows of a protocol beyond its codec is here.
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from itertools import takewhile
 from typing import Any
 
@@ -24,6 +25,7 @@ _PASSED_HEADERS = re.compile(
 )
 
 
+@lru_cache
 def plain_endpoint(model: str, protocol: ProtocolName) -> Endpoint:
     """The model server as a contestant sees it: a provider with no parameters of its own."""
     return Endpoint("compatible", "http://the model server", model, "", protocol)
@@ -54,8 +56,9 @@ def with_settings(
 
     One that the `profile` knows to be refused is not added, and the body keeps its own.
     """
-    replaced = {*parameters(request, settings, plain_endpoint(endpoint.model, endpoint.protocol))}
+    plain = plain_endpoint(endpoint.model, endpoint.protocol)
     given = parameters(request, settings, endpoint)
+    replaced = {*(given if endpoint is plain else parameters(request, settings, plain))}
     if profile:
         given = profile.adapt(given, set(), settings.extra_body)
         replaced -= profile.fields.keys() - given.keys()

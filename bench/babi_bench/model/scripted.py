@@ -5,7 +5,7 @@ import re
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from aiohttp import web
 from msgspec.json import encode
@@ -69,8 +69,8 @@ class ScriptedModel:
             messages.Call(f"{prefix}_{index}", made.name, self._arguments(made, request))
             for index, made in enumerate(planned.tool_calls)
         )
-        reply = Reply(planned.text, planned.reasoning, calls, "tool_calls" if calls else "stop")
-        return replace(reply, usage=_usage(request, reply))
+        finish_reason, usage = "tool_calls" if calls else "stop", _usage(request, planned, calls)
+        return Reply(planned.text, planned.reasoning, calls, finish_reason, usage)
 
     def _arguments(self, call: ScriptedCall, request: Request) -> str:
         arguments = call.arguments
@@ -95,11 +95,11 @@ class ScriptedModel:
         return lane, played[lane]
 
 
-def _usage(request: Request, reply: Reply) -> Usage:
+def _usage(request: Request, reply: ScriptedReply, calls: Sequence[messages.Call]) -> Usage:
     """An output token is one piece of the stream."""
     prompt_bytes = len(encode(common_form(request)["messages"])) + len(encode(request.tools))
     thoughts, words = len(_WORD.findall(reply.reasoning)), len(_WORD.findall(reply.text))
-    fragments = sum(1 + len(_argument_pieces(made)) for made in reply.calls)
+    fragments = sum(1 + len(_argument_pieces(made)) for made in calls)
     written = thoughts + words + fragments
     return Usage(prompt_bytes // BYTES_PER_TOKEN, written, reasoning_tokens=thoughts)
 

@@ -23,6 +23,7 @@ from contextlib import (
     suppress,
 )
 from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
@@ -51,7 +52,8 @@ MAX_REQUEST_BYTES = 64 * 2**20
 MAX_FAILED_CALLS = 1000
 """In a turn. No retry policy makes more, so the contestant is in a loop."""
 
-_decode_body = msgspec.json.Decoder(Body).decode
+_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_decode_shared = lru_cache(maxsize=16)(msgspec.json.decode)
 
 
 @dataclass(kw_only=True)
@@ -245,9 +247,9 @@ class SharedAddress:
         finally:
             del self.meters[str(worker)]
 
-    def meter_for(self, http: web.Request) -> Meter:
+    def meter_for(self, http: web.Request, route: str) -> Meter:
         """Clients that are built later, and programs that the agent starts, name their worker."""
-        first, *rest = http.match_info["route"].split("/")
+        _, first, *rest = route.split("/")
         worker = rest[0] if first == "worker" and rest else None
         if worker is None and len(self.meters) == 1:
             (worker,) = self.meters
@@ -275,11 +277,14 @@ class ModelServer:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Listen on a free loopback port."""
-        app = web.Application(client_max_size=MAX_REQUEST_BYTES)
-        app.router.add_route("*", "/{secret}/{route:.*}", self._handle)
-        runner = web.AppRunner(
-            app, handler_cancellation=True, shutdown_timeout=0.1, access_log=None
+        loop = asyncio.get_running_loop()
+        server = web.Server(  # With no router, which would cost a tenth of each call.
+            self._handle,  # type: ignore[arg-type]
+            request_factory=partial(web.Request, loop=loop, client_max_size=MAX_REQUEST_BYTES),
+            handler_cancellation=True,
+            access_log=None,
         )
+        runner = web.ServerRunner(server, shutdown_timeout=0.1)
         await runner.setup()
         try:
             await web.TCPSite(runner, "127.0.0.1", 0).start()
@@ -309,12 +314,14 @@ class ModelServer:
         return self._shared[secret]
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
-        started, secret = time.monotonic(), request.match_info["secret"]
-        shared = self._shared.get(secret)
-        raw = await request.read() if shared or secret in self._meters else b""
-        if (meter := shared.meter_for(request) if shared else self._meters.get(secret)) is None:
+        started = time.monotonic()
+        secret, _, rest = request.path[1:].partition("/")
+        shared, route = self._shared.get(secret), f"/{rest}"
+        raw = await _read_body(request) if shared or secret in self._meters else b""
+        meter = shared.meter_for(request, route) if shared else self._meters.get(secret)
+        if meter is None:
             raise web.HTTPNotFound
-        call = _read_call(request, raw, meter, started)
+        call = _read_call(request, route, raw, meter, started)
         meter.check_steps(call.request.messages)
         if meter.is_over:
             meter.refused = meter.refused or call
@@ -331,8 +338,21 @@ class ModelServer:
             meter.handlers.discard(handler)
 
 
-def _read_call(http: web.Request, raw: bytes, meter: Meter, started: float) -> Call:
-    route = f"/{http.match_info['route']}"
+async def _read_body(http: web.Request) -> bytes:
+    if http.headers.get("Expect", "").lower() == "100-continue" and http.transport:
+        http.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")  # curl asks before a large body.
+    return await http.read()
+
+
+def _decode_body(raw: bytes) -> Body:
+    """The tools are often most of a request, and the same in each. Calls share them, read-only."""
+    return {
+        name: _decode_shared(bytes(text)) if name == "tools" else msgspec.json.decode(text)
+        for name, text in _decode_fields(raw).items()
+    }
+
+
+def _read_call(http: web.Request, route: str, raw: bytes, meter: Meter, started: float) -> Call:
     if http.method != "POST" or (found := codec_for(route)) is None:
         served = ", ".join(path for codec in CODECS.values() for path in codec.PATHS)
         asked = f"{http.method} {re.sub(r'^/worker/[0-9]+', '', route)}"

@@ -16,7 +16,7 @@ _WORKTREE_SETTING = re.compile(rb"^[ \t]*worktree[ \t]*=[ \t]*(.*?)[ \t\r]*$", r
 
 
 def prepare_workspace(task: Task, folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
+    os.makedirs(folder, exist_ok=True)
     if task.workspace:
         copy_workspace(Path(task.workspace), folder)
     lay_down(task.files, folder)
@@ -65,14 +65,15 @@ def lay_down(files: dict[str, str], folder: Path) -> None:
             if path.is_symlink() or not path.is_dir():
                 remove(path)
                 path.mkdir()
-        path = _writable(path) / last
-        remove(path)
-        with path.open("xb") as file:
+        target = os.path.join(_writable(path), last)
+        if os.path.lexists(target):
+            remove(Path(target))
+        with open(target, "xb") as file:
             file.write(text.encode())
 
 
 def _writable(folder: Path) -> Path:
-    if folder.exists() and not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+    if not os.access(folder, os.R_OK | os.W_OK | os.X_OK) and folder.exists():
         folder.chmod(folder.stat().st_mode | 0o700)
     return folder
 

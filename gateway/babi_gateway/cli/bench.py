@@ -159,6 +159,7 @@ def bench(
         _say(warning)
     counts = Counter[str]()
     gc.freeze()
+    gc.set_threshold(20_000)  # A trial's objects are freed when it ends, with no collection.
     gc.enable()
     try:
         with _progress(total, counts) as on_trial:

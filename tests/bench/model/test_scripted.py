@@ -86,3 +86,11 @@ async def test_an_unknown_route_is_told_which_are_served():
         message = (await response.json())["error"]["message"]
     assert response.status == 404
     assert "no POST /v1/embeddings. It takes POST to /chat/completions, /responses" in message
+
+
+async def test_a_client_that_asks_before_it_sends_its_body_is_told_to_continue():
+    body = {"messages": [{"role": "user", "content": "Hi."}]}
+    async with scripted_model([ScriptedReply("Hello.")]) as url, aiohttp.ClientSession() as http:
+        async with asyncio.timeout(30):
+            response = await http.post(f"{url}/chat/completions", json=body, expect100=True)
+        assert "Hello." in await response.text()
