@@ -31,10 +31,16 @@ class Subscription:
         self._overflowed = False
 
     def push(self, _session_id: str, event: Event) -> None:
-        self._overflowed = self._overflowed or len(self._backlog) >= self._max_backlog
-        if not self._overflowed:
-            self._backlog.append(event)
+        if not self._backlog:
             self._arrived.set()
+        if self._overflowed or len(self._backlog) >= self._max_backlog:
+            self._overflowed = True
+        else:
+            self._backlog.append(event)
+
+    def ready(self) -> Event | None:
+        """The next event if it is here, which costs less than awaiting it."""
+        return self._backlog.popleft() if self._backlog else None
 
     def __aiter__(self) -> Self:
         return self

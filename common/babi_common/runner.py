@@ -21,7 +21,7 @@ from babi_common.attachments import Attachable, as_sequence, typed_prompt, user_
 from babi_common.backends import backend_reference, load_backend
 from babi_common.bus import Bus, Listener
 from babi_common.errors import BabiError, InputError, NotFoundError
-from babi_common.events import Error, Event, Outcome, TurnStart
+from babi_common.events import Error, Event, Outcome, Token, TurnStart
 from babi_common.features import (
     delegation,
     files,
@@ -179,9 +179,9 @@ class Runner:
         running = await self.start(prompt, **options)
         try:
             with self.bus.subscribe(running.session_id) as events:
-                async for event in events:
-                    yield event
-                    if isinstance(event, Outcome):
+                while True:
+                    yield (event := events.ready() or await anext(events))
+                    if type(event) is not Token and isinstance(event, Outcome):
                         return
         finally:
             running.interrupt()

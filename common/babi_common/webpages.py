@@ -39,7 +39,7 @@ def _markdown(content: Node, base: str) -> str:
     for cell in content.select(":is(td, th):is([colspan], [rowspan])"):
         _split(cell)
     for table in content.select("table"):
-        _widen_header(table)
+        _fill_rows(table)
     for link in content.select("a"):
         if link.text == "¶":  # A heading's permalink.
             link.decompose()
@@ -69,12 +69,13 @@ def _split(cell: Element) -> None:
         cell.insert_after(Element("td"))
 
 
-def _widen_header(table: Element) -> None:
-    """The library writes a table as HTML if a row has more cells than the first."""
-    rows = table.select("tr")
-    widths = [len(row.select("td, th")) for row in rows]
-    for _ in range(max(widths) - widths[0] if rows else 0):
-        rows[0].append(Element("td"))
+def _fill_rows(table: Element) -> None:
+    """The library may write a table as HTML if its rows differ in length."""
+    rows = [(row, len(row.select("td, th"))) for row in table.select("tr")]
+    widest = max((width for _, width in rows), default=0)
+    for row, width in rows:
+        for _ in range(width, widest):
+            row.append(Element("td"))
 
 
 def _keep_address(node: Element, attribute: str, base: str) -> bool:

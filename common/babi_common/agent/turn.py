@@ -120,7 +120,7 @@ class Turn:
         request = ModelRequest(prompt, messages, self.tools)
         request = await self._hooks.apply("before_model", value=request)
         tools = self._toolbox.fit(request.tools)
-        self.request = ModelRequest(request.system_prompt, request.messages, tools)
+        self.request = request if tools is request.tools else replace(request, tools=tools)
         self._step_started = time.perf_counter()
         return self.request
 

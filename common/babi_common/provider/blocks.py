@@ -59,12 +59,10 @@ class BlockReader(ReplyReader):
 
     def so_far(self) -> Reply:
         self.calls = CallAssembler()
-        for index, block in enumerate(self.blocks):
+        for block in self.blocks:
             if block.kind == "call":
                 call_id, name = block.fields.get(self.call_id_field), block.fields.get("name")
-                self.calls.add({"index": index, "id": call_id, "name": name or "unnamed"})
-                for piece in block.pieces:
-                    self.calls.add({"index": index, "arguments": piece})
+                self.calls.add_call(call_id, name or "unnamed", block.pieces)
         return super().so_far()
 
 

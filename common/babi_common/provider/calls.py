@@ -51,7 +51,7 @@ class _Draft:
 class CallAssembler:
     def __init__(self) -> None:
         self._drafts: list[_Draft] = []
-        self._by_index: dict[str, _Draft] = {}
+        self._by_index: dict[str | None, _Draft] = {}
         self._by_id: dict[str, _Draft] = {}
 
     def add(self, fragment: dict[str, Any]) -> bool:
@@ -59,13 +59,28 @@ class CallAssembler:
         function = fragment.get("function")
         if not isinstance(function, dict):
             function = fragment
-        index = None if fragment.get("index") is None else str(fragment["index"])
-        call_id = "" if fragment.get("id") is None else str(fragment["id"])
-        name = str(function.get("name") or "")
+        index, call_id, name = fragment.get("index"), fragment.get("id"), function.get("name")
         piece = function.get("arguments")
         if not isinstance(piece, str):
             piece = "" if piece is None else json.dumps(piece, ensure_ascii=False)
+        index = None if index is None else str(index)
+        # Nearly every fragment only continues the call in its place.
+        if name or call_id not in (None, "") or not (draft := self._by_index.get(index)):
+            draft = self._place(index, "" if call_id is None else str(call_id), name, piece)
+        if piece:
+            draft.pieces.append(piece)
+        for key in fragment:
+            if key not in _STANDARD_FIELDS and fragment[key] is not None:
+                draft.vendor_fields[key] = fragment[key]
+        return bool(name or piece)
 
+    def add_call(self, call_id: Any, name: Any, pieces: list[str]) -> None:
+        """A call that the protocol has already told apart from the others."""
+        self.add({"index": len(self._drafts), "id": call_id, "name": name})
+        self._drafts[-1].pieces += filter(None, pieces)
+
+    def _place(self, index: str | None, call_id: str, name: Any, piece: str) -> _Draft:
+        name = str(name or "")
         draft = self._draft_for(index, call_id, name)
         if draft is None or draft.is_other_than(call_id, name, piece):
             draft = _Draft(index)
@@ -77,12 +92,7 @@ class CallAssembler:
             self._by_id[call_id] = draft
         if name:  # It may come whole, again and again, or in pieces.
             draft.name = name if name.startswith(draft.name) else draft.name + name
-        if piece:
-            draft.pieces.append(piece)
-        for key in fragment.keys() - _STANDARD_FIELDS:
-            if fragment[key] is not None:
-                draft.vendor_fields[key] = fragment[key]
-        return bool(name or piece)
+        return draft
 
     def _draft_for(self, index: str | None, call_id: str, name: str) -> _Draft | None:
         placed = self._by_index.get(index) if index is not None else None

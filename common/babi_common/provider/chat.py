@@ -40,6 +40,8 @@ _NOT_FINISHED = re.compile("null|none|.*unspecified")
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _STANDARD_FIELDS = {"role", "content", "refusal", "tool_calls", "function_call", *_REASONING_FIELDS}
 _NOT_ECHOED = {"annotations", "audio", "citations", "logprobs", "token_ids"}
+_NO_TEXT = {"role", "tool_calls"}
+_NOT_KEPT = _STANDARD_FIELDS | _NOT_ECHOED
 # Other plain values, such as Groq's `channel`, are refused when they are sent back.
 _ECHOED_TEXT = re.compile("signature|opaque|encrypted|reasoning|thought")
 _CACHE_READS = ("prompt_cache_hit_tokens", "cached_tokens", "cache_read_input_tokens")
@@ -207,7 +209,10 @@ class Reader(ReplyReader):
             raise self.classify(choice["error"])
         pieces_before = self.pieces_read
         if isinstance(delta := choice.get("delta"), dict):
-            self._read_delta(delta)
+            if len(delta) == 1 and type(text := delta.get("content")) is str:  # Nearly every chunk.
+                self.add(Token, text)
+            else:
+                self._read_delta(delta)
         if self.pieces_read > pieces_before:
             self._has_delta = True
         elif not self._has_delta and isinstance(message := choice.get("message"), dict):
@@ -216,11 +221,13 @@ class Reader(ReplyReader):
             # Some providers mark each chunk as finished, so only a clean end tells.
             self.finish_reason, self._continued_after_finish = "", True
         if reason := choice.get("finish_reason"):
-            self._read_finish(str(reason).lower())
+            if reason != "null":  # In each of DashScope's chunks.
+                self._read_finish(str(reason).lower())
             # OpenRouter can report a cut or failed reply as "stop", beside the real reason.
-            native = str(choice.get("native_finish_reason")).lower()
-            if any(kind.search(native) for kind in (CUT_SHORT, FILTERED, FAILED)):
-                self._read_finish(native)
+            if native := choice.get("native_finish_reason"):
+                native = str(native).lower()
+                if any(kind.search(native) for kind in (CUT_SHORT, FILTERED, FAILED)):
+                    self._read_finish(native)
         if usage := choice.get("usage"):  # Kimi
             self.usage = read_usage(usage, self.usage)
 
@@ -230,23 +237,26 @@ class Reader(ReplyReader):
             self.finish_reason = reason
 
     def _read_delta(self, delta: Body) -> None:
-        content = delta.get("content")
-        if len(delta) == 1 and isinstance(content, str):  # Nearly every chunk.
-            self.add(Token, content)
-            return
+        for name, value in delta.items():
+            if name in _REASONING_FIELDS or (value and name not in _NO_TEXT):
+                self._read_text(delta)
+                break
+        fragments = delta.get("tool_calls") or delta.get("function_call") or ()
+        for fragment in fragments if isinstance(fragments, list) else [fragments]:
+            if isinstance(fragment, dict):
+                self.pieces_read += self.calls.add(fragment)
+
+    def _read_text(self, delta: Body) -> None:
         for name in _REASONING_FIELDS:
             if isinstance(thought := delta.get(name), str):
                 self._reasoning_field = self._reasoning_field or name
                 if thought:
                     self.add(Reasoning, thought)
                     break
-        self._read_parts(Token, content or delta.get("refusal"))
-        fragments = delta.get("tool_calls") or delta.get("function_call") or []
-        for fragment in fragments if isinstance(fragments, list) else [fragments]:
-            if isinstance(fragment, dict):
-                self.pieces_read += self.calls.add(fragment)
-        for name in delta.keys() - _STANDARD_FIELDS - _NOT_ECHOED:
-            if delta[name]:
+        if content := delta.get("content") or delta.get("refusal"):
+            self._read_parts(Token, content)
+        for name in delta:
+            if name not in _NOT_KEPT and delta[name]:
                 self._keep_field(name, delta[name])
 
     def _read_parts(self, kind: type[Delta], content: Any) -> None:

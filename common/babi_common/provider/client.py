@@ -187,9 +187,7 @@ class ModelClient:
                     headers=headers or codec.headers(endpoint),
                     proxy=proxy_for(url),
                     allow_redirects=False,
-                    timeout=aiohttp.ClientTimeout(
-                        sock_connect=CONNECT_SECONDS, sock_read=idle_timeout if time_reads else None
-                    ),
+                    timeout=_timeouts(CONNECT_SECONDS, idle_timeout if time_reads else None),
                 )
         except (aiohttp.ClientSSLError, ValueError) as error:
             raise ProviderError(f"Cannot use {endpoint.host}: {_without_urls(error)}") from None
@@ -200,6 +198,11 @@ class ModelClient:
                 ) from None
             cause = f"Cannot reach {endpoint.host}: {_without_urls(error)}"
             raise TransientError(cause, code="network") from None
+
+
+@lru_cache(maxsize=16)
+def _timeouts(connect: float, read: float | None) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(sock_connect=connect, sock_read=read)
 
 
 class _Watchdog:

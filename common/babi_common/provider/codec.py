@@ -193,7 +193,7 @@ class ReplyReader(ABC):
             kind = MalformedCallError if has_text else TransientError
             raise kind(f"The model's reply {missing}.", code="empty_reply")
         reason = "tool_calls" if reply.calls else "stop"
-        return Reply(reply.text, reply.reasoning, reply.calls, reason, reply.usage, reply.echo)
+        return reply if reason == reply.finish_reason else replace(reply, finish_reason=reason)
 
     def read_all(self, body: bytes) -> Reply:
         """A recorded response, as far as it can be read. One that holds an error has no ending."""
@@ -313,10 +313,12 @@ def accepted_id(call_id: str, accepted: re.Pattern[str]) -> str:
 
 def count(reported: Any, *paths: str) -> int:
     """The first count that is at one of these dotted paths."""
-    for path in paths:
+    for path in paths if reported else ():
         value = reported
         for key in path.split("."):
             value = value.get(key) if isinstance(value, dict) else None
+        if type(value) is int and 0 < value < 10**15:
+            return value
         if value and (found := re.fullmatch(r"([0-9]{1,15})(\.0)?", str(value))):
             return int(found[1])
     return 0

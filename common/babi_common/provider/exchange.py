@@ -97,7 +97,7 @@ class Exchange:
         text = MarkupFilter(starts_in_reasoning=profile.starts_in_reasoning)
         async with aclosing(self._send(request, self._settings)) as parts:
             async for part in parts:
-                if isinstance(part, Token):
+                if type(part) is Token:
                     for delta in text.feed(part):
                         yield delta
                 elif isinstance(part, Reply):

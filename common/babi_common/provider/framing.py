@@ -13,7 +13,8 @@ DONE: Chunk = {}
 """Stands for `[DONE]`. Compare by identity."""
 
 _BOM = b"\xef\xbb\xbf"
-_NO_CONTENT = (b"event:result", b":HTTP_STATUS/200")
+_OBJECT_STARTS = (b"data: {", b"data:{")
+_LABELS = (b"event:", b"id:", b":")
 _decode = msgspec.json.Decoder().decode
 
 
@@ -51,10 +52,21 @@ class ChunkReader:
         if unfinished:
             self._line.append(unfinished)
         chunks: list[Chunk] = []
-        if _NO_CONTENT[1] in received:  # On DashScope, three lines of each frame carry no content.
-            lines = [line for line in lines if line not in _NO_CONTENT and line[:3] != b"id:"]
+        is_plain = not (self._data or self._is_error_event)
         for line in lines:
+            if is_plain:  # Nearly every line is empty, a complete chunk, or a label with no effect.
+                if not line:
+                    continue
+                if line.startswith(_OBJECT_STARTS):
+                    try:
+                        chunks.append(_decode(line[5:]))
+                        continue
+                    except (ValueError, RecursionError):
+                        pass
+                elif line.startswith(_LABELS) and not line.rstrip().endswith(b"error"):
+                    continue
             self._read_line(line, chunks)
+            is_plain = not (self._data or self._is_error_event)
         return chunks
 
     def finish(self) -> list[Chunk]:

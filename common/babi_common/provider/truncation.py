@@ -14,7 +14,7 @@ import msgspec
 
 from babi_common.events import Usage
 from babi_common.messages import Message
-from babi_common.provider.codec import Request
+from babi_common.provider.codec import Body, Request
 from babi_common.provider.failures import ContextDroppedError
 
 SMALLEST_COUNT = 1024
@@ -27,8 +27,7 @@ MIN_GROWTH = 200
 _PIECE = re.compile(r"[^\w\n]?[^\W\d]{1,10}|\d{1,3}| ?[^\s\w]+\s*|\s+")
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(msgspec.Struct, frozen=True):
     """A request's texts, and how many tokens the server counted in them."""
 
     texts: list[str]
@@ -83,6 +82,7 @@ class Monitor:
 
     def __init__(self) -> None:
         self._earlier: Reading | None = None
+        self._tools: tuple[list[Body], str] = [], "[]"
         self._pieces_in = cache(_count_pieces)  # Each request repeats the texts of the last.
 
     async def check(
@@ -93,7 +93,9 @@ class Monitor:
         count: Callable[[Request], Awaitable[Usage | None]],
     ) -> None:
         """Raises if the server cut this request. `count` has the server count another."""
-        size = sum(map(len, texts := _texts(request)))
+        if request.tools != self._tools[0]:
+            self._tools = request.tools, msgspec.json.encode(request.tools).decode()
+        size = sum(map(len, texts := [self._tools[1], *_texts(request.messages)]))
         reading = Reading(texts, size, tokens_read(usage), self._pieces_in)
         earlier, self._earlier = self._earlier, reading
         if not reading.may_be_cut():
@@ -153,10 +155,10 @@ def _count_pieces(text: str) -> int:
     return len(_PIECE.findall(text))
 
 
-def _texts(request: Request) -> list[str]:
+def _texts(messages: list[Message]) -> list[str]:
     """Not the reasoning, which many templates leave out."""
-    texts = [msgspec.json.encode(request.tools).decode()]
-    for message in request.messages:
+    texts = []
+    for message in messages:
         text = message.content
         for call in message.calls:
             text += call.arguments

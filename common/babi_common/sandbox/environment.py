@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from collections.abc import Collection
 from pathlib import Path
 
@@ -63,7 +62,8 @@ def _holds_a_secret(options: str) -> bool:
 def find_program(name: str, workspace: Path) -> str | None:
     """A program on PATH that the agent cannot have put there, as it can in `.venv/bin`."""
     for folder in os.get_exec_path():
-        if os.path.isabs(folder) and (found := shutil.which(name, path=folder)):
+        found = os.path.join(folder, name)
+        if os.path.isabs(folder) and os.access(found, os.X_OK) and not os.path.isdir(found):
             places = (found, os.path.realpath(folder), os.path.realpath(found))
             in_workspace = any(within(place, workspace) for place in places)
             if workspace == workspace.parent or not in_workspace:

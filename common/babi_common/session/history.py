@@ -92,6 +92,8 @@ def _as_text(message: Message) -> str:
 
 def in_call_order(messages: list[Message]) -> list[Message]:
     """Results are stored as they finish, but sent in the order of their calls."""
+    if len(messages) < 3:
+        return messages
     places: dict[str, tuple[int, int]] = {}
     for position, message in enumerate(messages):
         for number, call in enumerate(message.calls, 1):

@@ -21,6 +21,8 @@ from babi_common.settings import Settings
 
 MAX_PATH = 4096
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+_BUFFER = 8192
+"""Given a size, `open` does not ask the system whether the file is a terminal."""
 _as_path = functools.lru_cache(maxsize=1024)(Path)
 """Parsing a path again would be a sixth of the cost of a small read."""
 
@@ -43,6 +45,8 @@ def resolve(
     private = private_paths(settings)
     is_private = f"{real.lower()}/".startswith(_prefixes(private))
     is_inside = within(real, settings.workspace) and not is_private
+    if is_inside and not write:
+        return _as_path(real)
     access = Access(settings.workspace) if is_inside else Access.of(settings)
     writable = [settings.workspace] if is_inside else access.writable()
     if not is_private and (root := next((w for w in writable if within(real, w)), None)):
@@ -157,7 +161,7 @@ def open_file(real: Path) -> BinaryIO:
     with open_parent(real) as folder:
         require_regular(os.stat(real.name or ".", dir_fd=folder, follow_symlinks=False))
         flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-        return open(os.open(real.name, flags, dir_fd=folder), "rb")
+        return open(os.open(real.name, flags, dir_fd=folder), "rb", _BUFFER)
 
 
 def require_regular(status: os.stat_result) -> None:

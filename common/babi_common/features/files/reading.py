@@ -110,7 +110,8 @@ def _page(file: BinaryIO, data: bytes, name: str, first: int, limit: int) -> tup
     if more:
         notes.append(f"[Cut after line {last}. Use offset={last + 1} to read on.]")
 
-    text = b"\n".join(lines).decode("utf-8-sig" if first == 1 else "utf-8", "replace")
+    text = b"\n".join(lines).decode(errors="replace")
+    text = text.removeprefix("\ufeff") if first == 1 else text
     if "\ufffd" in text:
         notes.append(
             "[\ufffd stands for bytes that are not UTF-8. edit_file leaves them as they are.]"
