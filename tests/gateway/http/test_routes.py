@@ -267,8 +267,11 @@ async def test_runs_are_listed_and_reported(gateway, settings):
     save_run(settings.home / "runs/first")
     (settings.home / "runs/damaged").mkdir()
     (settings.home / "runs/damaged/manifest.json").write_text("{")
+    save_run(settings.home / "runs/headless")
+    (settings.home / "runs/headless/manifest.json").unlink()
     listed = await gateway.get("/api/runs")
-    assert ([run["name"] for run in listed["runs"]], len(listed["problems"])) == (["first"], 1)
+    assert listed["damaged"] == ["headless", "damaged"]
+    assert ([run["name"] for run in listed["runs"]], len(listed["problems"])) == (["first"], 2)
     report = await gateway.get("/api/runs/first/report", format="json")
     assert report["backends"]["native"]["passed"] == 1
     assert (await gateway.call("GET", "/api/runs/other/report"))[0] == 404

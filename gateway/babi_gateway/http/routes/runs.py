@@ -8,7 +8,7 @@ from fastapi import APIRouter, Header, Query, Response
 from msgspec import Struct
 from pydantic import BaseModel, Field
 
-from babi_bench.runs.folder import MANIFEST, RunFolder, new_run_path
+from babi_bench.runs.folder import MANIFEST, TRIALS, RunFolder, new_run_path
 from babi_bench.runs.overview import Overview, overview
 from babi_bench.runs.records import Selection
 from babi_common.errors import InputError, NotFoundError, SessionBusyError
@@ -17,7 +17,7 @@ from babi_common.provider.endpoint import resolve_endpoint
 from babi_common.settings import Settings
 from babi_common.text import well_formed
 from babi_gateway.http.benches import run_bench
-from babi_gateway.http.errors import status_of
+from babi_gateway.http.errors import as_babi_error, status_of
 from babi_gateway.http.jobs import Job
 from babi_gateway.http.policy import SANDBOXED
 from babi_gateway.http.responses import (
@@ -141,9 +141,10 @@ def read_a_report(
             report = render_report(run, format)
         else:
             report = render_gate(_open(service, old), run, format)[0]
-    except InputError as error:
+    except Exception as failure:
         if _MEDIA_TYPES["html"] not in accept:
             raise
+        error = as_babi_error(failure, service.settings)
         page = render_refusal(name, error.message)
         return Response(page, status_of(error), SANDBOXED, _MEDIA_TYPES["html"])
     return Response(report, headers=SANDBOXED, media_type=_MEDIA_TYPES[format])
@@ -164,5 +165,5 @@ def _open(service: Service, name: str) -> RunFolder:
 def _folders(service: Service) -> dict[str, Path]:
     """A client's name is only ever looked up here, never joined to a path."""
     roots = filter(None, (service.options.runs, service.settings.home / "runs"))
-    found = (manifest.parent for root in roots for manifest in root.glob(f"*/{MANIFEST}"))
-    return {well_formed(path.name): path for path in found}
+    files = (f for root in roots for name in (MANIFEST, TRIALS) for f in root.glob(f"*/{name}"))
+    return {well_formed(file.parent.name): file.parent for file in files}
