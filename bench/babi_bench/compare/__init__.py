@@ -6,6 +6,7 @@ import asyncio
 import tempfile
 import time
 from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,7 +16,7 @@ from msgspec.structs import replace
 from babi_bench.compare.changes import FileChange, file_changes, snapshot
 from babi_bench.scratch import remove_folder
 from babi_common.errors import InputError
-from babi_common.events import Event, Reasoning, Step, Token, ToolCall, Usage, WorkerEvent
+from babi_common.events import Error, Event, Reasoning, Step, Token, ToolCall, Usage, WorkerEvent
 from babi_common.settings import Settings
 from babi_common.tasks import cancel_once, uninterrupted
 
@@ -44,6 +45,7 @@ async def compare(
 ) -> AsyncGenerator[tuple[str, Event]]:
     """Yield each backend's events as they happen. Closing the generator interrupts them all.
 
+    So does cancelling the wait for an event, which first yields how each backend ended.
     Only the tools, hooks and memory of `runner` are used. Without one, no database is opened.
     """
     from babi_bench.compare.copies import SharedPackages, copy_for_turn, copy_start
@@ -86,12 +88,22 @@ async def compare(
                         raise item
                     left -= isinstance(item[1], Comparison)
                     yield item
+            except asyncio.CancelledError:
+                await _stop(turns)
+                while not queue.empty():
+                    if not isinstance(item := queue.get_nowait(), Exception):
+                        yield item
+                raise
             finally:
-                for turn in turns:
-                    cancel_once(turn)
-                await asyncio.wait(turns)
+                await _stop(turns)
     finally:
         await uninterrupted(asyncio.to_thread(remove_folder, scratch))
+
+
+async def _stop(turns: Sequence[asyncio.Task[None]]) -> None:
+    for turn in turns:
+        cancel_once(turn)
+    await asyncio.wait(turns)
 
 
 async def _turn(
@@ -122,14 +134,17 @@ async def _turn(
         before = await asyncio.to_thread(snapshot, settings.workspace)
         started = time.perf_counter()
         running = await runner.start(prompt, settings=settings)
-        with runner.bus.listen(watch, running.session_id):
-            outcome = await running.outcome()
+        with runner.bus.listen(watch, running.session_id), suppress(asyncio.CancelledError):
+            await running.outcome()
+        outcome = await running.outcome()
+        # A stop may have cut a model call short, before its usage came.
+        is_stopped = isinstance(outcome, Error) and outcome.code == "interrupted"
         seconds = time.perf_counter() - started
         changes = await asyncio.to_thread(file_changes, start, settings.workspace, before)
         comparison = Comparison(
             seconds=seconds,
             first_token_seconds=first_token,
-            usage=None if Usage() in (outcome.usage, *usages) else outcome.usage,
+            usage=None if is_stopped or Usage() in (outcome.usage, *usages) else outcome.usage,
             steps=outcome.steps,
             tool_calls=calls,
             changes=[replace(c, diff=settings.redactor.blank(c.diff)) for c in changes],

@@ -203,11 +203,12 @@ async def test_a_comparison_is_found_followed_and_ended_elsewhere(pair, provider
         await stall_its_holder(other)
     else:
         await other.call("POST", f"{race.path}/interrupt")
-    (last,) = await watcher.until()
+    last, *figures = await watcher.until()
     assert (last["backend"], last["code"]) == ("native", code)
+    assert [each["usage"] for each in figures] == ([] if code == "lost" else [None])
     path = f"/api/comparisons/{listed['id']}"
     assert (await other.get(path))["endings"]["native"]["code"] == code
-    assert await (await other.follow(race.path)).until() == [*before, last]
+    assert await (await other.follow(race.path)).until() == [*before, last, *figures]
     assert (await other.call("DELETE", path))[0] == 200
     assert (await other.follow(race.path)).response.status == 404
 

@@ -191,7 +191,7 @@ async def test_a_stopped_comparison_ends_each_backends_events(gateway, provider)
     await race.until("token")
     await gateway.call("POST", f"{race.path}/interrupt")
     ends = [(e["backend"], e["code"]) for e in await race.until() if e["type"] == "error"]
-    assert ends == [("native", "interrupted"), ("langgraph", "interrupted")]
+    assert sorted(ends) == [("langgraph", "interrupted"), ("native", "interrupted")]
 
 
 async def test_a_workflow_that_reads_no_input_needs_none(gateway, provider, workspace):
@@ -254,6 +254,8 @@ async def test_skills_are_listed_with_their_source(gateway, settings):
     (settings.home / "skills/brew/SKILL.md").write_text("---\ndescription: Makes tea\n---\nBoil.")
     (skill,) = (await gateway.get("/api/skills"))["skills"]
     assert (skill["name"], skill["description"], skill["source"]) == ("brew", "Makes tea", "user")
+    assert await gateway.get("/api/skills/brew") == skill | {"body": "Boil."}
+    assert (await gateway.call("GET", "/api/skills/bake"))[0] == 404
 
 
 async def test_a_nested_workflow_needs_input_only_if_it_reads_it(gateway, workspace):

@@ -97,6 +97,8 @@ class CompareJob(Job):
         events = compare(runner, record.prompt, backends=record.backends, settings=runner.settings)
         async with aclosing(events):
             async for backend, event in events:
+                if self.lease.lost:
+                    return  # `run` ends each backend with that cause, which is no stop.
                 self.feed.publish(tagged_json(backend, event))
                 if isinstance(event, Outcome):
                     self._unfinished.remove(backend)

@@ -117,6 +117,10 @@ class Skill(BaseModel):
     path: Path
 
 
+class SkillText(Skill):
+    body: str = Field(description="Its instructions, without the front matter.")
+
+
 class Skills(BaseModel):
     skills: list[Skill]
     problems: list[str] = Field(description="Why any skill did not load.")
@@ -172,3 +176,9 @@ def list_the_skills(service: Served) -> Skills:
     found = load_skills(service.settings)
     skills = [Skill.model_validate(skill, from_attributes=True) for skill in found.items]
     return Skills(skills=skills, problems=found.problems)
+
+
+@router.get("/skills/{name:path}")
+def read_a_skill(name: str, service: Served) -> SkillText:
+    """One skill, with its text."""
+    return SkillText.model_validate(load_skills(service.settings).find(name), from_attributes=True)
