@@ -1,99 +1,119 @@
-// The compare view: one prompt, and a lane for each backend.
+// The compare view: a comparison that the server runs or has stored, and the list of them.
 
-import { follow, interrupt, request, sourceOf } from "./api.js";
-import { changeCard } from "./cards.js";
+import { api, follow, interrupt, request, sessionPath, sourceOf } from "./api.js";
 import { Composer } from "./composer.js";
-import { $, announce, duration, el, followEnd, number } from "./dom.js";
-import { Transcript } from "./transcript.js";
+import { $, announce, el, sleep, toast } from "./dom.js";
+import { Lane, stateOf } from "./lane.js";
+import { SideList } from "./sidelist.js";
 
-class Lane {
-  #transcript = new Transcript({ bare: true, inWorkspace: false });
-  #dot = el("span.dot.live");
-  #status = el("span.muted", {}, "preparing");
-  #figures = el("footer");
+const RETRY_MS = 1500;
 
-  constructor(backend) {
-    const scroller = el("div.scroll", {}, this.#transcript.element);
-    const title = el("h2", {}, this.#dot, backend, this.#status);
-    this.element = el("section.lane", { "aria-label": backend }, title, scroller, this.#figures);
-    followEnd(scroller, this.#transcript.element);
-  }
-
-  get finished() {
-    return !this.#dot.classList.contains("live");
-  }
-
-  show(event) {
-    this.#transcript.show(event);
-    if (event.type === "turn_start") this.#status.textContent = "working";
-    if (event.type === "done" || event.type === "error") {
-      this.#status.textContent = event.type === "done" ? "done" : event.code === "interrupted" ? "stopped" : "failed";
-      this.#dot.classList.remove("live");
-    }
-    if (event.type === "comparison") this.#showFigures(event);
-  }
-
-  #showFigures({ seconds, first_token_seconds: first, usage, tool_calls: calls, changes }) {
-    const figures = {
-      Time: duration(seconds),
-      "First token": first === null ? "none" : duration(first),
-      "Tokens in": usage ? number(usage.input_tokens) : "unknown",
-      Out: usage ? number(usage.output_tokens) : "unknown",
-      "Tool calls": number(calls.length),
-    };
-    this.#figures.append(
-      el("dl", {}, Object.entries(figures).map(([name, value]) => el("div", {}, el("dt", {}, name), el("dd", {}, value)))),
-      el("div", {}, changes.length ? changes.map(changeCard) : el("span.muted", {}, "No files changed")),
-    );
-  }
-}
+const pathOf = (id) => `/api/comparisons/${encodeURIComponent(id)}`;
 
 export class Compare {
-  #race = null;
+  #id = undefined; // Null while none is shown.
+  #starting = null; // The id to come, from the moment of sending.
+  #leaving = new AbortController();
+  #listing = new SideList({ kind: "comparisons", view: "compare", describe, onRead: (items) => this.#listed(items) });
 
   constructor(about) {
-    const stop = () => this.#race && interrupt(this.#race.id);
-    this.composer = new Composer($("#compare-form"), { send: (text) => this.#send(text), stop });
+    this.composer = new Composer($("#compare-form"), { send: (text) => this.#send(text), stop: () => this.#stop() });
     this.composer.suggest($("#compare-welcome .suggestions"), about.suggestions.slice(-2));
     for (const name of about.backends) {
       $("#contestants").append(el("label.chip", {}, el("input", { type: "checkbox", value: name, checked: true }), name));
     }
+    this.#listing.refresh();
   }
 
-  async open() {
+  async open(id) {
     this.composer.focus();
-    const saved = JSON.parse(sessionStorage.getItem("race"));
-    if (saved && !this.#race) await this.#follow(saved);
+    if (id !== this.#id) await this.#show(id);
+  }
+
+  async #show(id) {
+    this.#leaving.abort();
+    const { signal } = (this.#leaving = new AbortController());
+    this.#id = id;
+    $("#compare-tab").hash = id ? `#compare/${encodeURIComponent(id)}` : "#compare";
+    this.#listing.refresh(id);
+    draw(null, []);
+    $("#compare-welcome").hidden = Boolean(id);
+    this.composer.busy = Boolean(id || this.#starting);
+    try {
+      while (id && !(await this.#follow(id, signal).catch(unlessTemporary))) await sleep(RETRY_MS);
+    } catch (error) {
+      if (signal.aborted) return;
+      if (error.status === 404) return this.#leaveDeleted();
+      toast(error.message);
+    }
+    this.composer.busy = Boolean(this.#starting);
+  }
+
+  /** Shows it from its first event. Gives false if the stream ended before the comparison did. */
+  async #follow(id, signal) {
+    const record = await api(pathOf(id), { signal });
+    const response = await request(`${sessionPath(id)}/events`, { signal });
+    const lanes = new Map(record.backends.map((name) => [name, new Lane(name)]));
+    draw(record, [...lanes.values()]);
+    this.composer.busy = record.running;
+    for await (const event of follow(sourceOf(response), signal, response)) lanes.get(event.backend)?.show(event);
+
+    const unfinished = [...lanes].filter(([, lane]) => !lane.finished);
+    const { endings } = unfinished.length ? await api(pathOf(id), { signal }) : record;
+    if (unfinished.some(([name]) => !endings[name])) return false;
+    for (const [name, lane] of unfinished) lane.show({ ...endings[name], type: endings[name].code === "done" ? "done" : "error" });
+    if (record.running) announce("The comparison has ended.");
+    this.#listing.refresh();
+    return true;
   }
 
   async #send(message) {
     const backends = [...document.querySelectorAll("#contestants :checked")].map(({ value }) => value);
     if (!backends.length) throw new Error("Choose at least one backend.");
-    const response = await request("/api/compare", { body: { message, backends } });
-    const race = { ...sourceOf(response), backends, message: message.slice(0, 10_000) };
-    sessionStorage.setItem("race", JSON.stringify(race));
-    this.#follow(race, response);
+    this.#starting = request("/api/compare", { body: { message, backends } }).then((response) => {
+      response.body?.cancel(); // It is followed by its id, as from any other tab.
+      return sourceOf(response).id;
+    });
+    this.#show(await this.#starting.finally(() => (this.#starting = null)));
+    if (!$("#compare").hidden) history.pushState(null, "", $("#compare-tab").hash);
   }
 
-  async #follow(race, response) {
-    const lanes = new Map(race.backends.map((name) => [name, new Lane(name)]));
-    this.#show(race, [...lanes.values()]);
-    this.composer.busy = true;
-    try {
-      for await (const event of follow(race, new AbortController().signal, response)) lanes.get(event.backend).show(event);
-      announce("The comparison has ended.");
-    } catch ({ status, message }) {
-      if (status === 410 && !response) this.#show(null, []); // Saved before the server restarted.
-      for (const lane of lanes.values()) if (!lane.finished) lane.show({ type: "error", message });
-    }
-    this.composer.busy = false;
+  async #stop() {
+    const id = await (this.#starting ?? this.#id);
+    if (id) await interrupt(id);
   }
 
-  #show(race, lanes) {
-    this.#race = race;
-    if (!race) sessionStorage.removeItem("race");
-    $("#compare-welcome").hidden = Boolean(race);
-    Object.assign($("#compare-prompt"), { textContent: race?.message, hidden: !race });
-    $("#lanes").replaceChildren(...lanes.map(({ element }) => element));
+  #listed(items) {
+    $("#compare-tab .dot").hidden = !items.some(({ running }) => running);
+    const id = this.#id;
+    if (!id || items.some((item) => item.id === id)) return;
+    // It may only be on a later page.
+    api(pathOf(id)).catch(({ status }) => status === 404 && id === this.#id && this.#leaveDeleted());
   }
+
+  #leaveDeleted() {
+    toast("That comparison has been deleted.");
+    if (!$("#compare").hidden) history.replaceState(null, "", "#compare");
+    return this.#show(null);
+  }
+}
+
+/** The server, or its database, may be back soon. */
+function unlessTemporary(error) {
+  if (error.name === "AbortError" || error.status < 500) throw error;
+}
+
+const when = (seconds) => new Date(seconds * 1000).toLocaleString([], { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" });
+
+function describe({ prompt, created, running, endings }) {
+  const states = Object.values(endings).map(({ code }) => stateOf(code));
+  const failed = states.filter((state) => state === "failed").length;
+  const result = running ? "running" : failed ? `${failed} of ${states.length} failed` : states.includes("stopped") ? "stopped" : "done";
+  return { title: prompt, time: created, detail: `${result} · ${when(created)}` };
+}
+
+function draw(record, lanes) {
+  Object.assign($("#compare-prompt"), { textContent: record?.prompt ?? "", hidden: !record });
+  $("#lane-shortcuts").replaceChildren(...lanes.map(({ shortcut }) => shortcut));
+  $("#lanes").replaceChildren(...lanes.map(({ element }) => element));
 }

@@ -22,6 +22,12 @@ export function icon(name) {
   return svg;
 }
 
+/** A path with its name first, so that only its folder is ever clipped. */
+export function fileName(path) {
+  const start = path.lastIndexOf("/") + 1;
+  return el("span.file-name", { title: path }, el("span", {}, path.slice(start)), start && el("span.muted.clip", {}, path.slice(0, start - 1)));
+}
+
 const policy = window.trustedTypes?.createPolicy("rendered", { createHTML: (html) => html });
 
 /** Only for what the server has rendered, and so escaped. */

@@ -1,7 +1,7 @@
 // The file tree, which follows the agent's changes.
 
 import { api } from "./api.js";
-import { $, el, fillOnOpen, icon, number } from "./dom.js";
+import { $, el, fileName, fillOnOpen, icon, number } from "./dom.js";
 import { refreshPreview } from "./preview.js";
 
 const MAX_ROWS = 1000;
@@ -36,11 +36,17 @@ export function drawTree() {
   const wanted = $("#find-file").value.trim().toLowerCase();
   const all = paths ?? [];
   const focused = $("#tree :focus")?.title;
-  const rows = wanted
-    ? capped(all.filter((path) => path.toLowerCase().includes(wanted)), (path) => fileRow(path, path))
-    : level(all, "");
+  const rows = wanted ? found(all, wanted.split(/\s+/)) : level(all, "");
   $("#tree").replaceChildren(...rows, ...(more ? [el("p.muted", {}, `${number(more)} more files are not listed.`)] : []));
   if (focused) $(`#tree [title="${CSS.escape(focused)}"]`)?.focus();
+}
+
+/** The paths that have every word. Those that have them all in the name come first. */
+function found(all, words) {
+  const hasAll = (text) => words.every((word) => text.toLowerCase().includes(word));
+  const { byName = [], byFolder = [] } = Object.groupBy(all.filter(hasAll), (path) => (hasAll(path.split("/").at(-1)) ? "byName" : "byFolder"));
+  const rows = capped([...byName, ...byFolder], (path) => fileRow(path, fileName(path)));
+  return rows.length ? rows : [el("p.muted", {}, "No file has this name.")];
 }
 
 function level(inside, prefix) {
@@ -53,7 +59,7 @@ function level(inside, prefix) {
     else folders.set(folder, [path]);
   }
   return capped([...folders.keys(), ...files], (path) =>
-    folders.has(path) ? folderRow(path, prefix, folders.get(path)) : fileRow(path, path.slice(prefix.length)));
+    folders.has(path) ? folderRow(path, prefix, folders.get(path)) : fileRow(path, el("span.clip", {}, path.slice(prefix.length))));
 }
 
 function capped(items, row) {
@@ -71,5 +77,5 @@ function folderRow(path, prefix, inside) {
 }
 
 function fileRow(path, name) {
-  return el(changed.has(path) ? "button.changed" : "button", { "data-path": path, title: path }, icon("file"), el("span.clip", {}, name));
+  return el(changed.has(path) ? "button.changed" : "button", { "data-path": path, title: path }, icon("file"), name);
 }

@@ -2,47 +2,67 @@
 
 import { api } from "./api.js";
 import { picture } from "./cards.js";
-import { $, announce, el, markup, number } from "./dom.js";
+import { $, el, fileName, markup, number } from "./dom.js";
+import { MemoryEditor } from "./memory.js";
 
-let file = null; // The path on show, and the reply that it was drawn from.
+let shown = null; // `{ kind, path }`, and the version of the file that was drawn.
 let opener = null;
+let memory;
 
-function markInTree() {
-  for (const row of document.querySelectorAll("#tree button")) row.ariaCurrent = row.title === file?.path ? "true" : null;
+/** Opens again what was open before a reload. */
+export function startPreview(workspace) {
+  memory = new MemoryEditor(workspace);
+  const saved = JSON.parse(sessionStorage.getItem("preview"));
+  if (saved?.workspace !== workspace) return;
+  const focused = document.activeElement;
+  ({ file: showFile, memory: showMemory, skills: showSkills })[saved.kind](saved.path);
+  focused.focus();
 }
 
-function show(title, ...content) {
+function markInTree() {
+  for (const row of document.querySelectorAll("#tree button")) row.ariaCurrent = row.title === shown?.path ? "true" : null;
+}
+
+function show(pane, title, ...content) {
+  shown = pane;
+  sessionStorage.setItem("preview", JSON.stringify({ ...pane, workspace: $("#workspace").title }));
   opener = document.activeElement;
   markInTree();
   $("#preview").hidden = false;
-  $("#preview-title").textContent = title;
+  $("#preview-title").replaceChildren(title);
   $("#preview-body").replaceChildren(...content);
   $("#preview-body").scrollTo(0, 0);
   $("#preview-body").focus();
 }
 
 export function closePreview() {
-  file = null;
+  shown = null;
+  sessionStorage.removeItem("preview");
   $("#preview").hidden = true;
   markInTree();
-  opener?.focus();
+  (opener?.checkVisibility() ? opener : $("#menu")).focus();
 }
 
 export async function showFile(path) {
-  file = { path };
-  show(path);
+  show({ kind: "file", path }, fileName(path));
+  await refreshPreview();
+}
+
+export async function showMemory() {
+  show({ kind: "memory" }, "Memory", memory.element);
   await refreshPreview();
 }
 
 export async function refreshPreview() {
-  const asked = file;
-  if (!asked) return;
+  const asked = shown;
+  if (asked?.kind === "memory") await memory.refresh();
+  if (asked?.kind !== "file") return;
   markInTree();
   const query = { path: asked.path, highlight: true };
   const found = await api("/api/workspace/file", { query }).catch(({ message }) => ({ message }));
   const version = found.message ?? `${found.modified} ${found.size}`;
-  if (asked !== file || version === file.version) return;
-  file.version = version;
+  if (asked !== shown || version === asked.version) return;
+  asked.version = version;
   $("#preview-body").replaceChildren(...fileView(found));
 }
 
@@ -56,30 +76,23 @@ function fileView({ path, kind, size, content, html, truncated, message }) {
   return truncated ? [remark(`The beginning of ${number(size)} bytes.`), source] : [source];
 }
 
-export async function showMemory() {
-  let { content } = await api("/api/memory");
-  const box = el("textarea", { "aria-label": "Memory", placeholder: "Nothing is remembered yet." }, content);
-  const status = el("p.muted");
-  const change = (options, done) => async () => {
-    box.value = content = (await api("/api/memory", options())).content;
-    announce((status.textContent = done));
-  };
-  const save = change(() => ({ method: "PUT", body: { content: box.value, base: content } }), "Saved.");
-  const clear = change(() => ({ method: "DELETE" }), "Cleared.");
-  const actions = [
-    el("button.primary", { onclick: save }, "Save"),
-    el("button", { onclick: () => confirm("Clear this workspace's memory?") && clear() }, "Clear"),
-  ];
-  const about = el("p.muted", {}, "What Babi keeps about this workspace from one session to the next.");
-  file = null;
-  show("Memory", el("div.sheet", {}, about, box, el("div.actions", {}, actions), status));
+export async function showSkills() {
+  const sheet = el("div.sheet");
+  show({ kind: "skills" }, "Skills", sheet);
+  const { skills, problems } = await api("/api/skills").catch(({ message }) => ({ skills: [], problems: [message] }));
+  if (!skills.length && !problems.length) sheet.append(el("p.muted", {}, "There are no skills. Add one with ", el("code", {}, "babi skills add"), "."));
+  sheet.append(...skills.map(skillRow), ...problems.map((problem) => el("p.problem", {}, problem)));
 }
 
-export async function showSkills() {
-  const { skills, problems } = await api("/api/skills");
-  const rows = skills.map(({ name, description, source }) =>
-    el("div", {}, el("b", {}, name), " ", el("span.muted", {}, source), el("p", {}, description)));
-  const none = !rows.length && el("p.muted", {}, "There are no skills.");
-  file = null;
-  show("Skills", el("div.sheet", {}, rows, none, problems.map((problem) => el("p.problem", {}, problem))));
+function skillRow({ name, description, source, path }) {
+  const summary = el("summary", {}, el("div", {}, el("b", {}, name), " ", el("span.muted", {}, source), el("p", {}, description)));
+  const text = el("pre");
+  const row = el("details.skill", {}, summary, el("p.muted", {}, path), text);
+  row.ontoggle = async () => {
+    if (!row.open) return;
+    const { body, message } = await api(`/api/skills/${encodeURIComponent(name)}`).catch((error) => error);
+    text.textContent = message ?? (body || "It has no text but its description.");
+    text.classList.toggle("problem", Boolean(message));
+  };
+  return row;
 }
