@@ -23,7 +23,7 @@ export function icon(name) {
 }
 
 /** A path with its name first, so that only its folder is ever clipped. */
-export function fileName(path) {
+export function pathLabel(path) {
   const start = path.lastIndexOf("/") + 1;
   return el("span.file-name", { title: path }, el("span", {}, path.slice(start)), start && el("span.muted.clip", {}, path.slice(0, start - 1)));
 }

@@ -1,7 +1,7 @@
 // The file tree, which follows the agent's changes.
 
 import { api } from "./api.js";
-import { $, el, fileName, fillOnOpen, icon, number } from "./dom.js";
+import { $, el, fillOnOpen, icon, number, pathLabel } from "./dom.js";
 import { refreshPreview } from "./preview.js";
 
 const MAX_ROWS = 1000;
@@ -45,7 +45,7 @@ export function drawTree() {
 function found(all, words) {
   const hasAll = (text) => words.every((word) => text.toLowerCase().includes(word));
   const { byName = [], byFolder = [] } = Object.groupBy(all.filter(hasAll), (path) => (hasAll(path.split("/").at(-1)) ? "byName" : "byFolder"));
-  const rows = capped([...byName, ...byFolder], (path) => fileRow(path, fileName(path)));
+  const rows = capped([...byName, ...byFolder], (path) => fileRow(path, pathLabel(path)));
   return rows.length ? rows : [el("p.muted", {}, "No file has this name.")];
 }
 

@@ -2,7 +2,7 @@
 
 import { api } from "./api.js";
 import { picture } from "./cards.js";
-import { $, el, fileName, markup, number } from "./dom.js";
+import { $, el, markup, number, pathLabel } from "./dom.js";
 import { MemoryEditor } from "./memory.js";
 
 let shown = null; // `{ kind, path }`, and the version of the file that was drawn.
@@ -44,7 +44,7 @@ export function closePreview() {
 }
 
 export async function showFile(path) {
-  show({ kind: "file", path }, fileName(path));
+  show({ kind: "file", path }, pathLabel(path));
   await refreshPreview();
 }
 

@@ -2,6 +2,7 @@
 
 import { api } from "./api.js";
 import { $, el, icon } from "./dom.js";
+import { redraw } from "./listing.js";
 
 const PAGE = 100;
 const POLL_MS = 3000;
@@ -10,7 +11,6 @@ export class SideList {
   #current = null;
   #search = "";
   #pages = 1;
-  #rows = new Map();
   #reading = null;
   #timer;
 
@@ -78,24 +78,18 @@ export class SideList {
     if (this.note.textContent !== text) this.note.textContent = text;
   }
 
-  /** A row that is the same keeps its element, and so the focus and a click in progress. */
   #draw(items) {
     const focused = $("li:focus-within", this.list)?.dataset.id;
-    const keys = items.map((item) => JSON.stringify([item.id, item.running, this.describe(item)]));
-    this.#rows = new Map(keys.map((key, at) => [key, this.#rows.get(key) ?? this.#row(items[at])]));
-    const rows = new Set(this.#rows.values());
-    for (const row of [...this.list.children]) if (!rows.has(row)) row.remove();
-    let place = this.list.firstChild;
-    for (const row of rows) {
-      if (row === place) place = row.nextSibling;
-      else this.list.insertBefore(row, place);
+    redraw(this.list, items.map((item) => ({ id: item.id, running: item.running, ...this.describe(item) })), (item) => this.#row(item));
+    for (const row of this.list.children) {
       row.firstChild.ariaCurrent = row.dataset.id === this.#current ? "page" : null;
+      // A row that has changed or moved has lost the focus.
       if (row.dataset.id === focused && !row.matches(":focus-within")) row.firstChild.focus({ preventScroll: true });
     }
   }
 
   #row(item) {
-    const { title, time, detail } = this.describe(item);
+    const { title, time, detail } = item;
     const id = encodeURIComponent(item.id);
     const remove = async () => {
       if (!confirm(`Delete “${title}”?`)) return;
