@@ -119,6 +119,12 @@ async def test_the_users_own_edit_is_no_backends_and_partly_reported_usage_is_un
     assert events[-1].usage is None
 
 
+async def test_usage_is_unknown_after_a_reply_that_broke_off(provider, settings):
+    provider.play(Stream([chunk({"content": "Half"})], "cut"), "Done.")
+    events = [e async for _, e in compare(None, "Go.", backends=["native"], settings=settings)]
+    assert (events[-2].text, events[-1].usage) == ("Done.", None)
+
+
 async def test_the_command_tags_events_and_fails_with_a_backend(provider, workspace):
     provider.play(Failure(401, "bad key"))
     options = ("--backend", "native", "--base-url", provider.url, "--workspace", workspace)

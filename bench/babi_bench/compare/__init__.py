@@ -16,7 +16,17 @@ from msgspec.structs import replace
 from babi_bench.compare.changes import FileChange, file_changes, snapshot
 from babi_bench.scratch import remove_folder
 from babi_common.errors import InputError
-from babi_common.events import Error, Event, Reasoning, Step, Token, ToolCall, Usage, WorkerEvent
+from babi_common.events import (
+    Error,
+    Event,
+    Reasoning,
+    Retry,
+    Step,
+    Token,
+    ToolCall,
+    Usage,
+    WorkerEvent,
+)
 from babi_common.settings import Settings
 from babi_common.tasks import cancel_once, uninterrupted
 
@@ -117,8 +127,9 @@ async def _turn(
     first_token: float | None = None
     calls: list[ToolCall] = []
     usages: list[Usage] = []
+    replying: set[str] = set()  # The sessions, of this turn and its workers, in mid-reply.
 
-    def watch(_session_id: str, event: Event) -> None:
+    def watch(session_id: str, event: Event) -> None:
         nonlocal first_token
         if first_token is None and isinstance(event, Token | Reasoning | ToolCall):
             first_token = time.perf_counter() - started
@@ -126,9 +137,14 @@ async def _turn(
             calls.append(event)
         put((name, event))
         while isinstance(event, WorkerEvent):
-            event = event.event
-        if isinstance(event, Step):
+            session_id, event = event.session_id, event.event
+        if isinstance(event, Token | Reasoning):
+            replying.add(session_id)
+        elif isinstance(event, Step):
+            replying.discard(session_id)
             usages.append(event.usage)
+        elif isinstance(event, Retry | Error) and session_id in replying:
+            usages.append(Usage())  # A reply that broke off has used tokens, and reported none.
 
     try:
         before = await asyncio.to_thread(snapshot, settings.workspace)
@@ -137,7 +153,7 @@ async def _turn(
         with runner.bus.listen(watch, running.session_id), suppress(asyncio.CancelledError):
             await running.outcome()
         outcome = await running.outcome()
-        # A stop may have cut a model call short, before its usage came.
+        # A stop may have cut a model call short, even before its first token.
         is_stopped = isinstance(outcome, Error) and outcome.code == "interrupted"
         seconds = time.perf_counter() - started
         changes = await asyncio.to_thread(file_changes, start, settings.workspace, before)

@@ -4,6 +4,7 @@ import { api, follow, interrupt, request, sessionPath, sourceOf } from "./api.js
 import { Composer } from "./composer.js";
 import { $, announce, el, sleep, toast } from "./dom.js";
 import { Lane, stateOf } from "./lane.js";
+import { date } from "./listing.js";
 import { SideList } from "./sidelist.js";
 
 const RETRY_MS = 1500;
@@ -103,13 +104,11 @@ function unlessTemporary(error) {
   if (error.name === "AbortError" || error.status < 500) throw error;
 }
 
-const when = (seconds) => new Date(seconds * 1000).toLocaleString([], { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" });
-
 function describe({ prompt, created, running, endings }) {
   const states = Object.values(endings).map(({ code }) => stateOf(code));
   const failed = states.filter((state) => state === "failed").length;
   const result = running ? "running" : failed ? `${failed} of ${states.length} failed` : states.includes("stopped") ? "stopped" : "done";
-  return { title: prompt, time: created, detail: `${result} · ${when(created)}` };
+  return { title: prompt, time: created, detail: `${result} · ${date(created)}` };
 }
 
 function draw(record, lanes) {
