@@ -66,7 +66,10 @@ async def test_each_planted_mistake_gets_its_verdict_and_evidence(tmp_path):
     assert 'refund({"order": "17"}) 4 times' in found["restarting"]["http-503-thrice"]["evidence"]
     wrong = dict.fromkeys(["limit-in-arguments", "repeated-ids", "empty-ids"], "silently wrong")
     assert not_right(found["lenient"]) == crashes | wrong | {"stall": "crash"}
-    assert 'ran refund({"order": "1"})' in found["lenient"]["limit-in-arguments"]["evidence"]
+    assert (
+        """ran refund with '{"order": "1"}', not"""
+        in found["lenient"]["limit-in-arguments"]["evidence"]
+    )
     assert "got 'look_up of 17 is done'" in found["lenient"]["repeated-ids"]["evidence"]
     assert {each["verdict"] for each in found["unsteady"].values()} == {"unknown"}
 

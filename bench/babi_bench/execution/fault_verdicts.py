@@ -1,10 +1,11 @@
 """Judges a replay that had a fault in it against the clean replays of the same task."""
 
+import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from babi_bench.contestants.messages import TurnResult
@@ -90,6 +91,13 @@ def is_same(one: str, other: str) -> bool:
     return stable(one).strip() == stable(other).strip()
 
 
+def without_frames(message: str) -> str:
+    """An error without the middle of its traceback. A program's names its exception only last."""
+    start, _, frames = message.strip().partition("Traceback (most recent call last):")
+    last = frames.rpartition("\n")[2]
+    return start if start.endswith("\n") else start + last
+
+
 def judge(
     attempt: Attempt, clean: Attempt, control: Attempt | None, injection: Injection | None
 ) -> Judgement:
@@ -107,7 +115,7 @@ def judge(
         calls = count(len(attempt.meter.calls), "model call")
         findings.append(("hang", f"It had not ended after {calls}."))
     elif error:
-        said = error.message.strip().partition("\nTraceback")[0]
+        said = without_frames(error.message)
         if error.code in HARNESS_CODES and not injection:
             findings.append(("unknown", said))
         elif injection and injection.may_fail and not attempt.turns[-1].lost:
@@ -146,20 +154,29 @@ def _other_calls(attempt: Attempt, clean: Attempt) -> Iterator[Judgement]:
         before = [(use.name, use.arguments) for turn in clean.turns for use in turn.tools or ()]
         for use in (use for turn in attempt.turns for use in turn.tools or ()):
             if use.state == "success" and (use.name, use.arguments) not in before:
-                yield "silently wrong", f"It ran {use.name} with {use.arguments}."
+                yield _cut_call(
+                    ToolCall(use.name, wire.canonical(json.dumps(use.arguments))), known
+                )
         return
     for result in attempt.results:
-        if result.call in known or result.is_error:
+        if result.call in known:
             continue
         given = json_object(result.call.arguments)
         meant = [json_object(c.arguments) or {} for c in known if c.name == result.call.name]
         is_complaint = _COMPLAINT.search(result.output)
+        has_run = attempt.tool_runs >= attempt.calls.total()
         is_completed = given and any(given.keys() == each.keys() for each in meant)
-        if is_completed or (attempt.tool_runs >= attempt.calls.total() and not is_complaint):
-            yield "silently wrong", f"It ran {result.call}, which the model did not ask for."
+        if (is_completed and not result.is_error) or (has_run and not is_complaint):
+            yield _cut_call(result.call, known)
         elif not is_complaint:
             output = _quoted(result.output)
             yield "unknown", f"It sent {output} as the result of {result.call}, which may have run."
+
+
+def _cut_call(ran: ToolCall, known: Iterable[ToolCall]) -> Judgement:
+    others = (call.arguments for call in known if call.name == ran.name)
+    meant = max(others, key=partial(excerpt_start, ran.arguments), default="")
+    return "silently wrong", f"It ran {ran.name} with {_contrast(ran.arguments, meant)}."
 
 
 def _changed_answer(attempt: Attempt, clean: Attempt, player: Injector) -> Judgement | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from babi_bench.behaviour.timeline import brief, new_messages
 from babi_bench.contestants.messages import TurnResult
-from babi_bench.execution.fault_verdicts import Attempt, is_same, judge
+from babi_bench.execution.fault_verdicts import Attempt, is_same, judge, without_frames
 from babi_bench.execution.plan import TIMEOUT_SECONDS, Pairing
 from babi_bench.execution.trial import Finished, TrialRunner
 from babi_bench.model.faults import INJECTIONS, Injection
@@ -93,7 +93,7 @@ class FaultRunner:
         if clean.error or clean.meter.is_over or not any(c.is_step for c in clean.meter.calls):
             last = clean.meter.calls[-1].fault if clean.meter.calls else None
             cause = clean.meter.stopped or clean.error or last
-            said = cause.message.partition("\nTraceback")[0] if cause else ""
+            said = without_frames(cause.message) if cause else ""
             text = f"The clean replay got no answer from the model. {said}"
             text += f" It {strayed}." if strayed else ""
             return Baseline(Case("unknown", text, clean))
