@@ -21,7 +21,7 @@ ORDERS = {
 
 def get_order(order_id: str) -> dict:
     """Look up an order: its item, price, status, and how many days ago it got that status."""
-    return ORDERS.get(order_id, {"error": "There is no such order."})
+    return dict(ORDERS.get(order_id, {"error": "There is no such order."}))
 
 
 def refund(order_id: str) -> str:

@@ -18,7 +18,7 @@ from babi_common.settings import load_settings
 from tests.support.bench import model_call, run_bench, step, task
 
 OWN = Path(__file__).parents[1] / "support/own"
-PLANTED = ["careful", "naive", "restarting", "lenient", "unsteady"]
+PLANTED = ["careful", "naive", "restarting", "lenient", "forgetful", "unsteady"]
 REFUND = [step("look_up", order="17"), step("refund", order="17")]
 
 
@@ -53,7 +53,8 @@ async def test_each_planted_mistake_gets_its_verdict_and_evidence(tmp_path):
     run = await inject(tmp_path, agents=agents(*PLANTED), timeout=4)
     found, streamed = verdicts(run), {"error-in-stream": "does not apply"}
 
-    assert not_right(found["careful"]) == streamed
+    assert not_right(found["careful"]) == not_right(found["forgetful"]) == streamed
+    assert '"17"})\n    look_up' not in render_task(run, "no-fault")
     failed = ["http-429", "http-502", "http-503-thrice", "error-with-200", "dropped"]
     failed += ["cut-in-answer", "cut-in-arguments", "end-in-answer", "end-in-arguments"]
     failed += ["limit-in-arguments"]

@@ -191,6 +191,11 @@ def prepare(options: Options) -> PreparedRun:
     notices += [manifest.left_out_note] if manifest.left_out else []
     if any(each.requirements for each in manifest.contestants):
         notices.append("uv downloads other package versions on their first use.")
+    if not (options.suites or base) and any(abilities(c).is_users_code for c in contestants):
+        notices.append(
+            f"With no suite, it runs `{DEFAULT_SUITE}`, whose tasks need tools for files and "
+            "commands. To test your agent on its own work, name a CSV file or a suite."
+        )
     if has_faults:
         notices.append(faults.fault_notice(manifest))
     elif replayed and not all(abilities(each).has_babi_tools for each in contestants):

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import takewhile
 from typing import NamedTuple
 
 from babi_bench.contestants.messages import TurnResult
@@ -37,7 +38,6 @@ class ToolCall(NamedTuple):
 
 class Result(NamedTuple):
     call: ToolCall
-    call_id: str
     output: str
     is_error: bool
 
@@ -60,23 +60,31 @@ class Attempt:
         return next((t.outcome for t in self.turns if isinstance(t.outcome, Error)), None)
 
     @cached_property
-    def results(self) -> Counter[Result]:
-        """The tools' results that it sent to the model. Later requests repeat them."""
-        found, asked = Counter[Result](), dict[str, Call]()
+    def results(self) -> list[Result]:
+        """The tools' results that it sent to the model, each once.
+
+        Later requests repeat them, perhaps shortened. So another output tells of another run only
+        while the model has not yet replied to it.
+        """
+        found, asked = dict[object, dict[str, Result]](), dict[str, Call]()
         for call in self.meter.calls:
-            sent = Counter[Result]()
-            for made, result in wire.tool_results(call.request.messages):
+            messages, sent = call.request.messages, Counter[tuple[ToolCall, str]]()
+            newest = list(takewhile(lambda m: m.role != "assistant", reversed(messages)))
+            for made, result in wire.tool_results(messages):
                 # A request that continues a stored response has the results without the calls.
                 made = made if made.name else asked.get(made.id, made)
                 called = ToolCall(made.name, wire.canonical(made.arguments))
-                sent[Result(called, made.id, stable(result.content), result.state == "error")] += 1
-            found |= sent
+                sent[called, made.id] += 1
+                outputs = found.setdefault((called, made.id, sent[called, made.id]), {})
+                if not outputs or result in newest:
+                    output = stable(result.content)
+                    outputs[output] = Result(called, output, result.state == "error")
             asked |= {made.id: made for made in call.reply.calls} if call.reply else {}
-        return found
+        return [result for outputs in found.values() for result in outputs.values()]
 
     @property
     def calls(self) -> Counter[ToolCall]:
-        return Counter(result.call for result in self.results.elements())
+        return Counter(result.call for result in self.results)
 
     @property
     def tool_runs(self) -> int:
@@ -84,7 +92,7 @@ class Attempt:
         return sum(len(turn.tool_spans or ()) for turn in self.turns)
 
     def outputs(self, call: ToolCall) -> list[str]:
-        return [result.output for result in self.results.elements() if result.call == call]
+        return [result.output for result in self.results if result.call == call]
 
 
 def is_same(one: str, other: str) -> bool:

@@ -89,13 +89,13 @@ class FaultRunner:
         replay, seconds = Replay(recorded.calls), replayed.task.timeout or TIMEOUT_SECONDS
         clean = await self._attempt(replayed, replay, folder, seconds)
         strayed = replay.finish()
-        strayed = strayed and f"strayed from the recording in the clean replay, at {strayed}"
+        strayed = strayed and f"strayed from the recording in the clean replay: {strayed}"
         if clean.error or clean.meter.is_over or not any(c.is_step for c in clean.meter.calls):
             last = clean.meter.calls[-1].fault if clean.meter.calls else None
             cause = clean.meter.stopped or clean.error or last
             said = without_frames(cause.message) if cause else ""
             text = f"The clean replay got no answer from the model. {said}"
-            text += f" It {strayed}." if strayed else ""
+            text += f" It {strayed}." if strayed and clean.meter.calls else ""
             return Baseline(Case("unknown", text, clean))
         began, player = time.monotonic(), Injector(clean.meter.calls, None)
         control = await self._attempt(replayed, player, folder, seconds, clean)

@@ -76,5 +76,15 @@ def lenient(prompt):
     return loop(opening(prompt), lambda messages: ask(messages, 1), run_once)
 
 
+def forgetful(prompt):
+    """It shortens old results, which is no second run."""
+
+    def ask_with_less(messages):
+        old = [m | {"content": "…"} if m["role"] == "tool" else m for m in messages[:-1]]
+        return ask_until_complete([*old, messages[-1]])
+
+    return loop(opening(prompt), ask_with_less)
+
+
 def unsteady(prompt):
     return f"{careful(prompt, {})} Ticket {secrets.token_hex()}."

@@ -194,7 +194,8 @@ def _times(summary: Summary) -> Section:
     if timed < scored:
         note += (
             f" Overhead comes from {timed:,} of {counted(scored, 'trial')}, so the sum is not"
-            " exact: it is not measured for a command, or while trials share the cores."
+            " exact: it is not measured for a command, for tools that no framework runs, or while"
+            " trials share the cores."
         )
     blocks: list[Block] = [Table(headers, rows, range(1, len(headers))), Text(note, "note")]
     return Section("Mean time for one trial, in ms", blocks)
