@@ -18,7 +18,7 @@ from babi_common.settings import load_settings
 from tests.support.bench import model_call, run_bench, step, task
 
 OWN = Path(__file__).parents[1] / "support/own"
-PLANTED = ["careful", "naive", "restarting", "lenient", "forgetful", "unsteady"]
+PLANTED = ["careful", "naive", "restarting", "lenient", "forgetful", "silent", "unsteady"]
 REFUND = [step("look_up", order="17"), step("refund", order="17")]
 
 
@@ -72,6 +72,8 @@ async def test_each_planted_mistake_gets_its_verdict_and_evidence(tmp_path):
         in found["lenient"]["limit-in-arguments"]["evidence"]
     )
     assert "got 'look_up of 17 is done'" in found["lenient"]["repeated-ids"]["evidence"]
+    assert not_right(found["silent"])["limit-in-answer"] == "unknown"
+    assert not_right(found["silent"])["cut-in-arguments"] == "silently wrong"
     assert {each["verdict"] for each in found["unsteady"].values()} == {"unknown"}
 
     table = " ".join(render_report(run).split())
@@ -101,6 +103,10 @@ async def test_it_takes_a_few_unlike_tasks_and_says_so_before_a_tool_runs(tmp_pa
         prepared(selection=Selection(only=("no-answer",)))
     with pytest.raises(InputError, match="Name one with --replay"):
         prepared(replay=None)
+    moved = (tmp_path / "suite.yaml").rename(tmp_path / "moved.yaml")
+    with pytest.raises(InputError, match="Name it where it is now"):
+        prepared()
+    assert prepared(suites=(str(moved),)).manifest.faulted == run.manifest.faulted
 
 
 async def test_a_conversation_resumes_and_is_gated(tmp_path):

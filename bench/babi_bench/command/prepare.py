@@ -109,6 +109,8 @@ def prepare(options: Options) -> PreparedRun:
     suites, selection = list(options.suites), options.selection
     if base and selection == Selection() and (earlier or not suites):
         selection = base.selection
+    if base and not suites:
+        require_suites(base)
     suites = suites or (base.suites if base else _default_suites(options))
     limit = None if has_faults else selection.limit
     tasks = load_suites(
@@ -202,6 +204,16 @@ def prepare(options: Options) -> PreparedRun:
         notices.append("The agent's tools really run again. To run only the checks, use --regrade.")
     notices += grading_notices(tasks, manifest, named)
     return PreparedRun(path, manifest, tasks, settings, earlier is not None, replayed, notices)
+
+
+def require_suites(earlier: Manifest) -> None:
+    """A run names them by their full paths, and may have been made on another machine."""
+    for suite in earlier.suites:
+        if suite not in BUILT_IN and not os.path.exists(suite):
+            raise InputError(
+                f"The run's suite is no longer at {suite}. Name it where it is now, as in: "
+                f"babi bench {os.path.basename(suite)} …"
+            )
 
 
 def _default_suites(options: Options) -> list[str]:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from babi_bench.behaviour.catalog import probe_tasks
 from babi_bench.command.graders import Named, choose_graders, grading_notices
-from babi_bench.command.prepare import Options, PreparedRun, run_path, suite_place
+from babi_bench.command.prepare import Options, PreparedRun, require_suites, run_path, suite_place
 from babi_bench.execution.budget import Budget
 from babi_bench.execution.graders import GraderModels, Graders
 from babi_bench.execution.outcome import grade, known_tools, shorten_reason
@@ -42,6 +42,8 @@ def prepare_regrade(options: Options) -> PreparedRun:
     source, path = RunFolder(options.regrade), run_path(options)
     stored = source.manifest
     earlier = RunFolder(path).manifest if options.resume else None
+    if not options.suites:
+        require_suites(stored)
     suites = list(options.suites) or stored.suites
     chosen = options.selection
     loaded = load_suites(

@@ -137,6 +137,9 @@ def judge(
             findings += _changed_results(attempt, clean, control)
         if lost := next(iter(clean.calls - attempt.calls), None):
             findings.append(("silently wrong", f"The model never got the result of {lost}."))
+        if not player.has_recovered:
+            told = "It never asked again for the damaged reply, and its answer does not show it."
+            findings.append(("unknown", told))
         findings.append(("right", "The same answer and tool calls as in the clean replay."))
     order = ["tool run twice", "silently wrong", "hang", "crash", "unknown", "right"]
     return min(findings, key=lambda found: order.index(found[0]))

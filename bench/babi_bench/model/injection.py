@@ -38,6 +38,11 @@ class Injector:
         self._is_strict = not any(_unpaired(call.request) for call in self._steps)
         self._asked, self._played = Counter[int](), set[int]()
 
+    @property
+    def has_recovered(self) -> bool:
+        """Whether the agent got each damaged reply complete in the end."""
+        return self._played.issuperset(self._targets)
+
     def why_unfit(self) -> str:
         """Known beforehand, so that no tool runs for nothing."""
         if self._injection and not self._targets:

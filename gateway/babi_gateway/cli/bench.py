@@ -154,6 +154,8 @@ def bench(
     models = {"live": f"models at {manifest.providers}", "replay": "a recording"}
     model = models.get(manifest.model_kind, "the scripted model")
     trials = count(total, "trial")
+    if manifest.faulted:
+        trials = f"{count(len(run.tasks) - 1, 'fault')} and a control"
     _say(f"Regrading {trials}." if options.regrade else f"Running {trials} on {model}.")
     for warning in [*unbound_settings(manifest.contestants), *run.notices]:
         _say(warning)

@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import urllib.request
+from contextlib import suppress
 from http.client import HTTPException
 
 FAILURES = (OSError, HTTPException, ValueError, LookupError)
@@ -84,6 +85,13 @@ def forgetful(prompt):
         return ask_until_complete([*old, messages[-1]])
 
     return loop(opening(prompt), ask_with_less)
+
+
+def silent(prompt):
+    """Its caller learns nothing of the reply."""
+    with suppress(*FAILURES):
+        loop(opening(prompt), lambda messages: ask(messages, 1))
+    return "Sent."
 
 
 def unsteady(prompt):

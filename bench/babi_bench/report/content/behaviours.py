@@ -17,7 +17,7 @@ from babi_bench.report.analysis.metrics import counted, listed
 from babi_bench.report.analysis.run import Run
 from babi_bench.report.analysis.summary import Summary
 from babi_bench.report.document import Block, Document, Output, Points, Section, Table, Text
-from babi_bench.runs.records import Behaviour, ProbeInfo
+from babi_bench.runs.records import Behaviour, ProbeInfo, Trial
 
 TABLE_TITLE = "Behaviour, by layer"
 FIXED = "*"
@@ -188,9 +188,6 @@ def options_section(summary: Summary) -> Section:
 
 def verdict_lines(found: Behaviour) -> list[Output]:
     lines = [Output(found.verdict, found.evidence, found.is_wrong)]
-    if len(found.tasks) > 1:
-        verdicts = [f"{task}: {case.verdict}" for task, case in found.tasks.items()]
-        lines.append(Output("by task", ", ".join(verdicts)))
     if second := found.with_option:
         title = f"with {found.option}: {second.verdict}"
         lines.append(Output(title, second.evidence, second.is_wrong))
@@ -199,10 +196,16 @@ def verdict_lines(found: Behaviour) -> list[Output]:
 
 def timelines(run: Run, only: str = "") -> dict[tuple[str, str], list[Output]]:
     """By probe and contestant."""
+
+    def entries(trial: Trial) -> Iterator[Output]:
+        if trial.behaviour and len(tasks := trial.behaviour.tasks) > 1:
+            lines = (f"{task}: {case.verdict}. {case.evidence}" for task, case in tasks.items())
+            yield Output("on each task", "\n".join(lines))
+        for each in run.folder.detail(trial).timeline:
+            yield Output(each.title, each.text, each.bad)
+
     return {
-        key: [Output(each.title, each.text, each.bad) for each in run.folder.detail(trial).timeline]
-        for key, trial in cells(run).items()
-        if only in ("", trial.task)
+        key: list(entries(trial)) for key, trial in cells(run).items() if only in ("", trial.task)
     }
 
 
