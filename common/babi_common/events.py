@@ -57,6 +57,8 @@ class UserMessage(Event, tag="user_message"):
 
     text: str
     attachments: list[str] = []
+    from_babi: bool = False
+    """Babi wrote it to the model, such as a note about an undo. The user did not."""
 
 
 class Token(Event, tag="token"):

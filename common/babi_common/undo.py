@@ -17,14 +17,30 @@ from babi_common.features.undo.archive import (
     opened,
 )
 from babi_common.features.undo.recording import close_dead_calls, no_call_open
-from babi_common.features.undo.reports import TurnDiff, Undone, file_diffs, net_changes, result_of
+from babi_common.features.undo.reports import (
+    ChangedTurn,
+    TurnDiff,
+    Undone,
+    file_diffs,
+    net_changes,
+    result_of,
+)
 from babi_common.features.undo.restoring import Changes, carry_out, make_plan
 from babi_common.messages import Message
 from babi_common.runner import Runner
 from babi_common.settings import Settings
 from babi_common.tasks import uninterrupted
 
-__all__ = ["NothingToUndoError", "TurnDiff", "Undone", "redo", "turn_diff", "undo"]
+__all__ = [
+    "ChangedTurn",
+    "NothingToUndoError",
+    "TurnDiff",
+    "Undone",
+    "changed_turns",
+    "redo",
+    "turn_diff",
+    "undo",
+]
 
 T = TypeVar("T")
 
@@ -45,9 +61,9 @@ async def undo(
     )
 
 
-async def redo(runner: Runner, session_id: str) -> Undone:
-    """Take back the last undo."""
-    return await uninterrupted(_change(runner, session_id, lambda a: _redo(a, session_id)))
+async def redo(runner: Runner, session_id: str, *, turn: int | None = None) -> Undone:
+    """Take back the last undo. With `turn`, only if it was of that turn."""
+    return await uninterrupted(_change(runner, session_id, lambda a: _redo(a, session_id, turn)))
 
 
 async def turn_diff(runner: Runner, session_id: str, turn: int | None = None) -> TurnDiff:
@@ -59,6 +75,24 @@ async def turn_diff(runner: Runner, session_id: str, turn: int | None = None) ->
         return TurnDiff(session_id, record.turn, record.prompt, record.undone, files, record.notes)
 
     return await _in_archives(runner, session_id, read)
+
+
+async def changed_turns(runner: Runner, session_id: str) -> list[ChangedTurn]:
+    """The turns that have a diff."""
+
+    def read(archive: Archive) -> list[ChangedTurn]:
+        records = archive.records(session_id)
+        last_undone = [undo.reverts for undo in _undos(records)[-1:]]
+        return [
+            ChangedTurn(record.turn, len(files), record.undone, record.id in last_undone)
+            for record in records
+            if not record.reverts and (files := net_changes(_changes(archive, [record])))
+        ]
+
+    try:
+        return await _in_archives(runner, session_id, read)
+    except NothingToUndoError:
+        return []
 
 
 async def last_session(runner: Runner) -> str:
@@ -128,7 +162,8 @@ async def _change(runner: Runner, owner: str, work: Callable[[Archive], Undone])
                 "Read files again before you edit them, and do not make a change again unless "
                 f"you are asked to.]\n{result.message}"
             )
-            session.messages.append(Message("user", note, from_babi=True))
+            shown = {"prompt": result.message}
+            session.messages.append(Message("user", note, display=shown, from_babi=True))
     return result
 
 
@@ -165,11 +200,17 @@ def _undo(archive: Archive, owner: str, number: int | None, force: bool) -> Undo
     return result_of("Undid", changes, plan, notes)
 
 
-def _redo(archive: Archive, owner: str) -> Undone:
+def _undos(records: list[Record]) -> list[Record]:
+    """Those that are not taken back."""
+    return [record for record in records if record.reverts and not record.undone]
+
+
+def _redo(archive: Archive, owner: str, number: int | None) -> Undone:
     records = archive.records(owner)
-    undos = [record for record in records if record.reverts and not record.undone]
-    if not undos:
+    if not (undos := _undos(records)):
         raise NothingToUndoError(f"Session {owner} has no undo to take back.")
+    if number not in (None, undos[-1].turn):
+        raise NothingToUndoError(f"The last undo was of turn {undos[-1].turn}, not of {number}.")
     changes = _changes(archive, [last := undos.pop()])
     plan = make_plan(changes, force=False)
     archive.db.commit()

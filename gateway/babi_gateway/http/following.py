@@ -11,7 +11,7 @@ from msgspec.json import encode
 from babi_common.errors import NotFoundError, StorageError
 from babi_common.events import Event, Outcome, Todo
 from babi_common.session.channel import Channel
-from babi_common.session.store import Store
+from babi_common.session.store import Session, Store
 from babi_gateway.http import feed as feeds
 from babi_gateway.http.feed import Disconnected, frame
 from babi_gateway.http.polling import Poller
@@ -30,14 +30,6 @@ class SessionNow(Event, tag="session"):
     planning: bool
     todos: list[Todo]
     drafts: dict[str, str]
-
-
-class TurnMark(Event, tag="turn"):
-    """This turn's events follow, from its first. Drop any that you have of it."""
-
-    number: int
-    place: int | None
-    """The `turn` that undo and diff take. Null for a turn from before they existed."""
 
 
 class Deleted(Event, tag="deleted"):
@@ -132,7 +124,7 @@ class Follower:
                 self._number, self._sent, self._was_streamed = turn.number, [], False
             is_live = turn.is_running and not self._was_streamed
             if is_live and (feed := await self._remote.feed(turn.record.id)):
-                yield _mark(turn)
+                yield _mark(session, turn)
                 async with aclosing(feed.read()) as pieces:
                     async for piece in pieces:
                         yield piece
@@ -142,9 +134,9 @@ class Follower:
                 self._sent, self._was_streamed = [], not feed.is_lost
                 changed.set()
             else:
-                yield self._news(turn, await replay(self._store, session, turn))
+                yield self._news(session, turn, await replay(self._store, session, turn))
 
-    def _news(self, turn: StoredTurn, events: list[Any]) -> bytes:
+    def _news(self, session: Session, turn: StoredTurn, events: list[Any]) -> bytes:
         if self._was_streamed:
             ends = (at for at, event in enumerate(events, 1) if isinstance(event, Outcome))
             self._sent = events[: next(ends, len(events))]
@@ -152,15 +144,15 @@ class Follower:
         sent, self._sent = self._sent, events
         if sent and events[: len(sent)] == sent:
             return b"".join(frame(encode(event)) for event in events[len(sent) :])
-        return _mark(turn) + b"".join(frame(encode(event)) for event in events)
+        return _mark(session, turn) + b"".join(frame(encode(event)) for event in events)
 
 
 class _DisconnectedError(Exception):
     """The feed has said why."""
 
 
-def _mark(turn: StoredTurn) -> bytes:
-    return frame(TurnMark(turn.number, turn.place).to_json(), f"{TURN_EVENT}-{turn.number}")
+def _mark(session: Session, turn: StoredTurn) -> bytes:
+    return frame(turn.head(session).to_json(), f"{TURN_EVENT}-{turn.number}")
 
 
 async def _is_set_within(event: asyncio.Event, seconds: float) -> bool:

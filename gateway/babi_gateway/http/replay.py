@@ -12,6 +12,7 @@ from babi_common.errors import NotFoundError
 from babi_common.events import (
     Done,
     Error,
+    Event,
     Outcome,
     Reasoning,
     Step,
@@ -30,6 +31,20 @@ from babi_common.session.store import Session, Store
 LOST = "The process that ran this stopped before it ended. Every finished step is kept."
 
 
+class TurnMark(Event, tag="turn"):
+    """This turn's events follow, from its first. Drop any that you have of it."""
+
+    number: int
+    place: int | None
+    """The `turn` that undo and diff take. Null for a turn from before they existed."""
+    is_retry: bool
+    """It has no prompt, and continues the turn before."""
+    attachments: list[str]
+    """The names of the files that came with its prompt."""
+    image_count: int
+    """How many of those are images."""
+
+
 @dataclass
 class StoredTurn:
     number: int
@@ -42,6 +57,16 @@ class StoredTurn:
     place: int | None = None
     """In the session's `turns`, from 1. Turns of format 1 are not there."""
     is_running: bool = False
+
+    def prompt(self, session: Session) -> Message:
+        """Empty for a retry."""
+        record = self.record
+        return Message("user") if record.is_retry else session.messages[record.first_message]
+
+    def head(self, session: Session) -> TurnMark:
+        prompt = self.prompt(session)
+        attached = attachment_names(prompt), len(prompt.images)
+        return TurnMark(self.number, self.place, self.record.is_retry, *attached)
 
 
 async def read_turns(store: Store, session_id: str) -> tuple[Session, list[StoredTurn]]:
@@ -107,7 +132,7 @@ def failure(session: Session, turn: StoredTurn) -> Error | None:
 async def replay(store: Store, session: Session, turn: StoredTurn) -> list[Any]:
     """Its events, with its workers'. What was added after its end follows its `done` or `error`."""
     record, messages = turn.record, session.messages
-    prompt = "" if record.is_retry else typed_prompt(messages[record.first_message])
+    prompt = typed_prompt(turn.prompt(session))
     about = record.backend, record.model, record.provider, prompt, session.parent_id
     events = _Events([TurnStart(session.id, *about)], session)
     notes = defaultdict(list)
@@ -165,7 +190,8 @@ class _Events:
         elif message.role == "tool":
             self._add_result(message)
         else:
-            self.all.append(UserMessage(typed_prompt(message), attachment_names(message)))
+            said = typed_prompt(message), attachment_names(message)
+            self.all.append(UserMessage(*said, message.from_babi))
 
     def _add_result(self, result: Message) -> None:
         if result.call_id not in self.unanswered:

@@ -111,7 +111,7 @@ async def test_a_long_session_opens_at_its_end_and_a_dropped_stream_is_picked_up
             session.messages.append(Message("assistant", f"Answer **{number}**"))
     await page.evaluate("location.hash = '#chat/long'")
     await expect(page.locator(".prose strong").last).to_be_in_viewport()
-    await expect(page.locator(".user")).to_have_count(100)
+    await expect(page.locator(".user")).to_have_count(50)
     await page.get_by_role("button", name="Show earlier").click()
     await expect(page.locator(".prose strong")).to_have_text([str(n) for n in range(150)])
 
@@ -149,11 +149,12 @@ async def test_plans_and_calls_are_approved(page, provider, workspace):
     await expect(page.get_by_label("Plan first")).not_to_be_checked()
 
     await page.reload()
-    await expect(page.locator(".approval > pre")).to_contain_text("asked\\u202e1")
+    await expect(page.locator(".approval details pre").last).to_contain_text("asked\\u202e1")
     await expect(page.locator(".card .state").last).to_have_text("waiting")
     await button(page, "Allow once").click()
-    await expect(page.locator(".approval > pre")).to_have_count(2)
+    await expect(page.locator(".approval .diff .added")).to_have_text(["+x", "+x"])
     await page.get_by_label("Reason for refusing").fill("One is enough.")
+    await expect(button(page, "Deny")).to_be_enabled()
     await page.keyboard.press("Enter")
     await expect(page.locator(".prose").last).to_have_text("Done.")
     assert "One is enough." in provider.requests[-1]["messages"][-1]["content"]

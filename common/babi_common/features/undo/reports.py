@@ -67,6 +67,14 @@ class TurnDiff(Struct):
     notes: list[str]
 
 
+class ChangedTurn(Struct):
+    turn: int
+    file_count: int
+    undone: bool
+    can_redo: bool
+    """Its undo is the one that a redo would take back."""
+
+
 def result_of(verb: str, changes: Changes, plan: Plan, notes: list[str]) -> Undone:
     record = changes.record
 

@@ -15,6 +15,7 @@ from babi_gateway.http.routes.comparisons import ComparisonList
 from babi_gateway.http.routes.flows import FlowGraph, FlowRunList, FlowRunView
 from babi_gateway.http.routes.runs import RunList
 from babi_gateway.http.routes.sessions import SessionList, SessionView, TurnList
+from babi_gateway.http.routes.undo import ChangedTurns
 
 router = APIRouter(include_in_schema=False)
 
@@ -29,6 +30,7 @@ _SHAPES = (
     FlowRunList,
     FlowRunView,
     RunList,
+    ChangedTurns,
     TurnDiff,
     Undone,
 )

@@ -1,13 +1,14 @@
 """Stored sessions, and the controls of whatever is running under an id."""
 
 import asyncio
+import base64
 from contextlib import suppress
 from functools import partial
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, astuple
 from pydantic import BaseModel, Field
 
 from babi_common.errors import InputError, NotFoundError
@@ -17,7 +18,8 @@ from babi_common.messages import Message
 from babi_common.session.records import SessionInfo, TurnRecord
 from babi_gateway.http.following import TURN_EVENT, Follower
 from babi_gateway.http.paging import Paged
-from babi_gateway.http.replay import failure, read_turns, replay
+from babi_gateway.http.policy import SANDBOXED
+from babi_gateway.http.replay import TurnMark, failure, read_turns, replay
 from babi_gateway.http.responses import (
     EVENTS,
     LastEventId,
@@ -62,10 +64,9 @@ class SessionView(ListedSession, frozen=True):
     """Edits that were not sent as an answer, by their approval's id."""
 
 
-class PastTurn(Struct):
-    number: int
-    place: int | None
-    """The `turn` that undo and diff take. Null for a turn from before they existed."""
+class PastTurn(TurnMark, tag=False):
+    """A turn, with the events that it had."""
+
     started: float | None
     ended: float | None
     running: bool
@@ -140,8 +141,7 @@ async def read_the_turns(
     session, turns = await read_turns(store, session_id)
     past = [
         PastTurn(
-            turn.number,
-            turn.place,
+            *astuple(turn.head(session)),
             turn.record.started or None,
             (turn.record.ending and turn.record.ending.time) or None,
             turn.is_running,
@@ -150,6 +150,23 @@ async def read_the_turns(
         for turn in turns[: before and before - 1][-limit:]
     ]
     return json_response(TurnList(past, len(turns)))
+
+
+@router.get(
+    "/{session_id}/turns/{number}/images/{image}",
+    response_class=Response,
+    responses=documented("As the model got it.", media=["image/*"]),
+)
+async def read_a_prompts_image(
+    session_id: str, number: int, image: int, service: Served
+) -> Response:
+    """An image that came with a turn's prompt. Both are counted from 1."""
+    session, turns = await read_turns(service.runner.store, session_id)
+    images = turns[number - 1].prompt(session).images if 0 < number <= len(turns) else ()
+    if not 0 < image <= len(images):
+        raise NotFoundError(f"Session {session_id!r} has no image {image} in turn {number}.")
+    found = images[image - 1]
+    return Response(base64.b64decode(found.data), headers=SANDBOXED, media_type=found.media_type)
 
 
 @router.get("/{session_id}/follow", response_class=Response, responses=EVENTS)
@@ -228,6 +245,12 @@ async def answer_an_approval(
     """Answer an `approval_request` event. Only the first answer counts."""
     await service.remote.answer(session_id, approval_id, Answer(**dict(decision)))
     return {"answered": True}
+
+
+@router.get("/{session_id}/approvals/{approval_id}/draft")
+async def read_a_draft(session_id: str, approval_id: str, service: Served) -> Draft:
+    """The edit that is kept for an approval, or null."""
+    return Draft(edited=(await service.channel.drafts(session_id)).get(approval_id))
 
 
 @router.put("/{session_id}/approvals/{approval_id}/draft")

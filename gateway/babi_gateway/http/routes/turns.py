@@ -3,8 +3,9 @@
 from typing import Unpack
 
 from fastapi import APIRouter, Response
-from pydantic import BaseModel, Field
+from pydantic import Base64Bytes, BaseModel, Field
 
+from babi_common.attachments import Attachment
 from babi_common.errors import BabiError, InputError, NotFoundError
 from babi_common.events import Error, Outcome
 from babi_common.runner import TurnOptions
@@ -14,6 +15,7 @@ from babi_gateway.http.jobs import Job
 from babi_gateway.http.responses import (
     EVENTS,
     LastEventId,
+    Text,
     documented,
     json_response,
     resume,
@@ -21,13 +23,20 @@ from babi_gateway.http.responses import (
 )
 from babi_gateway.http.service import Served, Service
 
+MAX_ATTACHMENTS = 20
 REUSE_ID = Field(False, description="Begin anew under an id that was deleted.")
 
 router = APIRouter(prefix="/api", tags=["Turns"])
 
 
+class File(BaseModel, extra="forbid"):
+    name: Text = Field(max_length=255)
+    data: Base64Bytes = Field(description="An image, a PDF, a DOCX or a text, in base64.")
+
+
 class Chat(BaseModel, extra="forbid"):
     message: str
+    attachments: list[File] = Field([], max_length=MAX_ATTACHMENTS)
     session_id: str | None = Field(None, max_length=128, description="An old one, or a new one.")
     backend: str | None = Field(None, description="For this turn. Default: the server's.")
     plan: bool | None = Field(None, description="Enter or leave plan mode. Default: no change.")
@@ -87,6 +96,7 @@ async def _start(
     job = Job(chat.session_id or new_id())
     options["settings"], options["plan"] = service.settings_for(chat.backend), chat.plan
     options["approver"] = job.ask if can_ask else None
+    options["attachments"] = [Attachment(file.name, file.data) for file in chat.attachments]
 
     async def work() -> Outcome:
         if chat.session_id:  # Under the lease, so that no delete comes between.

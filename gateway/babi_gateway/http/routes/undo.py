@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
+from msgspec import Struct
 from pydantic import BaseModel, Field
 
 from babi_common import undo
@@ -21,7 +22,22 @@ class UndoRequest(BaseModel, extra="forbid"):
     force: bool = Field(False, description="Also replace what others have changed since.")
 
 
+class RedoRequest(BaseModel, extra="forbid"):
+    turn: int | None = Field(None, ge=1, description="Refuse unless the last undo was of this one.")
+
+
+class ChangedTurns(Struct):
+    turns: list[undo.ChangedTurn]
+
+
 _LAST_TURN = UndoRequest(turn=None, force=False)
+
+
+@router.get("/{session_id}/changes", responses=documented("In order.", "ChangedTurns"))
+async def list_the_changes(session_id: str, service: Served) -> Response:
+    """The turns that changed files, and which of them are undone."""
+    await _require_own(service, session_id)
+    return json_response(ChangedTurns(await undo.changed_turns(service.runner, session_id)))
 
 
 @router.get("/{session_id}/diff", responses=documented("The turn's changes.", "TurnDiff"))
@@ -48,10 +64,12 @@ async def undo_a_turn(
 
 
 @router.post("/{session_id}/redo", responses=documented("What was done.", "Undone"))
-async def redo_a_turn(session_id: str, service: Served) -> Response:
+async def redo_a_turn(
+    session_id: str, service: Served, request: RedoRequest | None = None
+) -> Response:
     """Take back the last undo."""
     await _require_own(service, session_id)
-    return json_response(await undo.redo(service.runner, session_id))
+    return json_response(await undo.redo(service.runner, session_id, turn=request and request.turn))
 
 
 async def _require_own(service: Service, session_id: str) -> None:

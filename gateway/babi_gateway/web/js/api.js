@@ -2,8 +2,6 @@
 
 import { sleep, toast } from "./dom.js";
 
-const RECONNECTS = 30;
-
 class Refusal extends Error {
   constructor(status, message) {
     super(message);
@@ -25,7 +23,9 @@ export async function request(path, { body, query, headers, ...options } = {}) {
     headers: { "Content-Type": "application/json", ...headers },
     ...options,
   }).catch((error) => {
-    throw error.name === "AbortError" ? error : new Error("Cannot reach Babi. Is `babi serve` still running?");
+    if (error.name === "AbortError") throw error;
+    dispatchEvent(new Event("unreachable"));
+    throw new Error("Cannot reach Babi. Is `babi serve` still running?");
   });
   if (response.ok) return response;
   if (response.status === 401) dispatchEvent(new Event("signedout"));
@@ -51,33 +51,68 @@ export const sourceOf = (response) => ({
 /** Yields each of a feed's events once, from the first, however often the connection drops. */
 export async function* follow({ id, feed }, signal, response = null) {
   let lastId = `${feed}-0`;
+  const connect = () => request(`${sessionPath(id)}/events`, { headers: { "Last-Event-ID": lastId }, signal });
   for (let failures = 0; ; response = null) {
     try {
-      response ??= await request(`${sessionPath(id)}/events`, { headers: { "Last-Event-ID": lastId }, signal });
-      failures = 0;
-      for await (const frame of frames(response)) {
-        const [, frameId, data] = /^id: ([^\n]*)\ndata: (.*)$/s.exec(frame) ?? [];
-        signal.throwIfAborted();
-        if (!data) continue;
-        lastId = frameId;
-        yield JSON.parse(data);
+      for await (const frame of frames(response ?? (await connect()), signal)) {
+        [lastId, failures] = [frame.id, 0];
+        yield frame.event;
       }
       return;
     } catch (error) {
-      if (signal.aborted || error instanceof Refusal || ++failures > RECONNECTS) throw error;
-      if (failures === 3) toast("The connection is lost. Trying again…");
-      await sleep(Math.min(200 * failures, 2000));
+      await beforeReconnecting(error, ++failures, signal);
     }
   }
 }
 
-async function* frames(response) {
+/** Yields a session's last turns and every later one, until it is deleted. A turn may come again. */
+export async function* followSession(id, last, signal) {
+  const headers = {};
+  for (let failures = 0; ; ) {
+    // A browser has six connections to a server for all of its tabs, so a hidden tab holds none.
+    while (document.hidden) await new Promise((resolve) => addEventListener("visibilitychange", resolve, { once: true }));
+    const shown = new AbortController();
+    addEventListener("visibilitychange", () => shown.abort(), { signal: shown.signal });
+    try {
+      const either = AbortSignal.any([signal, shown.signal]);
+      const response = await request(`${sessionPath(id)}/follow`, { query: { last }, headers, signal: either });
+      for await (const { id: frameId, event } of frames(response, either)) {
+        if (event.type === "deleted") return;
+        if (event.type === "turn") headers["Last-Event-ID"] = frameId;
+        failures = 0;
+        yield event;
+      }
+      throw new Error("The stream ended.");
+    } catch (error) {
+      if (signal.aborted || !shown.signal.aborted) await beforeReconnecting(error, ++failures, signal);
+    } finally {
+      shown.abort();
+    }
+  }
+}
+
+async function beforeReconnecting(error, failures, signal) {
+  if (signal.aborted || error.status < 500) throw error;
+  if (failures === 3 && error.status) toast(`${error.message} Trying again…`);
+  await sleep(Math.min(200 * failures, 2000));
+}
+
+async function* frames(response, signal) {
   if (!response.body) return;
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let unfinished = "";
   for (let read; !(read = await reader.read()).done; ) {
-    const parts = (unfinished + read.value).split("\n\n");
+    unfinished += read.value;
+    if (!read.value.includes("\n")) continue;
+    const parts = unfinished.split("\n\n");
     unfinished = parts.pop();
-    yield* parts;
+    for (const part of parts) {
+      const [, id, data] = /^(?:id: ([^\n]*)\n)?data: (.*)$/s.exec(part) ?? [];
+      signal.throwIfAborted();
+      if (!data) continue;
+      const event = JSON.parse(data);
+      if (event.type === "disconnected") throw new Refusal(503, event.message);
+      yield { id, event };
+    }
   }
 }

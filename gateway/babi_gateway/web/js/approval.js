@@ -1,56 +1,160 @@
-// Asks the user to approve a tool call or a plan.
+// Asks the user to approve a tool call, a plan or a workflow's step.
 
-import { visible } from "./cards.js";
-import { el } from "./dom.js";
+import { api, sessionPath } from "./api.js";
+import { diffView, visible } from "./cards.js";
+import { ignoreEarlyClicks } from "./clicks.js";
+import { el, sleep } from "./dom.js";
 import { Markdown } from "./markdown.js";
 
 const VERDICTS = { once: "Approved.", always: "Approved for the rest of the session.", no: "Refused." };
+const KEEPALIVE_CHARACTERS = 10_000; // Browsers let a page that closes send 64 kB.
+
+/** An edit, kept on the server until the approval is answered. */
+class Draft {
+  text = null;
+  #saved = null;
+  #saving = false;
+
+  constructor(path) {
+    this.path = path;
+  }
+
+  async load() {
+    const before = this.text;
+    if (!this.path || before !== this.#saved) return;
+    const { edited } = await api(this.path);
+    if (this.text === before) this.text = this.#saved = edited;
+  }
+
+  /** One request at a time, so that an older text cannot overtake a newer. */
+  async save(text) {
+    this.text = text;
+    if (!this.path || this.#saving) return;
+    this.#saving = true;
+    while (this.#saved !== this.text) {
+      try {
+        await this.#put();
+      } catch ({ status }) {
+        if (status < 500) break;
+        await sleep(2000);
+      }
+    }
+    this.#saving = false;
+  }
+
+  flush() {
+    if (this.#saving) this.#put();
+  }
+
+  async #put() {
+    const edited = this.text;
+    await api(this.path, { method: "PUT", body: { edited }, keepalive: (edited ?? "").length < KEEPALIVE_CHARACTERS });
+    this.#saved = edited;
+  }
+}
 
 export class Approval {
-  /** `send` takes the answer to the server. The card settles when the server tells of it. */
-  constructor(request, send) {
+  #problem = el("p.problem", { role: "alert", hidden: true });
+  #controls = el("fieldset.actions");
+  #detail = el("div");
+  #waiting = new AbortController();
+  #isAnswered = false;
+  #draft;
+  #send;
+
+  /**
+   * `send` takes the answer to the server. The card settles when the server tells of it.
+   * With `owner`, the id of the session or the workflow run, an edit outlasts a reload.
+   */
+  constructor(request, send, owner) {
+    const isTool = request.kind === "tool";
     this.request = request;
-    this.isPlan = request.kind === "plan";
-    this.detail = this.isPlan ? Markdown.of(request.detail) : el("pre", {}, visible(request.detail));
+    this.#send = send;
+    this.#draft = new Draft(owner && !isTool && `${sessionPath(owner)}/approvals/${request.id}/draft`);
     const reason = el("input", { "aria-label": "Reason for refusing", placeholder: "If not, why? (optional)" });
+    const approve = (kind, label, decision) =>
+      ignoreEarlyClicks(el(kind, { type: "button", onclick: () => this.#answer({ decision, edited: this.#draft.text }) }, label));
     const refuse = (event) => {
       event.preventDefault();
-      return send({ decision: "no", reason: reason.value });
+      this.#answer({ decision: "no", reason: reason.value });
     };
-    const approve = (kind, label, decision) => {
-      const edited = () => (this.detail.value === request.detail ? undefined : this.detail.value);
-      return el(kind, { type: "button", onclick: () => send({ decision, edited: edited() }) }, label);
-    };
-    const edit = ({ target }) => {
-      this.#showDetail(el("textarea", { "aria-label": "The plan" }, request.detail));
-      this.detail.focus();
-      target.remove();
-    };
-    const choices = this.isPlan
-      ? [approve("button.primary", "Approve", "once"), el("button", { type: "button", onclick: edit }, "Edit")]
-      : [approve("button.primary", "Allow once", "once"), approve("button", "Always allow this", "always")];
-    const title = this.isPlan ? request.reason : `Allow ${request.name}?`;
+    this.editButton = el("button", { type: "button", onclick: () => this.#edit().focus() }, "Edit");
+    this.#controls.append(
+      approve("button.primary", isTool ? "Allow once" : "Approve", "once"),
+      isTool ? approve("button", "Always allow this", "always") : this.editButton,
+      ignoreEarlyClicks(el("button", {}, isTool ? "Deny" : "Reject")),
+      reason,
+    );
+    const title = { tool: `Allow ${request.name}?`, plan: request.reason, step: `Run ${request.name}?` }[request.kind];
     // A form whose only submit button refuses, so that Enter after a reason does too.
-    this.actions = el("form.actions", { onsubmit: refuse }, choices, el("button", {}, this.isPlan ? "Reject" : "Deny"), reason);
+    this.form = el("form", { onsubmit: refuse }, this.#controls);
     this.element = el(
       "div.approval",
       { role: "group", "aria-label": title },
-      el("p", {}, el("b", {}, title), " ", !this.isPlan && el("span.muted", {}, visible(request.reason))),
-      this.detail,
-      this.actions,
+      el("p", {}, el("b", {}, title), " ", request.kind !== "plan" && el("span.muted", {}, visible(request.reason))),
+      this.#detail,
+      this.#problem,
+      this.form,
     );
+    this.#show(request.detail);
+    if (this.#draft.path) this.#followDraft();
   }
 
   /** With no answer, the turn ended first. */
   settle(answer) {
     const verdict = answer ? `${VERDICTS[answer.decision]} ${answer.reason}` : "Not answered.";
-    if (this.isPlan) this.#showDetail(Markdown.of(answer?.edited ?? this.request.detail));
-    this.actions.replaceWith(el("p.muted", {}, verdict));
+    this.#waiting.abort();
+    this.#isAnswered = Boolean(answer);
+    if (answer) this.#show(answer.edited ?? this.request.detail);
+    else this.#showDraft();
+    this.#problem.remove();
+    this.form.replaceWith(el("p.muted", {}, answer?.edited ? `${verdict} You edited it.` : verdict));
     this.element.classList.add("answered");
   }
 
-  #showDetail(element) {
-    this.detail.replaceWith(element);
-    this.detail = element;
+  async #answer(answer) {
+    this.#controls.disabled = this.#problem.hidden = true;
+    try {
+      await this.#send(answer);
+    } catch ({ message }) {
+      this.#problem.textContent = message;
+      this.#controls.disabled = this.#problem.hidden = false;
+    }
+  }
+
+  /** Nothing can be approved until it is known whether the user has edited it. */
+  async #followDraft() {
+    const { signal } = this.#waiting;
+    const load = () => this.#draft.load().then(() => this.#showDraft(), () => {});
+    addEventListener("focus", load, { signal }); // It may have been edited in another tab.
+    addEventListener("pagehide", () => this.#draft.flush(), { signal });
+    this.#controls.disabled = true;
+    await sleep(0); // A stored turn has the answer next.
+    if (!this.#isAnswered) await load();
+    this.#controls.disabled = false;
+  }
+
+  #showDraft() {
+    const { text } = this.#draft;
+    if (this.#isAnswered || text === null) return;
+    if (!this.#waiting.signal.aborted) return this.#edit();
+    this.#show(text, el("p.muted", {}, "As you edited it:"));
+  }
+
+  #edit() {
+    const { kind, detail } = this.request;
+    const box = this.#detail.querySelector("textarea") ?? el("textarea", { "aria-label": kind === "plan" ? "The plan" : "The prompt" });
+    box.value = this.#draft.text ?? detail;
+    box.oninput = () => this.#draft.save(box.value);
+    if (!box.parentNode) this.#detail.replaceChildren(box);
+    this.editButton.remove();
+    return box;
+  }
+
+  #show(text, ...before) {
+    const { kind, diff } = this.request;
+    const exact = kind === "plan" ? Markdown.of(text) : el("pre", {}, visible(text));
+    const parts = diff ? [diffView(diff, Infinity), el("details", {}, el("summary.muted", {}, "The call"), exact)] : [exact];
+    this.#detail.replaceChildren(...before, ...parts);
   }
 }

@@ -6,6 +6,7 @@ import { $, count, duration, el, fillOnOpen, number } from "./dom.js";
 const STATES = { success: "done", error: "failed", denied: "denied", interrupted: "interrupted" };
 const SUBJECTS = ["command", "file_path", "pattern", "url", "query", "path", "skill_name", "prompt"];
 const MAX_DIFF_LINES = 2000;
+const LIVE_LINES = 12;
 
 /** Spells out controls and the marks that reorder or hide text, so that what is read is what runs. */
 export const visible = (text) =>
@@ -19,6 +20,9 @@ export function card(title, subject, ...rest) {
 export class ToolCard {
   #state = el("span.state");
   #body = el("div.body");
+  #printed = null; // The last complete lines of a command that still runs, and the unfinished one.
+  #line = "";
+  #unfoldedItself = false;
 
   /** `inWorkspace` is false in a comparison, whose files are in a copy that the page cannot open. */
   constructor({ name, arguments: given }, inWorkspace) {
@@ -30,13 +34,22 @@ export class ToolCard {
     this.waiting = false;
     this.element.append(this.#body);
     this.element.addEventListener("toggle", () => this.#fill());
+    this.element.addEventListener("click", () => (this.#unfoldedItself = false));
   }
 
   set waiting(waiting) {
     this.element.dataset.state = this.#state.textContent = waiting ? "waiting" : "running";
   }
 
+  showOutput({ text, line }) {
+    if (!this.#printed && !this.element.open) this.element.open = this.#unfoldedItself = true;
+    this.#printed = [...(this.#printed ?? []), ...text.split("\n").slice(0, -1)].slice(-LIVE_LINES);
+    this.#line = line;
+    if (this.element.open) this.#fill();
+  }
+
   finish(result) {
+    if (this.#unfoldedItself) this.element.open = false;
     const { state, seconds, display } = (this.result = result);
     this.element.dataset.state = state;
     this.#state.textContent = state === "success" && seconds ? `✓ ${duration(seconds)}` : STATES[state];
@@ -46,7 +59,7 @@ export class ToolCard {
   }
 
   #fill() {
-    const { display = {}, output } = this.result ?? {};
+    const { display = {}, output = [...(this.#printed ?? []), this.#line].join("\n") } = this.result ?? {};
     const shown =
       (display.diff && diffView(display.diff)) ||
       (display.repositories?.length && el("div.repositories", {}, display.repositories.map(repository))) ||
@@ -70,10 +83,10 @@ function diffLines(diff) {
   return lines.slice(Math.max(lines.findIndex((line) => line.startsWith("@@")), 0));
 }
 
-function diffView(diff) {
+export function diffView(diff, maxLines = MAX_DIFF_LINES) {
   const kinds = { "+": ".added", "-": ".removed", "@": ".hunk" };
   const lines = diffLines(diff);
-  const rows = lines.slice(0, MAX_DIFF_LINES).map((line) => el(`span${kinds[line[0]] ?? ""}`, {}, visible(line) || " "));
+  const rows = lines.slice(0, maxLines).map((line) => el(`span${kinds[line[0]] ?? ""}`, {}, visible(line) || " "));
   if (lines.length > rows.length) rows.push(el("span.hunk", {}, `… ${number(lines.length - rows.length)} more lines`));
   return el("pre.diff", {}, rows);
 }
@@ -84,9 +97,10 @@ function diffCounts(diff) {
   return el("span.counts", {}, el("ins", {}, signed("+")), " ", el("del", {}, signed("-")));
 }
 
-export function changeCard({ path, change, diff }) {
-  const element = card(change, path, diff && diffCounts(diff));
-  return fillOnOpen(element, () => element.append(el("div.body", {}, diff ? diffView(diff) : el("pre", {}, "No diff to show."))));
+export function changeCard({ path, change, diff, note }) {
+  const element = card(change, visible(path), diff && diffCounts(diff));
+  const body = () => el("div.body", {}, (note || !diff) && el("pre", {}, note || "No diff to show."), diff && diffView(diff));
+  return fillOnOpen(element, () => element.append(body()));
 }
 
 function repository({ name, url: address, description, stars, forks, language }) {
@@ -101,9 +115,8 @@ function repository({ name, url: address, description, stars, forks, language })
   );
 }
 
-/** An image in the workspace, which opens in the lightbox. */
-export function picture(path) {
-  const src = url("/api/workspace/image", { path, at: Date.now() });
+/** An image, by default the workspace's at this path, which opens in the lightbox. */
+export function picture(path, src = url("/api/workspace/image", { path, at: Date.now() })) {
   const enlarge = () => {
     Object.assign($("#lightbox img"), { src, alt: path });
     $("#lightbox").showModal();

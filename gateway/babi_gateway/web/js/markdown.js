@@ -5,6 +5,7 @@ import { el, markup, sleep } from "./dom.js";
 
 const PAUSE_MS = 40;
 const SMALL_BLOCK = 2000;
+const CODE_PIECE = 600;
 const GROWTH = 1.1;
 const BATCH_TEXTS = 500;
 const BATCH_CHARACTERS = 500_000;
@@ -61,6 +62,7 @@ export class Markdown {
   async #update() {
     this.#updating = true;
     while (!this.#finished && this.#shown < this.#tail.length) {
+      if (await this.#settleCode()) continue;
       const sent = this.#tail;
       // A long block is rendered again only when it has grown by a fraction of itself.
       const worthIt = sent.length < SMALL_BLOCK || sent.length > this.#rendered * GROWTH;
@@ -78,6 +80,25 @@ export class Markdown {
       await sleep(PAUSE_MS);
     }
     this.#updating = false;
+  }
+
+  /**
+   * Sets the complete lines of a long code block aside as a piece of their own, which is then
+   * neither highlighted nor laid out again. Returns whether it did.
+   */
+  async #settleCode() {
+    const [opening, fence] = (this.#tail.length > CODE_PIECE && /^(`{3,}|~{3,})[^`\n]*\n/.exec(this.#tail)) || [];
+    const lines = opening && this.#tail.slice(0, this.#tail.lastIndexOf("\n") + 1);
+    if (lines === opening || new RegExp(`\\n {0,3}${fence}${fence[0]}*[ \\t\\r]*\\n`).test(lines)) return false;
+    const part = await render(lines).catch(() => null);
+    if (!part || this.#finished) return this.#finished;
+    const piece = markup(part.open).firstElementChild;
+    piece.classList.add("continued");
+    this.#open.before(piece);
+    this.#open.replaceChildren(el("pre"));
+    this.#tail = opening + this.#tail.slice(lines.length);
+    this.#rendered = this.#shown = opening.length;
+    return true;
   }
 }
 

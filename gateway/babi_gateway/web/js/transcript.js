@@ -12,18 +12,27 @@ export class Transcript {
   #approvals = new Map();
   #workers = new Map();
   #turn = {};
+  #retryWait = null;
 
-  /** `answer(id, answer)` sends an approval. A `bare` transcript shows no prompt and no usage. */
-  constructor({ answer, bare = false, inWorkspace = true } = {}) {
-    this.options = { answer, bare, inWorkspace };
+  /**
+   * `answer(id, answer)` sends an approval to `owner`, a session or a workflow run. `prompt(text)`
+   * makes the element that opens a turn. A `bare` transcript shows no prompt and no usage.
+   */
+  constructor({ answer, owner, prompt = (text) => userMessage(text, []), bare = false, inWorkspace = true } = {}) {
+    this.options = { answer, owner, prompt, bare, inWorkspace };
   }
 
   show(event) {
+    this.#retryWait?.abort();
     switch (event.type) {
       case "turn_start":
         this.#turn = event;
         this.element.classList.add("working");
-        if (!this.options.bare) this.#add(el("div.user", {}, event.prompt));
+        if (!this.options.bare) this.#add(this.options.prompt(event.prompt));
+        break;
+      case "user_message":
+        if (event.from_babi) this.#add(el("p.aside", {}, el("b", {}, "Babi told the model: "), event.text));
+        else this.#add(userMessage(event.text, event.attachments));
         break;
       case "reasoning":
         this.#reply.reasoning ??= this.#add(reasoning("Thinking…"));
@@ -40,7 +49,8 @@ export class Transcript {
         this.#reply.reasoning?.remove();
         this.#reply.text?.element.remove();
         this.#reply = {};
-        this.#add(el("p.note", {}, retryNote(event)));
+        this.#retryWait = new AbortController();
+        this.#add(retryNote(event, this.#retryWait.signal));
         break;
       case "notice":
         this.#add(el("p.note", {}, event.message));
@@ -49,12 +59,15 @@ export class Transcript {
         this.#tools.set(event.id, new ToolCard(event, this.options.inWorkspace));
         this.#add(this.#tools.get(event.id).element);
         break;
+      case "command_output":
+        this.#tools.get(event.id)?.showOutput(event);
+        break;
       case "tool_result":
         this.#tools.get(event.id)?.finish(event);
         this.#tools.delete(event.id);
         break;
       case "approval_request": {
-        const approval = new Approval(event, (answer) => this.options.answer(event.id, answer));
+        const approval = new Approval(event, (answer) => this.options.answer(event.id, answer), this.options.owner);
         this.#approvals.set(event.id, approval);
         this.#add(approval.element);
         this.#markWaiting();
@@ -72,39 +85,6 @@ export class Transcript {
       case "error":
         this.#end(event);
     }
-  }
-
-  /** Stored messages, shown as the events that made them were. */
-  showStored(messages) {
-    let totals = null;
-    const endTurn = () => totals && this.#end(totals);
-    for (const message of messages) {
-      const { role, content = "", usage } = message;
-      if (role === "user") {
-        endTurn();
-        const { prompt = content, attachments = [] } = message.display ?? {};
-        this.show({ type: "turn_start", prompt: [prompt, ...attachments.map((name) => `Attached: ${name}`)].join("\n") });
-        totals = { steps: 0, usage: { input_tokens: 0, output_tokens: 0, cached_tokens: 0 } };
-      } else if (role === "tool") {
-        const { call_id: id, state, display = {} } = message;
-        this.show({ type: "tool_result", id, state, output: content, display });
-      } else {
-        if (message.reasoning) this.#add(reasoning("Reasoning", message.reasoning));
-        if (content) this.#add(Markdown.of(content));
-        if (message.state === "interrupted") this.#add(el("p.note", {}, "This reply was interrupted."));
-        for (const call of message.calls ?? []) {
-          this.show({ ...call, type: "tool_call", arguments: JSON.parse(call.arguments) });
-        }
-        this.#turn = message;
-        totals.steps += 1;
-        for (const kind in totals.usage) totals.usage[kind] += usage?.[kind] ?? 0;
-      }
-    }
-    endTurn();
-  }
-
-  showFailure({ code, message }) {
-    this.#add(code === "interrupted" ? el("p.note", {}, "Stopped.") : el("p.problem.failure", {}, message));
   }
 
   #add(element) {
@@ -134,8 +114,10 @@ export class Transcript {
     const { transcript, frame, state } = this.#workers.get(id);
     transcript.show(event);
     if (event.type === "done" || event.type === "error") {
-      frame.dataset.state = event.type === "done" ? "success" : "error";
-      state.textContent = event.type === "done" ? "done" : "failed";
+      frame.dataset.state = event.type === "done" ? "success" : event.code === "interrupted" ? "interrupted" : "error";
+      state.textContent = { success: "done", interrupted: "stopped", error: "failed" }[frame.dataset.state];
+      if (event.steps) transcript.element.append(usageLine(transcript.#turn, event));
+      this.#workers.delete(id);
     }
   }
 
@@ -144,8 +126,10 @@ export class Transcript {
     this.element.classList.remove("working");
     for (const approval of this.#approvals.values()) approval.settle(null);
     for (const tool of this.#tools.values()) tool.finish({ state: "interrupted", display: {} });
-    for (const open of [this.#approvals, this.#tools, this.#workers]) open.clear();
-    if (outcome.type === "error") this.showFailure(outcome);
+    for (const id of this.#workers.keys()) this.#showWorker({ session_id: id, event: { type: "error", code: "interrupted" } });
+    for (const open of [this.#approvals, this.#tools]) open.clear();
+    if (outcome.code === "interrupted") this.#add(el("p.note", {}, "Stopped."));
+    else if (outcome.type === "error") this.#add(el("p.problem.failure", {}, outcome.message));
     if (outcome.steps && !this.options.bare) this.#add(usageLine(this.#turn, outcome));
   }
 }
@@ -156,11 +140,29 @@ function reasoning(title, text) {
 
 function usageLine(turn, { model, steps, usage }) {
   const cached = usage.cached_tokens ? ` (${number(usage.cached_tokens)} cached)` : "";
-  const tokens = `${number(usage.input_tokens)} tokens in${cached}, ${number(usage.output_tokens)} out`;
+  const isReported = usage.input_tokens + usage.output_tokens > 0;
+  const tokens = isReported ? `${number(usage.input_tokens)} tokens in${cached}, ${number(usage.output_tokens)} out` : "tokens not reported";
   return el("p.usage.muted", {}, [turn.backend, model || turn.model, count(steps, "step"), tokens].join(" · "));
 }
 
-function retryNote({ reason, model, wait_seconds: wait }) {
-  if (!model) return reason;
-  return `Trying again${wait >= 1 ? ` in ${Math.round(wait)} s` : ""}. ${reason}`;
+export function userMessage(text, attachments, pictures = []) {
+  const names = attachments.length > 0 && el("div.muted", {}, `Attached: ${attachments.join(", ")}`);
+  return el("div.user", {}, pictures.length > 0 && el("div.pictures", {}, pictures), text, names);
+}
+
+/** Counts its wait down until `signal` tells of the next event. */
+function retryNote({ reason, model, wait_seconds: wait }, signal) {
+  const note = el("p.note", {}, reason);
+  if (!model) return note;
+  const until = performance.now() + 1000 * wait;
+  const draw = () => {
+    // "Within", since after a reload some of the wait has passed already.
+    const left = signal.aborted ? 0 : Math.ceil((until - performance.now()) / 1000);
+    const past = wait >= 1 ? `Retry, with a wait of ${Math.round(wait)} s.` : "Retry.";
+    note.textContent = `${left > 0 ? `Trying again within ${left} s.` : past} ${reason}`;
+    if (left > 0) setTimeout(draw, 250);
+  };
+  signal.onabort = draw;
+  draw();
+  return note;
 }
