@@ -23,9 +23,10 @@ async def open_page(link):
     faults = []
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
-        page = await browser.new_page()
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda line: "violates" in line.text and faults.append(line.text))
+        tabs = await browser.new_context()
+        page = await tabs.new_page()
+        tabs.on("weberror", lambda thrown: faults.append(thrown.error))
+        tabs.on("console", lambda line: "violates" in line.text and faults.append(line.text))
         await page.goto(link)
         await expect(page.locator("#app")).to_be_visible()
         yield page

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
 from msgspec import Struct
-from msgspec.structs import asdict, astuple
+from msgspec.structs import asdict
 from pydantic import BaseModel, Field
 
 from babi_common.errors import InputError, NotFoundError
@@ -141,11 +141,11 @@ async def read_the_turns(
     session, turns = await read_turns(store, session_id)
     past = [
         PastTurn(
-            *astuple(turn.head(session)),
-            turn.record.started or None,
-            (turn.record.ending and turn.record.ending.time) or None,
-            turn.is_running,
-            await replay(store, session, turn),
+            **asdict(turn.head(session)),
+            started=turn.record.started or None,
+            ended=(turn.record.ending and turn.record.ending.time) or None,
+            running=turn.is_running,
+            events=await replay(store, session, turn),
         )
         for turn in turns[: before and before - 1][-limit:]
     ]

@@ -29,14 +29,14 @@ REUSE_ID = Field(False, description="Begin anew under an id that was deleted.")
 router = APIRouter(prefix="/api", tags=["Turns"])
 
 
-class File(BaseModel, extra="forbid"):
+class AttachedFile(BaseModel, extra="forbid"):
     name: Text = Field(max_length=255)
     data: Base64Bytes = Field(description="An image, a PDF, a DOCX or a text, in base64.")
 
 
 class Chat(BaseModel, extra="forbid"):
     message: str
-    attachments: list[File] = Field([], max_length=MAX_ATTACHMENTS)
+    attachments: list[AttachedFile] = Field([], max_length=MAX_ATTACHMENTS)
     session_id: str | None = Field(None, max_length=128, description="An old one, or a new one.")
     backend: str | None = Field(None, description="For this turn. Default: the server's.")
     plan: bool | None = Field(None, description="Enter or leave plan mode. Default: no change.")
