@@ -69,7 +69,9 @@ async def redo_a_turn(
 ) -> Response:
     """Take back the last undo."""
     await _require_own(service, session_id)
-    return json_response(await undo.redo(service.runner, session_id, turn=request.turn if request else None))
+    return json_response(
+        await undo.redo(service.runner, session_id, turn=request.turn if request else None)
+    )
 
 
 async def _require_own(service: Service, session_id: str) -> None:
