@@ -14,17 +14,20 @@ from babi_common.messages import Call, Message
 from babi_common.session.database import Sqlite
 from babi_common.session.store import Store
 from babi_gateway.terminal.markdown import MarkdownStream
+from benchmarks.test_peers import show, show_ratio
 from tests.support.provider import Provider, call, reply
 
 MAX_NATIVE_MB = 90
 ANSWER = "Some **bold** and `code`, in a sentence.\n\n- one\n- two\n\n```python\nx = 1\n```\n\n"
 # A child's peak memory starts at its parent's, so a small process stands between it and pytest.
 MEASURE = """
-import os, sys
-command = [sys.executable, "-m", "babi_gateway", *sys.argv[2:]]
+import os, sys, time
+command = [sys.executable, *sys.argv[2:]]
+began = time.perf_counter()
 pid = os.posix_spawn(sys.executable, command, os.environ)
 _, status, used = os.wait4(pid, 0)
-open(sys.argv[1], "w").write(f"{status} {used.ru_maxrss} {used.ru_utime + used.ru_stime}")
+seconds, cpu = time.perf_counter() - began, used.ru_utime + used.ru_stime
+open(sys.argv[1], "w").write(f"{status} {seconds} {cpu} {used.ru_maxrss}")
 """
 
 
@@ -49,23 +52,33 @@ def provider():
 
 
 @pytest.fixture
-def measure(benchmark, provider, tmp_path):
-    """Times the real command, and notes its least CPU time and its peak memory."""
+def python(provider, tmp_path):
+    """Runs Python with these arguments, and gives its seconds, its CPU seconds and its peak MB."""
     workspace, figures = tmp_path / "workspace", tmp_path / "figures"
     workspace.mkdir()
     (workspace / "notes.txt").write_text("A line.\n" * 250)
     environment = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "TERM": "xterm"}
     environment |= {"BABI_BASE_URL": provider.url, "BABI_CONTEXT_TOKENS": "100000000"}
 
-    def once(arguments, output):
+    def run(*arguments, output=subprocess.DEVNULL):
         command = [sys.executable, "-S", "-c", MEASURE, figures, *arguments]
         streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
         subprocess.run(command, cwd=workspace, env=environment, check=True, **streams)
-        status, peak, cpu = map(float, figures.read_text().split())
+        status, seconds, cpu, peak = map(float, figures.read_text().split())
         assert status == 0
+        return seconds, cpu, peak * (1 if sys.platform == "darwin" else 1024) / 1e6
+
+    return run
+
+
+@pytest.fixture
+def measure(benchmark, python):
+    """Times the real command, and notes its least CPU time and its peak memory."""
+
+    def once(arguments, output):
+        _, cpu, megabytes = python("-m", "babi_gateway", *arguments, output=output)
         info = benchmark.extra_info
         info["cpu_ms"] = min(info.get("cpu_ms", 10**9), round(cpu * 1000))
-        megabytes = peak * (1 if sys.platform == "darwin" else 1024) / 1e6
         info["peak_mb"] = max(info.get("peak_mb", 0), round(megabytes, 1))
 
     def run(*arguments, output=subprocess.DEVNULL, rounds=3):
@@ -105,6 +118,24 @@ def test_doctor(measure):
 def test_a_native_run(measure, terminal, output):
     figures = measure("run", "Go.", output=terminal if output == "terminal" else subprocess.DEVNULL)
     assert figures["peak_mb"] < MAX_NATIVE_MB
+
+
+@pytest.mark.parametrize("output", ["piped", "terminal"])
+def test_a_native_run_beside_importing_openai(benchmark, python, terminal, output):
+    """A complete run: it calls the model, reads a file, calls it again and shows the answer."""
+    output = terminal if output == "terminal" else subprocess.DEVNULL
+    runs, imports = [], []
+
+    def one_round():
+        runs.append(python("-m", "babi_gateway", "run", "Go.", output=output))
+        imports.append(python("-c", "import openai", output=output))
+
+    benchmark.pedantic(one_round, rounds=9, warmup_rounds=1)
+    for at, clock in enumerate(["wall time", "CPU"]):
+        ours, theirs = ([figures[at] for figures in each[1:]] for each in (runs, imports))
+        show(benchmark, f"babi run, {clock}, s", ours)
+        show(benchmark, f"import openai, {clock}, s", theirs)
+        show_ratio(benchmark, f"babi run / import openai, {clock} (goal: 0.8)", ours, theirs)
 
 
 @pytest.mark.parametrize("backend", ["langgraph", "pydanticai"])

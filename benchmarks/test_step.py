@@ -8,7 +8,9 @@ import asyncio
 import random
 import statistics
 import time
+from collections import defaultdict
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from itertools import count
 
 import aiohttp
@@ -21,14 +23,23 @@ from babi_common.runner import Runner
 from babi_common.session.memory import write_memory_file
 from babi_common.settings import Keys, Rule, load_settings
 from benchmarks.peers import bare_agents, serving, step_server
+from benchmarks.test_peers import show, show_ratio
 
-ROUNDS = 5
+ROUNDS = 9
 RESULT = "the quick brown fox jumps over a lazy dog, again!\n" * 40
 READ = {"name": "read_file", "arguments": {"file_path": "notes.txt"}}
 WRITE = {"name": "write_file", "arguments": {"file_path": "outSTEP.txt", "content": RESULT * 50}}
-PEERS = ("floor", "sdk", "agno", "langgraph", "pydanticai")
-RATIOS = [("native", "sdk"), ("native", "agno"), ("native", "floor")]
-RATIOS += [("langgraph", "langgraph"), ("pydanticai", "pydanticai")]
+FRAMEWORKS = [name for name in BUILT_IN if name != "native"]
+OTHER_SDKS = {f"{protocol}_sdk": protocol for protocol in CODECS if protocol != "chat"}
+PEERS = dict.fromkeys(["floor", "sdk", "agno", *FRAMEWORKS], "chat") | OTHER_SDKS
+"""With the protocol that each speaks."""
+RATIOS = [
+    *((f"native on {protocol}", "bare sdk", 0.25) for protocol in CODECS),
+    *((f"native on {protocol}", f"bare {name}", 0.25) for name, protocol in OTHER_SDKS.items()),
+    *((f"native on {protocol}", "bare agno", 0.15) for protocol in CODECS),
+    *((f"babi {name}", f"bare {name}", 0.7) for name in FRAMEWORKS),
+    ("native on chat", "bare floor", None),
+]
 
 
 @dataclass
@@ -95,13 +106,14 @@ class Race:
         self.watcher = Watcher()
         self.runner = Runner(furnished_settings(folder, f"{server}/v1"), hooks=[self.watcher])
         self.history = list(earlier(workload.earlier_messages))
-        self.gaps, self.cpu = {}, {}
+        self.ms, self.cpu = defaultdict(list), defaultdict(list)
         self.sessions = count()
 
     async def open(self):
         await self.runner.__aenter__()
-        self.contestants = {f"babi {name}": self.babi(name) for name in BUILT_IN}
-        await self.turn("babi native")
+        self.contestants = {f"native on {name}": self.babi("native", name) for name in CODECS}
+        self.contestants |= {f"babi {name}": self.babi(name) for name in FRAMEWORKS}
+        await self.turn("native on chat")
         request = self.watcher.last
         self.specs = [tool.spec for tool in request.tools]
 
@@ -109,18 +121,13 @@ class Race:
             return RESULT
 
         messages = [message.to_openai() for message in [*self.history, Message("user", "Go.")]]
-        for name in PEERS:
+        for name, protocol in PEERS.items():
             build = getattr(bare_agents, name)
             run = build(f"{self.server}/v1", request.system_prompt, self.specs, tool)
-            self.contestants[f"bare {name}"] = lambda run=run: run(messages)
+            self.contestants[f"bare {name}"] = protocol, partial(run, messages)
         await self.round()
-        self.gaps.clear()
-
-    async def open_protocols(self):
-        await self.runner.__aenter__()
-        self.contestants = {protocol: self.babi("native", protocol) for protocol in CODECS}
-        await self.round()
-        self.gaps.clear()
+        self.ms.clear()
+        self.cpu.clear()
 
     def babi(self, backend, protocol="chat"):
         async def run():
@@ -136,19 +143,19 @@ class Race:
             assert {event.state for event in events if hasattr(event, "state")} == {"success"}
             return events[-1].text
 
-        return run
+        return protocol, run
 
     async def turn(self, name):
         async with aiohttp.ClientSession(self.server) as http:
-            protocol = name if name in CODECS else "chat"
+            protocol, run = self.contestants[name]
             await http.post("/begin", json=asdict(self.workload) | {"protocol": protocol})
             started = time.process_time()
-            text = await self.contestants[name]()
-            self.cpu.setdefault(name, []).append(time.process_time() - started)
+            text = await run()
+            self.cpu[name].append(time.process_time() - started)
             gaps = await (await http.get("/gaps")).json()
         assert text.endswith(" word" * self.workload.tokens)
         assert len(gaps) == self.workload.steps
-        self.gaps.setdefault(name, []).extend(gaps)
+        self.ms[name].append(statistics.median(gaps) * 1000)
 
     async def round(self):
         for name in random.sample(list(self.contestants), len(self.contestants)):
@@ -157,6 +164,7 @@ class Race:
 
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_step(benchmark, server, tmp_path, name):
+    """A figure is the median and range of the rounds. A ratio is of two turns in one round."""
     pytest.importorskip("agno", reason="needs the peers group: uv run --group peers pytest")
     random.seed(0)
     race = Race(server, tmp_path, WORKLOADS[name])
@@ -164,25 +172,14 @@ def test_step(benchmark, server, tmp_path, name):
         loop.run(race.open())
         benchmark.pedantic(lambda: loop.run(race.round()), rounds=ROUNDS)
         loop.run(race.runner.__aexit__())
-    ms = {who: statistics.median(race.gaps[who]) * 1000 for who in race.contestants}
     benchmark.extra_info["tools"] = len(race.specs)
-    benchmark.extra_info |= {f"{who}, ms": value for who, value in ms.items()}
-    for ours, theirs in RATIOS:
-        ratio = ms[f"babi {ours}"] / ms[f"bare {theirs}"]
-        benchmark.extra_info[f"babi {ours} / bare {theirs}"] = ratio
-
-
-@pytest.mark.parametrize("name", WORKLOADS)
-def test_native_step_on_each_protocol(benchmark, server, tmp_path, name):
-    random.seed(0)
-    race = Race(server, tmp_path, WORKLOADS[name])
-    with asyncio.Runner() as loop:
-        loop.run(race.open_protocols())
-        benchmark.pedantic(lambda: loop.run(race.round()), rounds=4 * ROUNDS)
-        loop.run(race.runner.__aexit__())
-    ms = {protocol: statistics.median(race.gaps[protocol]) * 1000 for protocol in CODECS}
-    benchmark.extra_info["chat, ms"] = chat = ms.pop("chat")
-    benchmark.extra_info |= {f"{protocol} / chat": value / chat for protocol, value in ms.items()}
-    for protocol in ms:  # Steadier than the clock on a busy machine, but of the whole turn.
-        ratio = statistics.median(race.cpu[protocol]) / statistics.median(race.cpu["chat"])
-        benchmark.extra_info[f"{protocol} / chat, CPU"] = ratio
+    for who in race.contestants:
+        show(benchmark, f"{who}, ms", race.ms[who])
+    for ours, theirs, goal in RATIOS:
+        label = f"{ours} / {theirs}" + (f" (goal: {goal})" if goal else "")
+        show_ratio(benchmark, label, race.ms[ours], race.ms[theirs])
+    for protocol in CODECS:  # Steadier than the clock on a busy machine.
+        ours = f"native on {protocol}"
+        show_ratio(
+            benchmark, f"{ours} / bare sdk, CPU of a turn", race.cpu[ours], race.cpu["bare sdk"]
+        )

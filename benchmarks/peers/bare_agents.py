@@ -9,6 +9,11 @@ import json
 import aiohttp
 import msgspec
 
+from babi_common.provider import chat
+from babi_common.provider.endpoint import Endpoint
+from babi_common.provider.protocols import CODECS
+from babi_common.settings import Settings
+
 
 def floor(url, system, specs, tool):
     """aiohttp and msgspec alone: no SDK, checks, storage or events."""
@@ -64,10 +69,103 @@ def sdk(url, system, specs, tool):
                 }
                 for id_, name, pieces in calls.values()
             ]
-            messages.append({"role": "assistant", "content": "".join(text), "tool_calls": made})
-            for call in made:
-                result = await tool(**json.loads(call["function"]["arguments"]))
-                messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
+            await answer_calls(messages, "".join(text), made, tool)
+
+    return run
+
+
+async def answer_calls(messages, text, calls, tool):
+    messages.append({"role": "assistant", "content": text, "tool_calls": calls})
+    for call in calls:
+        result = await tool(**json.loads(call["function"]["arguments"]))
+        messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
+
+
+def first_request(protocol, system, specs, messages):
+    """The start of the conversation in another protocol. It is written before the first step."""
+    body = {"messages": [{"role": "system", "content": system}, *messages], "tools": specs}
+    endpoint = Endpoint("compatible", "", "m", "", protocol)
+    return CODECS[protocol].write_request(chat.read_request(body), endpoint, Settings())
+
+
+def responses_sdk(url, system, specs, tool):
+    from openai import AsyncOpenAI
+
+    client = AsyncOpenAI(base_url=url, api_key="unused")
+
+    async def run(messages):
+        request = first_request("responses", system, specs, messages)
+        while True:
+            text, output = [], []
+            async for event in await client.responses.create(**request):
+                if event.type == "response.output_text.delta":
+                    text.append(event.delta)
+                elif event.type == "response.completed":
+                    output = event.response.output
+            if not (calls := [item for item in output if item.type == "function_call"]):
+                return "".join(text)
+            request["input"] += [item.to_dict() for item in output]
+            for call in calls:
+                result = {
+                    "call_id": call.call_id,
+                    "output": await tool(**json.loads(call.arguments)),
+                }
+                request["input"].append({"type": "function_call_output", **result})
+
+    return run
+
+
+def anthropic_sdk(url, system, specs, tool):
+    from anthropic import AsyncAnthropic
+
+    client = AsyncAnthropic(base_url=url.removesuffix("/v1"), api_key="unused")
+
+    async def run(messages):
+        request = first_request("anthropic", system, specs, messages)
+        while True:
+            text, calls = [], []
+            async for event in await client.messages.create(**request):
+                if event.type == "content_block_start" and event.content_block.type == "tool_use":
+                    calls.append((event.content_block, []))
+                elif event.type == "content_block_delta" and event.delta.type == "text_delta":
+                    text.append(event.delta.text)
+                elif event.type == "content_block_delta":
+                    calls[-1][1].append(event.delta.partial_json)
+            if not calls:
+                return "".join(text)
+            made = [use.to_dict() | {"input": json.loads("".join(parts))} for use, parts in calls]
+            results = [
+                {
+                    "type": "tool_result",
+                    "tool_use_id": use["id"],
+                    "content": await tool(**use["input"]),
+                }
+                for use in made
+            ]
+            request["messages"] += [
+                {"role": "assistant", "content": [{"type": "text", "text": "".join(text)}, *made]},
+                {"role": "user", "content": results},
+            ]
+
+    return run
+
+
+def dashscope_sdk(url, system, specs, tool):
+    from dashscope.client import AsyncClient
+
+    client = AsyncClient(base_url=url, api_key="unused", protocol="native")
+
+    async def run(messages):
+        messages = [{"role": "system", "content": system}, *messages]
+        while True:
+            stream = await client.chat.completions.create(
+                model="m", messages=messages, tools=specs, stream=True
+            )
+            reply = (await stream.get_final_message()).choices[0].message
+            if not reply.tool_calls:
+                return reply.content
+            made = [call.model_dump(exclude_none=True) for call in reply.tool_calls]
+            await answer_calls(messages, reply.content, made, tool)
 
     return run
 
