@@ -505,3 +505,43 @@ def test_a_damaged_request_is_read_or_refused_with_a_cause(protocol, data):
     with suppress(ValueError):
         fault = CODECS[protocol].history_fault(body | {name: damaged(body[name], data)})
         assert fault is None or isinstance(fault, str)
+
+
+@pytest.mark.parametrize(
+    ("protocol", "document"),
+    [
+        ("anthropic", {"content": [{"type": "tool_use", "name": "w", "input": {"a": "\ud83d"}}]}),
+        ("responses", {"output": [{"type": "function_call", "arguments": {"a": "\ud83d"}}]}),
+        ("responses", {"output": [{"type": "message", "content": "Hi", "phase": "\ud83d"}]}),
+    ],
+)
+def test_half_a_surrogate_pair_in_any_field_can_be_stored(protocol, document):
+    kind = {"type": "message"} if protocol == "anthropic" else {}
+    reply = read(protocol, json.dumps(kind | document).encode())
+    assert "\ufffd" in msgspec.json.encode(continued(reply)).decode()
+
+
+@every_protocol
+@pytest.mark.parametrize("tool", [1, {"function": "w"}, {"function": {"parameters": {}}}])
+def test_a_malformed_tool_is_refused(protocol, tool):
+    body = write(protocol)
+    body.get("parameters", body)["tools"] = [tool]
+    with pytest.raises(ValueError, match="malformed"):
+        CODECS[protocol].read_request(body)
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        {"role": [], "content": "Hi."},
+        {
+            "role": "user",
+            "content": [
+                {"type": "image", "source": {"type": "base64", "media_type": 1, "data": None}}
+            ],
+        },
+    ],
+)
+def test_a_role_or_an_image_that_is_not_text_is_refused(message):
+    with pytest.raises(ValueError, match="not text"):
+        CODECS["anthropic"].read_request({"messages": [message]})

@@ -161,6 +161,15 @@ def test_what_is_doubtful_is_asked_for_again(text, first, second):
     assert (outcome(text), outcome(text, asked_again=True)) == (first, second)
 
 
+@pytest.mark.parametrize("schema", [True, {"anyOf": [True]}, {"anyOf": None}, {"type": None}])
+def test_a_call_is_read_whatever_its_schema_holds(schema):
+    function = {"name": "say", "parameters": {"properties": {"n": schema}}}
+    request = Request([], [{"type": "web_search"}, {"function": function}])
+    text = "<function=say><parameter=n>1</parameter></function>"
+    [call] = calls_in_text(text, request, (), asked_again=False, wants_json=False)
+    assert json.loads(call.arguments) == {"n": 1}
+
+
 def test_an_answer_to_a_schema_is_not_a_call():
     assert outcome(OBJECT, wants_json=True) == "answer"
 

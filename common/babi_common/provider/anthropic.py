@@ -370,8 +370,7 @@ class Reader(blocks.BlockReader):
     def so_far(self) -> Reply:
         for block in self.blocks:
             if block.kind == "call" and not block.pieces and block.fields.get("input"):
-                given = block.fields["input"]
-                text = given if isinstance(given, str) else encode(given).decode()
+                text = blocks.arguments_text(block.fields["input"])
                 # The server has closed the object of a call that the limit cut.
                 is_cut = block is self.blocks[-1] and codec.CUT_SHORT.search(self.finish_reason)
                 block.pieces = [text[:-1] if is_cut else text]

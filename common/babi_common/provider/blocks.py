@@ -10,7 +10,7 @@ import msgspec
 from babi_common.events import Token
 from babi_common.messages import Call, Item, Message
 from babi_common.provider.calls import CallAssembler
-from babi_common.provider.codec import Body, Delta, Reply, ReplyReader
+from babi_common.provider.codec import Body, Delta, Reply, ReplyReader, storable
 from babi_common.provider.failures import TransientError, is_error
 from babi_common.provider.framing import DONE, Chunk
 
@@ -64,6 +64,11 @@ class BlockReader(ReplyReader):
                 call_id, name = block.fields.get(self.call_id_field), block.fields.get("name")
                 self.calls.add_call(call_id, name or "unnamed", block.pieces)
         return super().so_far()
+
+
+def arguments_text(given: Any) -> str:
+    """Some servers send an object, where the protocol has its text."""
+    return given if isinstance(given, str) else encode(storable(given)).decode()
 
 
 def item_for(block: Block, fields: Body) -> Item:

@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import wraps
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import msgspec
 
@@ -33,7 +33,7 @@ from babi_common.text import well_formed
 
 Body = dict[str, Any]
 Delta = Token | Reasoning
-T = TypeVar("T")
+ReadRequest = Callable[[Body], "Request"]
 
 MAX_REPLY_BYTES = 256 * 2**20
 _SLICE_BYTES = 2**13
@@ -337,14 +337,38 @@ def storable(fields: Body | None) -> Body:
     return json.loads(well_formed(json.dumps(fields, ensure_ascii=False))) if fields else {}
 
 
-def checks_form(name: str) -> Callable[[Callable[[Body], T]], Callable[[Body], T]]:
+class _Function(msgspec.Struct):
+    name: str
+    parameters: Body | None = None
+
+
+class _Tool(msgspec.Struct):
+    function: _Function | msgspec.UnsetType = msgspec.UNSET
+
+
+def _check_types(request: Request) -> Request:
+    """Of what a codec takes over as it was sent."""
+    for message in request.messages:
+        if type(message.role) is not str:
+            raise TypeError("a role is not text")
+        for image in message.images:
+            if not type(image.data) is type(image.media_type) is str:
+                raise TypeError("an image is not text")
+    try:
+        msgspec.convert(request.tools, list[_Tool])
+    except msgspec.ValidationError as error:
+        raise ValueError(f"`tools` is malformed ({error})") from None
+    return request
+
+
+def checks_form(name: str) -> Callable[[ReadRequest], ReadRequest]:
     """For a function that reads a request, whose messages are under this name."""
 
-    def decorate(read: Callable[[Body], T]) -> Callable[[Body], T]:
+    def decorate(read: ReadRequest) -> ReadRequest:
         @wraps(read)
-        def checked(body: Body) -> T:
+        def checked(body: Body) -> Request:
             try:
-                return read(body)
+                return _check_types(read(body))
             except (LookupError, TypeError, AttributeError) as error:
                 raise ValueError(f"`{name}` is missing or malformed ({error!r})") from None
 

@@ -225,7 +225,7 @@ class Reader(blocks.BlockReader):
     def _read_arguments(self, block: Block, arguments: Any) -> None:
         """The complete text, which replaces the pieces unless it says no more than they do."""
         if arguments and not (block.pieces and arguments in ("{}", "".join(block.pieces))):
-            block.pieces = [arguments if isinstance(arguments, str) else encode(arguments).decode()]
+            block.pieces = [blocks.arguments_text(arguments)]
             self.pieces_read += 1
 
     def _read_response(self, response: Body) -> None:
@@ -273,12 +273,12 @@ class Reader(blocks.BlockReader):
         names = ("id", "phase") if has_own else ("phase",)
         items: list[Item] = []
         for block in kept if has_own else [block for block in kept if block.kind != "own"]:
-            fields = {name: block.fields[name] for name in names if block.fields.get(name)}
-            if block.kind == "own":
-                fields = codec.storable(block.fields)
-                if fields["type"] == "reasoning":
-                    fields = {"summary": []} | {k: v for k, v in fields.items() if k != "status"}
-            items.append(blocks.item_for(block, fields))
+            fields = block.fields
+            if block.kind != "own":
+                fields = {name: fields[name] for name in names if fields.get(name)}
+            elif fields["type"] == "reasoning":
+                fields = {"summary": []} | {k: v for k, v in fields.items() if k != "status"}
+            items.append(blocks.item_for(block, codec.storable(fields)))
         return Echo(items=tuple(items)) if has_own or any(i.fields for i in items) else Echo()
 
 

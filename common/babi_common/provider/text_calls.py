@@ -50,7 +50,8 @@ def calls_in_text(
     What only looks like a call is asked for once, and so is taken as it comes if `asked_again`.
     """
     text = text.strip()
-    schemas = {t["function"]["name"]: t["function"].get("parameters") or {} for t in request.tools}
+    functions = (tool["function"] for tool in request.tools if "function" in tool)
+    schemas = {function["name"]: function.get("parameters") or {} for function in functions}
     if marker := _first_marker(text, schemas):
         sources = [m for m in request.messages if m.role in ("user", "tool")]
         sources = [m for m in sources if marker[0] in m.content]
@@ -168,8 +169,8 @@ def _read_parameters(text: str, at: int, schema: Body) -> tuple[Body, int]:
 
 def _typed(value: str, schema: Any) -> Any:
     """These dialects write a string without quotation marks, and all else as JSON."""
-    options = schema.get("anyOf", [schema]) if isinstance(schema, dict) else []
-    if any("string" in option.get("type", "") for option in options):
+    options = (schema.get("anyOf") or [schema]) if isinstance(schema, dict) else []
+    if any(isinstance(option, dict) and "string" in str(option.get("type")) for option in options):
         return value
     try:
         return json.loads(value.lower() if value in ("True", "False") else value)
