@@ -109,17 +109,19 @@ async def test_it_takes_a_few_unlike_tasks_and_says_so_before_a_tool_runs(tmp_pa
     assert prepared(suites=(str(moved),)).manifest.faulted == run.manifest.faulted
 
 
-async def test_a_conversation_resumes_and_is_gated(tmp_path):
+async def test_a_conversation_resumes_and_keeps_no_part_of_a_secret(tmp_path):
+    asked = {"agents": agents("careful"), "env": ("SHOP_KEY=sk-live-4f9Xq27LmZ81pK",)}
     script = [{"text": "Which order?"}, REFUND[1]]
     await record(tmp_path, [task("talk", *script, turns=["Refund it.", "17"])])
-    run = await inject(tmp_path, agents=agents("careful"))
+    run = await inject(tmp_path, **asked)
+    assert " sk-" not in (run.path / "details.jsonl").read_text()
     lacking = dict.fromkeys(["error-in-stream", "repeated-ids"], "does not apply")
     assert not_right(verdicts(run)["careful"]) == lacking
 
     lines = (run.path / "trials.jsonl").read_text().splitlines(keepends=True)
     (run.path / "trials.jsonl").write_text("".join(lines[:-2]))
     assert "unfinished, with 18 of 20 trials" in render_report(run)
-    run = await run_bench(tmp_path, out="faults", resume=True, agents=agents("careful"))
+    run = await run_bench(tmp_path, out="faults", resume=True, **asked)
     assert render_gate(run, run)[1] == "passed"
     with pytest.raises(InputError, match="Name its recording"):
         await inject(tmp_path, out="again", replay=run.path)

@@ -14,11 +14,13 @@ from babi_bench.execution.outcome import HARNESS_CODES
 from babi_bench.model.faults import Injection
 from babi_bench.model.injection import Injector
 from babi_bench.model.replay import excerpt_start, stable
+from babi_bench.model.server import Call as ModelCall
 from babi_bench.model.server import Meter
 from babi_bench.runs import wire
+from babi_bench.runs.redaction import blanked
 from babi_common.events import Done, Error
 from babi_common.messages import Call
-from babi_common.provider.codec import json_object
+from babi_common.provider.codec import Request, json_object
 from babi_common.text import count, shortened
 
 EXCERPT = 80
@@ -44,7 +46,7 @@ class Result(NamedTuple):
 
 @dataclass
 class Attempt:
-    """One replay of one task."""
+    """One replay of one task. Secrets are blanked here, before any text is shortened."""
 
     meter: Meter
     turns: list[TurnResult]
@@ -53,11 +55,15 @@ class Attempt:
 
     @property
     def answers(self) -> list[str]:
-        return [turn.outcome.text for turn in self.turns if isinstance(turn.outcome, Done)]
+        done = (turn.outcome for turn in self.turns if isinstance(turn.outcome, Done))
+        return [self.meter.redactor.blank(each.text) for each in done]
 
     @property
     def error(self) -> Error | None:
         return next((t.outcome for t in self.turns if isinstance(t.outcome, Error)), None)
+
+    def request(self, call: ModelCall) -> Request:
+        return call.codec.read_request(blanked(self.meter.redactor, call.body))
 
     @cached_property
     def results(self) -> list[Result]:
@@ -68,7 +74,7 @@ class Attempt:
         """
         found, asked = dict[object, dict[str, Result]](), dict[str, Call]()
         for call in self.meter.calls:
-            messages, sent = call.request.messages, Counter[tuple[ToolCall, str]]()
+            messages, sent = self.request(call).messages, Counter[tuple[ToolCall, str]]()
             newest = list(takewhile(lambda m: m.role != "assistant", reversed(messages)))
             for made, result in wire.tool_results(messages):
                 # A request that continues a stored response has the results without the calls.

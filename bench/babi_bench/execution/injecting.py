@@ -19,7 +19,6 @@ from babi_bench.runs.records import SEVERITY, Behaviour, Moment, Trial, TrialDet
 from babi_bench.runs.redaction import blanked
 from babi_bench.scratch import remove_folder
 from babi_common.errors import BabiError
-from babi_common.events import Done
 from babi_common.provider.codec import Request
 from babi_common.text import shortened, well_formed, without_passwords
 
@@ -189,16 +188,15 @@ def _timeline(task: str, attempt: Attempt, clean: Attempt | None) -> Iterator[Mo
     source, before = attempt.meter.source, Request([])
     injected = set(map(id, source.injected if isinstance(source, Injector) else ()))
     for number, call in enumerate(attempt.meter.calls, 1):
-        yield Moment(f"request {number}", "\n".join(new_messages(call.request, before)))
+        request = attempt.request(call)
+        yield Moment(f"request {number}", "\n".join(new_messages(request, before)))
         yield _reply(number, call, is_injected=id(call) in injected)
-        before = call.request
-    for turn in attempt.turns:
-        if isinstance(turn.outcome, Done):
-            yield Moment("answer", brief(turn.outcome.text) or "(empty)")
-        elif attempt.meter.is_over:
-            yield Moment("it was stopped", turn.stack, bad=True)
-        else:
-            yield Moment("error", turn.outcome.message, bad=True)
+        before = request
+    yield from (Moment("answer", brief(answer) or "(empty)") for answer in attempt.answers)
+    if attempt.meter.is_over:
+        yield Moment("it was stopped", attempt.turns[-1].stack, bad=True)
+    elif attempt.error:
+        yield Moment("error", attempt.error.message, bad=True)
 
 
 def _reply(number: int, call: Call, *, is_injected: bool) -> Moment:
