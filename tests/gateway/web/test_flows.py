@@ -52,12 +52,16 @@ async def test_a_workflow_is_run_approved_stopped_and_resumed(page, provider, wo
     await expect(node(page, "count")).to_contain_text("done · round 2 of 3")
     await expect(node(page, "never")).to_contain_text("skipped")
     await expect(page.locator(".flow-run .graph path")).to_have_count(6)
-    await page.reload()
     await expect(page.locator(".approvals pre")).to_have_text(f"Write {MARKUP}")
+    await button(page, "Edit").click()
+    async with page.expect_response("**/draft?*"):
+        await page.get_by_label("The prompt").fill("Write less")
+    await page.reload()
+    await expect(page.get_by_label("The prompt")).to_have_value("Write less")
     await page.locator(".approvals .primary").click()
     await expect(step.locator(".transcript .prose")).to_have_text("Half")
 
-    other = await page.context.browser.new_page(storage_state=await page.context.storage_state())
+    other = await page.context.new_page()
     await other.goto(page.url)
     await expect(other.locator(".step .transcript .prose")).to_have_text("Half")
     await button(other, "Stop").click()
@@ -78,7 +82,8 @@ async def test_a_workflow_is_run_approved_stopped_and_resumed(page, provider, wo
     await expect(step.locator(".output strong")).to_have_text("Written.")
     await step.get_by_text("Its work").click()
     await expect(step.locator(".transcript")).to_contain_text("Stopped.")
-    assert len(provider.requests) == 2
+    first, _ = provider.requests
+    assert first["messages"][-1]["content"] == "Write less"
 
     await node(page, "echo").click()
     await page.set_viewport_size({"width": 390, "height": 844})

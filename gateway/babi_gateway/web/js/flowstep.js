@@ -63,7 +63,6 @@ export class StepPanel {
     const { name, status } = step;
     redraw(this.#facts, [{ step, isRunning: isRunning && status.state === "pending" }], facts);
     if (name !== this.name) this.#details.open = step.output === null;
-    this.#details.open ||= step.output === null && status.state === "running";
     this.name = name;
     // A later try in a terminal has no stream, and a stream is not kept for long.
     const events = work.events.get(name);
