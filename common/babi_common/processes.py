@@ -25,11 +25,11 @@ def kill_tree(pid: int) -> None:
 
 
 def is_running(pid: int) -> bool:
-    """Whether it has a core, or wants one."""
+    """Whether it is known to have a core, or to want one. macOS says so of sleeping ones too."""
     import psutil
 
     with suppress(psutil.Error):
-        return psutil.Process(pid).status() == psutil.STATUS_RUNNING
+        return psutil.LINUX and psutil.Process(pid).status() == psutil.STATUS_RUNNING
     return False
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 
 import pytest
 from hypothesis import given
@@ -210,6 +211,7 @@ def test_a_trial_that_waits_for_a_live_model_competes_with_nobody():
     assert (first.contended, second.contended, third.contended) == (True, False, True)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells that a process computes")
 async def test_a_trial_gives_up_its_core_once_and_only_when_its_worker_waits():
     cores, worker = asyncio.Semaphore(1), await asyncio.create_subprocess_exec("sleep", "60")
     async with asyncio.timeout(30), take_core(cores) as core:
