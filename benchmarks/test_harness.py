@@ -10,6 +10,7 @@ import pytest
 
 from babi_bench.compare.changes import file_changes, snapshot
 from babi_bench.suites.workspace import copy_workspace
+from benchmarks.test_own_agent import AGENTS
 from tests.support.bench import workload, write_suite
 
 
@@ -40,6 +41,33 @@ def test_whole_command(benchmark, tmp_path, tasks, backends):
     assert [(found[name]["passed"], found[name]["model_calls"]) for name in backends.split()] == [
         (tasks, tasks * 5)
     ] * len(found)
+
+
+@pytest.mark.parametrize("rows", [100, 1000])
+def test_each_use_of_a_run(benchmark, tmp_path, rows):
+    """CPU seconds of whole commands, for two contestants. One row in ten fails."""
+    lines = [f"{n},Refund order {n}.,tag{n % (rows // 10)}" for n in range(rows)]
+    (tmp_path / "cases.csv").write_text("\n".join(["id,prompt,tag", *lines]))
+    task = {"each": "cases.csv", "prompt": "{{ prompt }}", "tags": ["{{ tag }}"]}
+    task |= {"script": [{"text": "Refunded {{ id }}."}], "checks": [{"answer_matches": r"[0-8]\."}]}
+    suite, agent = write_suite(tmp_path, [task]), AGENTS / "functions.py:agent"
+    bench = ["bench", suite, f"--agent=a={agent}", f"--agent=b={agent}"]
+    commands = {
+        "each": [*bench, "--out=run"],
+        "--replay": [*bench, "--replay=run", "--out=replay"],
+        "--regrade": ["bench", suite, "--regrade=run"],
+        "report": ["report", "run", "--format=html"],
+        "gate": ["report", "run", "replay"],
+    }
+
+    def run_all():
+        for name, arguments in commands.items():
+            before = children_cpu()
+            command = [sys.executable, "-m", "babi_gateway", *arguments]
+            subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+            benchmark.extra_info[name] = children_cpu() - before
+
+    benchmark.pedantic(run_all)
 
 
 @pytest.mark.parametrize("files", [1000, 10_000])
