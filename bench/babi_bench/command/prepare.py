@@ -29,13 +29,12 @@ from babi_bench.command.graders import Named, choose_graders, grading_notices
 from babi_bench.command.refusals import refuse_unfit
 from babi_bench.contestants.kinds import abilities
 from babi_bench.contestants.naming import (
-    SCRIPTED,
     check_variable,
     parse_contestants,
 )
 from babi_bench.execution.plan import TIMEOUT_SECONDS, endpoints, suite_digest
 from babi_bench.runs.folder import MANIFEST, RunFolder, new_run_path
-from babi_bench.runs.records import Contestant, Manifest, ModelKind, Selection
+from babi_bench.runs.records import SCRIPTED, Contestant, Manifest, ModelKind, Selection
 from babi_bench.suites.loading import BEHAVIOUR_SUITE, DEFAULT_SUITE, FAULT_SUITE, load_suites
 from babi_bench.suites.task import Task
 from babi_common.errors import InputError

@@ -12,14 +12,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from babi_bench.contestants.variables import NO_TELEMETRY, sdk_variables
-from babi_bench.runs.records import Contestant
+from babi_bench.runs.records import SCRIPTED, Contestant
 from babi_common import plugins
 from babi_common.backends import BUILT_IN, backend_names, backend_reference
 from babi_common.errors import InputError
 from babi_common.settings import KEY_VARIABLES, AgentSpec, Keys
 from babi_common.stock import ENTRY_POINT_GROUP
 
-SCRIPTED = "scripted"
 STOCK = ":stock"
 
 _NAMED = re.compile(r"([\w.-]+)=(.*)", re.DOTALL)

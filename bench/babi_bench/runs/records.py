@@ -15,6 +15,8 @@ from babi_common.settings import AgentSpec, ProtocolName
 FORMAT = 2
 MAX_REPEATS = 1_000_000
 MAX_JOBS = 128
+SCRIPTED = "scripted"
+"""The model of a contestant that names none."""
 NO_FAULT = "no-fault"
 """In a replay with faults, the probe that has none."""
 SEVERITY = {"unknown": 2, "not offered": 3, "crash": 4, "hang": 4}

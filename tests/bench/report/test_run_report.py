@@ -9,6 +9,7 @@ import pytest
 from babi_bench.report.render import render_report
 from babi_bench.runs.records import FlowStep
 from babi_common.events import Usage
+from babi_common.settings import Role
 from tests.support.runs import contestant, simulated_trials, trial
 
 
@@ -53,6 +54,14 @@ def test_a_stock_agent_is_not_said_to_do_as_well(run):
     for slow in trials[1::2]:
         slow.contestant = "slow:stock"
     assert "Use quick." in words(run(trials))
+
+
+@pytest.mark.parametrize(("kind", "use"), [("scripted", []), ("live", ["short"])])
+def test_a_script_does_not_choose_between_prompts(run, kind, use):
+    sizes = {"short": 1000, "long": 2000}
+    trials = [trial(t, name, tokens=size + t) for name, size in sizes.items() for t in range(30)]
+    entries = [contestant(name, role=Role(prompt=name)) for name in sizes]
+    assert data(run(trials, contestants=entries, model_kind=kind))["advice"]["use"] == use
 
 
 def test_an_erratic_contestant_is_not_advised_over_a_steadier_and_faster_one(run):

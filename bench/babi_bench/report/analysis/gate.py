@@ -281,11 +281,18 @@ def _versions(old: Run, new: Run, matches: Matches) -> list[Version]:
         own = {"provider": contestant.provider, "jobs": manifest.jobs, "sandbox": manifest.sandbox}
         own |= {f"{role} model": each.model for role, each in manifest.graders.items()}
         known = machine | description(contestant) | own | contestant.versions
-        return {name: str(value) for name, value in known.items() if value not in (None, "", [])}
+        return {
+            name: ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+            for name, value in known.items()
+            if value not in (None, "", [])
+        }
 
     found: dict[tuple[str, str | None, str | None], list[str]] = {}
     for before, after in matches:
         was, now = facts(old, before), facts(new, after)
+        for name in before.versions.keys() ^ after.versions.keys():
+            for own in (was, now):  # It may be installed, and only not imported at start-up.
+                own.setdefault(name, "not recorded")
         for name in sorted(was | now):
             if was.get(name) != now.get(name):
                 found.setdefault((name, was.get(name), now.get(name)), []).append(after.name)

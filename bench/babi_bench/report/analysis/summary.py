@@ -19,7 +19,7 @@ from babi_bench.report.analysis.run import GraderFigures, Run, excerpt
 from babi_bench.report.analysis.tags import TagFigures, by_tag
 from babi_bench.report.analysis.tally import Tally
 from babi_bench.report.analysis.wire import Divergence, Wire, compare_wires
-from babi_bench.runs.records import CodeSize, Grader, Manifest, Trial
+from babi_bench.runs.records import SCRIPTED, CodeSize, Grader, Manifest, Trial
 
 FORMAT = 1
 MAX_STEPS = 300
@@ -75,6 +75,12 @@ class Summary(Struct, kw_only=True):
     def shared_tasks(self, metric: metrics.Metric) -> int:
         """How many tasks the figure rests on in `same_tasks`."""
         return next((spread.tasks for spread in self.same_tasks[metric.key].values()), 0)
+
+    @property
+    def is_scripted(self) -> bool:
+        """Also for a replay of a scripted run."""
+        models = {each.model for each in self.manifest.contestants}
+        return self.model_kind == "scripted" or models == {SCRIPTED}
 
     @property
     def only_quirks(self) -> bool:

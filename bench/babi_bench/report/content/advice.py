@@ -20,6 +20,7 @@ FEWEST_CONCLUSIVE_TASKS = 10
 MAX_TASKS_WORTH_NAMING = 100_000
 NEGLIGIBLE_MS_A_CALL = 10
 """1% of a model call that takes a second."""
+ONLY_A_MODEL_HEEDS = {"system_prompt", "skills", "temperature", "thinking", "reasoning_effort"}
 
 
 def model_words(manifest: Manifest) -> str:
@@ -65,6 +66,11 @@ def advise(summary: Summary, run: Run) -> Advice:
     choice = chooser.choose(list(scored))
     evidence = list(_evidence(summary, chooser, choice.use[0]))
     reasons = [*_reasons(summary, choice), *_with_errors(summary)]
+    is_for_a_model = any(ONLY_A_MODEL_HEEDS & own.keys() for own in summary.chosen.values())
+    is_on_results = any(metric.is_quality for metric in choice.lost_on.values())
+    if summary.is_scripted and is_for_a_model and not is_on_results:
+        headline = "No advice: a script answers alike whatever the prompt or setting. Add --model."
+        return Advice([], headline, reasons, evidence, causes)
     if doubted := chooser.doubted(choice):
         use = chooser.safer(list(scored), doubted)
         whose = "its" if len(doubted) == 1 else "their"

@@ -140,7 +140,7 @@ def _results(summary: Summary) -> Section:
     figures = summary.backends
     headers = ["", "passed", "pass rate (95% interval)", "errors", "model calls"]
     headers += ["tokens in", "tokens out", "cost"]
-    if summary.model_kind == "scripted" and all(f.cost is None for f in figures.values()):
+    if summary.is_scripted and all(f.cost is None for f in figures.values()):
         headers.pop()  # Nobody bills for a script.
     rows = [row(name, f)[: len(headers)] for name, f in figures.items()]
     blocks: list[Block] = [Table(headers, rows, range(1, len(headers)))]
@@ -148,7 +148,7 @@ def _results(summary: Summary) -> Section:
         chances = {name: (f.pass_at_k.get(k), f.pass_all_k.get(k)) for name, f in figures.items()}
         rows = [[n, *map(metrics.PASS_RATE.with_interval, both)] for n, both in chances.items()]
         blocks.append(Table(["", f"pass@{k}: one of {k}", f"pass^{k}: all {k}"], rows, range(1, 3)))
-    if summary.model_kind != "scripted" and any(
+    if not summary.is_scripted and any(
         f.cached_tokens or f.reasoning_tokens or len(f.usage_by_model) > 1 for f in figures.values()
     ):
         rows = [
@@ -163,7 +163,7 @@ def _results(summary: Summary) -> Section:
     if unmetered := sum(f.unmetered_trials for f in figures.values()):
         text = f"The provider reported no usage for {counted(unmetered, 'trial')}."
         blocks.append(Text(f"{text} The tokens leave them out, and the cost is unknown.", "note"))
-    elif unpriced and summary.model_kind != "scripted":
+    elif unpriced and not summary.is_scripted:
         blocks.append(Text("No price is known for this model. Give one with --prices.", "note"))
     return Section("Results, in total", blocks)
 
