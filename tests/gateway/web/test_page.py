@@ -149,7 +149,7 @@ async def test_plans_and_calls_are_approved(page, provider, workspace):
     await expect(page.get_by_label("Plan first")).not_to_be_checked()
 
     await page.reload()
-    await expect(page.locator(".approval details pre").last).to_contain_text("asked\\u202e1")
+    await expect(page.locator(".approval .diff .name").last).to_contain_text("asked\\u202e1")
     await expect(page.locator(".card .state").last).to_have_text("waiting")
     await button(page, "Allow once").click()
     await expect(page.locator(".approval .diff .added")).to_have_text(["+x", "+x"])

@@ -7,6 +7,7 @@ import { el, sleep } from "./dom.js";
 import { Markdown } from "./markdown.js";
 
 const VERDICTS = { once: "Approved.", always: "Approved for the rest of the session.", no: "Refused." };
+const DIFF_IS_CUT = "[The rest of the diff is cut.]\n";
 const KEEPALIVE_CHARACTERS = 10_000; // Browsers let a page that closes send 64 kB.
 
 /** An edit, kept on the server until the approval is answered. */
@@ -154,7 +155,8 @@ export class Approval {
   #show(text, ...before) {
     const { kind, diff } = this.request;
     const exact = kind === "plan" ? Markdown.of(text) : el("pre", {}, visible(text));
-    const parts = diff ? [diffView(diff, Infinity), el("details", {}, el("summary.muted", {}, "The call"), exact)] : [exact];
+    const open = diff?.endsWith(DIFF_IS_CUT);
+    const parts = diff ? [diffView(diff, { complete: true }), el("details", { open }, el("summary.muted", {}, "The call"), exact)] : [exact];
     this.#detail.replaceChildren(...before, ...parts);
   }
 }

@@ -83,12 +83,14 @@ function diffLines(diff) {
   return lines.slice(Math.max(lines.findIndex((line) => line.startsWith("@@")), 0));
 }
 
-export function diffView(diff, maxLines = MAX_DIFF_LINES) {
+/** A `complete` one has the file's name, and every line. */
+export function diffView(diff, { complete = false } = {}) {
   const kinds = { "+": ".added", "-": ".removed", "@": ".hunk" };
   const lines = diffLines(diff);
-  const rows = lines.slice(0, maxLines).map((line) => el(`span${kinds[line[0]] ?? ""}`, {}, visible(line) || " "));
+  const rows = (complete ? lines : lines.slice(0, MAX_DIFF_LINES)).map((line) => el(`span${kinds[line[0]] ?? ""}`, {}, visible(line) || " "));
   if (lines.length > rows.length) rows.push(el("span.hunk", {}, `… ${number(lines.length - rows.length)} more lines`));
-  return el("pre.diff", {}, rows);
+  const name = complete && /^\+\+\+ b\/(.*)/m.exec(diff)?.[1];
+  return el("pre.diff", {}, name && el("span.name", {}, visible(name)), rows);
 }
 
 function diffCounts(diff) {

@@ -141,7 +141,7 @@ function reasoning(title, text) {
 function usageLine(turn, { model, steps, usage }) {
   const cached = usage.cached_tokens ? ` (${number(usage.cached_tokens)} cached)` : "";
   const isReported = usage.input_tokens + usage.output_tokens > 0;
-  const tokens = isReported ? `${number(usage.input_tokens)} tokens in${cached}, ${number(usage.output_tokens)} out` : "tokens not reported";
+  const tokens = isReported ? `${number(usage.input_tokens)} tokens in${cached}, ${number(usage.output_tokens)} out` : "tokens unknown";
   return el("p.usage.muted", {}, [turn.backend, model || turn.model, count(steps, "step"), tokens].join(" · "));
 }
 
