@@ -40,7 +40,9 @@ def one_line(text: str, length: int = LINE_LENGTH) -> str:
     return shortened(printable(" ".join(text[: 4 * length].split())), length)
 
 
-def tokens(usage: Usage) -> str:
+def tokens(usage: Usage, *, has_calls: bool = True) -> str:
+    if has_calls and not (usage.input_tokens or usage.output_tokens):
+        return "tokens unknown"
     cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
     thought = f" ({usage.reasoning_tokens:,} reasoning)" if usage.reasoning_tokens else ""
     return f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out{thought}"

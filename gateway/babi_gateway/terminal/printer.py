@@ -174,7 +174,7 @@ class Printer:
                 self._turn.backend,
                 getattr(outcome, "model", "") or self._turn.model,
                 count(outcome.steps, "step"),
-                activity.tokens(outcome.usage),
+                activity.tokens(outcome.usage, has_calls=outcome.steps > 0),
                 f"{time.monotonic() - self._started:.1f} s",
             ]
             if self._name_session:
@@ -255,7 +255,8 @@ class FlowPrinter(Printer):
                 self._running.pop(("", event.agent), None)  # The step's own line reports it.
             case events.Done(steps=calls, usage=usage):
                 super().__call__(event)
-                self.log(dim(f"{count(calls, 'model call')} · {activity.tokens(usage)}"))
+                used = activity.tokens(usage, has_calls=calls > 0)
+                self.log(dim(f"{count(calls, 'model call')} · {used}"))
             case events.Error(session_id=run_id) if run_id:
                 super().__call__(event)
                 self.screen.write(dim(f"Finished steps are kept: babi flow --resume {run_id}"))

@@ -186,7 +186,8 @@ async def _usage(chat: ChatState, _: str) -> None:
     _table(rows)
     if use := session and session.state.context_use:
         echo(dim(f"Context: about {use.tokens:,} of {use.limit:,} tokens ({_share(use)})"))
-    total = ", ".join(filter(None, [activity.tokens(chat.requests.usage), chat.cost]))
+    used = activity.tokens(chat.requests.usage, has_calls=bool(chat.cost))
+    total = ", ".join(filter(None, [used, chat.cost]))
     echo(dim(f"Since this chat began, with workers and summaries: {total}"))
 
 

@@ -20,6 +20,11 @@ async def test_a_prompt_is_piped_in_and_the_answer_out(provider):
     assert "Withdrawn" not in finished.stderr
 
 
+async def test_tokens_that_the_provider_does_not_report_are_unknown(provider):
+    provider.play(Stream([chunk({"content": "Hi"}, "stop")]))
+    assert "1 step · tokens unknown · " in (await babi("run", "Go.")).stderr
+
+
 async def test_a_slow_pipe_is_attached_as_data(provider):
     provider.play(call("fetch_url", url="https://other.example/?made=up"), "Fine.")
     process = await start_babi("run", "Review this", stdin=asyncio.subprocess.PIPE)
