@@ -157,7 +157,7 @@ async def test_an_image_is_sent_in_a_form_that_all_providers_take(data, kind, si
     [
         (["missing.png"], "missing.png: No such file"),
         ([Attachment("a.png", picture((99, 99))[:60])], "damaged"),
-        ([Attachment("a.png", picture((9000, 9000), mode="1"))], "80,000,000 pixels"),
+        ([Attachment("a.png", picture((9500, 9500), mode="1"))], "80,000,000 pixels"),
         ([RED] * 21, "at most 20 images"),
         ([Attachment("a.zip", b"PK\3\4\0")], "not an image"),
         ([Attachment("a.pdf", b"%PDF-1.4 no")], "damaged"),
@@ -168,6 +168,14 @@ async def test_a_bad_attachment_starts_no_turn(native_agent, given, cause):
     with pytest.raises(InputError, match=cause):
         await native_agent.runner.start("Go.", attachments=given)
     assert await native_agent.runner.store.sessions() == []
+
+
+async def test_a_docx_that_unpacks_to_too_much_is_refused_unread():
+    data = bytearray(docx("a", "x", "y"))
+    entry = data.rindex(b"word/document.xml") - 46  # In the central directory.
+    data[entry + 24 : entry + 28] = (2**30).to_bytes(4, "little")
+    with pytest.raises(InputError, match="over the limit of 100,000,000 bytes"):
+        await read_attachment(Attachment("a.docx", bytes(data)))
 
 
 async def test_a_document_has_a_limit(monkeypatch):

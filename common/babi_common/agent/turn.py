@@ -238,7 +238,7 @@ class Turn:
                     if corrections > structured.MAX_CORRECTIONS or not self.steps_left:
                         raise
                     request = f"{mistake.message}\n{structured.CORRECTION}"
-                    context.session.messages.append(Message("user", request))
+                    context.session.messages.append(Message("user", request, from_babi=True))
                     context.emit(Retry(mistake.message, reply.model))
                     continue
                 text = msgspec.json.encode(output).decode()

@@ -13,6 +13,7 @@ from contextlib import suppress
 
 MAX_MEMORY = 2 * 2**30
 MAX_LINE = 4000
+MAX_XML_BYTES = 100_000_000
 _NO_TEXT = "(no text: it may be a scan or a picture)"
 
 
@@ -41,10 +42,15 @@ def pdf_pages(data: bytes) -> Iterator[str]:
 
 
 def docx_markdown(data: bytes) -> Iterator[str]:
+    import zipfile
+
     import mammoth
 
     from babi_common.webpages import from_html
 
+    parts = zipfile.ZipFile(io.BytesIO(data)).infolist()
+    if sum(part.file_size for part in parts if part.filename.endswith(".xml")) > MAX_XML_BYTES:
+        raise UnreadableError(f"unpacked, its XML is over the limit of {MAX_XML_BYTES:,} bytes.")
     without_data = mammoth.images.img_element(
         lambda image: {"alt": f"![{image.alt_text or ''}](picture)"}
     )

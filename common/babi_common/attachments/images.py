@@ -3,6 +3,7 @@
 import base64
 import io
 import re
+import warnings
 from typing import TYPE_CHECKING
 
 from babi_common.errors import InputError
@@ -32,7 +33,9 @@ def prepare_image(name: str, data: bytes) -> tuple[Image, str]:
 
     too_large = InputError(f"{name}: larger than the limit of {MAX_PIXELS:,} pixels")
     try:
-        with Pillow.open(io.BytesIO(data), formats=_FORMATS) as opened:
+        with warnings.catch_warnings(action="ignore", category=Pillow.DecompressionBombWarning):
+            opened = Pillow.open(io.BytesIO(data), formats=_FORMATS)
+        with opened:
             if opened.width * opened.height > MAX_PIXELS:
                 raise too_large
             size, kind = f"{opened.width}x{opened.height}", str(opened.format)
@@ -41,12 +44,19 @@ def prepare_image(name: str, data: bytes) -> tuple[Image, str]:
             opened.load()
             is_turned = opened.getexif().get(ExifTags.Base.Orientation, 1) != 1
             if is_large or is_turned or len(data) > MAX_SENT_BYTES or kind not in ("PNG", "JPEG"):
-                picture = ImageOps.exif_transpose(opened).convert("RGBA")
+                # Shrunk first where that is possible, since a copy at full size takes 320 MB.
+                can_shrink = (
+                    opened.mode in ("RGB", "RGBA", "L") and "transparency" not in opened.info
+                )
+                picture = opened if can_shrink else opened.convert("RGBA")
                 picture.thumbnail((MAX_SIDE, MAX_SIDE))
+                picture = ImageOps.exif_transpose(picture).convert("RGBA")
                 kind, data = _encode(picture, is_photo=kind in ("JPEG", "MPO"))
                 size += f", shown at {picture.width}x{picture.height}" if is_large else ""
     except Pillow.DecompressionBombError:
         raise too_large from None
+    except MemoryError:
+        raise InputError(f"{name}: there is not enough memory to read the image.") from None
     except (OSError, ValueError, SyntaxError):
         raise InputError(f"{name}: the image is damaged or incomplete.") from None
     return Image(f"image/{kind.lower()}", base64.b64encode(data).decode()), size

@@ -130,6 +130,8 @@ class CallAssembler:
 
 def _split_name(written: str) -> tuple[str, str]:
     """A tool's name without the markup that leaked into it, and what followed the name."""
+    if written.isascii() and written.isidentifier() and len(written) <= 64:
+        return written, ""
     written = _BEFORE_NAME.sub("", well_formed(written[:MAX_INVALID_KEPT]), count=1)
     name = _AFTER_NAME.split(written, maxsplit=1)[0]
     return re.sub(r"[^A-Za-z0-9_-]", "_", name.strip())[:64] or "unnamed", written[len(name) :]
