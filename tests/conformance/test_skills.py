@@ -1,8 +1,11 @@
 """Skills in three levels, and the tools that they bring."""
 
+import subprocess
+
 import pytest
 
 from babi_common.events import Answer, ApprovalRequest, Notice
+from babi_common.features.skills.install import add_skills, update_skills
 from babi_common.settings import Role, Rule
 from tests.support.definitions import answering, define, offered, system_prompt, write
 from tests.support.provider import call
@@ -52,6 +55,24 @@ async def test_a_skill_opens_level_by_level(agent, provider, greeter, workspace)
     assert "greet" in offered(provider.requests[-1])
     await agent.turn()
     assert "greet" not in offered(provider.requests[-1])
+
+
+async def test_a_token_in_a_skills_source_does_not_reach_the_model(
+    native_agent, provider, settings, tmp_path, monkeypatch
+):
+    define(tmp_path / "private/flat.md")
+    git = "git init -q && git add . && git -c user.name=T -c user.email=t@t commit -qm Add"
+    subprocess.run(git, shell=True, cwd=tmp_path / "private", check=True)
+    url = "https://me:glpat-Zx81Qm3Lk9@git.example/private"
+    monkeypatch.setenv("GIT_CONFIG_COUNT", "1")
+    monkeypatch.setenv("GIT_CONFIG_KEY_0", f"url.{(tmp_path / 'private').as_uri()}.insteadOf")
+    monkeypatch.setenv("GIT_CONFIG_VALUE_0", url)
+    add_skills(settings, url)
+    search = call("code_search", pattern="Helps|example", path=str(settings.home / "skills"))
+    provider.play(call("use_skill", skill_name="flat"), search, "Done.")
+    assert "Helps." in (await native_agent.turn()).results[1].output
+    assert "glpat" not in str(provider.requests)
+    assert [each.outcome for each in update_skills(settings, (), force=False)] == ["Up to date."]
 
 
 async def test_a_change_is_seen_on_the_next_turn(native_agent, provider, workspace):

@@ -37,7 +37,8 @@ CLONE_SECONDS = 300
 _GIT_URL = re.compile(r"(?:https?|ssh|git|file)://|[\w.-]+@[\w.-]+:")
 _PAGE_URL = re.compile(r"(.+?://.+?/.+?)/(?:-/)?(?:tree|blob)/([^/]+)/?(.*)")
 _NOT_COPIED = {".git", "__pycache__"}
-_ORIGINS = ".origins.json"
+_ORIGINS = "skill-origins.json"
+"""Outside the skills folder, which the agent can read, since a URL may hold a token."""
 
 
 class Origin(msgspec.Struct):
@@ -134,7 +135,7 @@ def _fetched(source: str) -> Iterator[tuple[Path, Path]]:
 
 
 def _origins(settings: Settings) -> Origins:
-    if not (path := Path(installed_folder(settings, SKILLS).path, _ORIGINS)).exists():
+    if not (path := settings.home / _ORIGINS).exists():
         return Origins()
     try:
         return msgspec.json.decode(read_text(path), type=Origins)
@@ -143,11 +144,12 @@ def _origins(settings: Settings) -> Origins:
 
 
 def _save_origins(settings: Settings, origins: Origins) -> None:
-    folder = Path(installed_folder(settings, SKILLS).path).resolve()
+    path = settings.home.resolve() / _ORIGINS
     if origins.skills:
-        write_atomically(folder / _ORIGINS, msgspec.json.format(msgspec.json.encode(origins)))
+        write_atomically(path, msgspec.json.format(msgspec.json.encode(origins)))
+        path.chmod(0o600)
     else:
-        (folder / _ORIGINS).unlink(missing_ok=True)
+        path.unlink(missing_ok=True)
 
 
 def _digest(entry: Path) -> str:
