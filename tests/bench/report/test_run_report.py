@@ -38,6 +38,23 @@ def test_a_planted_delay_is_found_measured_and_advised_on(run):
         assert expected in first_screen
 
 
+@pytest.mark.parametrize("form", ["table", "md"])
+def test_each_count_of_tokens_stands_under_its_own_heading(run, form, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
+    folder = run([trial(1, "a", usage={"m": Usage(900, 80, 700, 60, 50)})], model_kind="live")
+    lines = render_report(folder, form).replace("|", "  ").splitlines()
+    at = next(at for at, line in enumerate(lines) if "answered by" in line)
+    headings, cells = (re.split(r"\s{2,}", lines[n].strip()) for n in (at, at + 2))
+    assert dict(zip(headings, cells[1:], strict=True)) == {
+        "answered by": "m",
+        "tokens in": "900",
+        "cached, of in": "700",
+        "cache writes, of in": "50",
+        "tokens out": "80",
+        "reasoning, of out": "60",
+    }
+
+
 def test_one_pause_of_the_machine_does_not_move_the_overhead(run):
     trials = [trial(1, "a", repeat=r, overhead=ms) for r, ms in enumerate([10.0, 900.0, 12.0])]
     figures = data(run(trials))["backends"]["a"]

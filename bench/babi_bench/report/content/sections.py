@@ -149,7 +149,8 @@ def _results(summary: Summary) -> Section:
         rows = [[n, *map(metrics.PASS_RATE.with_interval, both)] for n, both in chances.items()]
         blocks.append(Table(["", f"pass@{k}: one of {k}", f"pass^{k}: all {k}"], rows, range(1, 3)))
     if not summary.is_scripted and any(
-        f.cached_tokens or f.reasoning_tokens or len(f.usage_by_model) > 1 for f in figures.values()
+        f.cached_tokens or f.cache_write_tokens or f.reasoning_tokens or len(f.usage_by_model) > 1
+        for f in figures.values()
     ):
         rows = [
             [name, model, *(f"{getattr(used, field):,}" for field in used.__struct_fields__)]
@@ -157,8 +158,8 @@ def _results(summary: Summary) -> Section:
             for model, used in f.usage_by_model.items()
         ]
         headers = ["", "answered by", "tokens in", "tokens out"]
-        headers += ["cached, of in", "reasoning, of out"]
-        blocks += limited(Table(headers, rows, range(2, 6), keys=2), 50)
+        headers += ["cached, of in", "reasoning, of out", "cache writes, of in"]
+        blocks += limited(Table(headers, rows, range(2, len(headers)), keys=2), 50)
     unpriced = any(f.cost is None and f.usage_by_model for f in figures.values())
     if unmetered := sum(f.unmetered_trials for f in figures.values()):
         text = f"The provider reported no usage for {counted(unmetered, 'trial')}."
