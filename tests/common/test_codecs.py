@@ -368,6 +368,19 @@ def test_a_request_has_the_sdks_types(protocol, kind, name):
     assert complete(adapter.validate_python(body)) == body
 
 
+@every_protocol
+def test_a_request_is_the_same_whatever_was_written_before_it(protocol):
+    request = Request(continued(Reply("Hi", calls=(Call("c1", "w", "{}"), Call("c2", "w", "{}")))))
+    for text in "One.", "Two.", "Three.":
+        request.messages[0].content = text
+        request.messages.append(Message("user", text))
+        again, anew = (
+            CODECS[protocol].write_request(each, endpoint(protocol), Settings())
+            for each in (request, replace(request, written={}))
+        )
+        assert again == anew
+
+
 def test_a_thinking_budget_is_not_begun_among_another_models_calls():
     given = {"model": "claude-haiku-4-5", "thinking": True}
     assert "thinking" not in write("anthropic", HISTORY, **given)

@@ -76,8 +76,9 @@ def write_request(request: Request, endpoint: Endpoint, settings: Settings) -> B
     system: list[Body] = []
     messages: list[Body] = []
     previous = ""
-    for message in request.messages:
-        role, content = message.role, _write_content(message, endpoint)
+    written = codec.write_each(request, endpoint, _write_content)
+    for message, parts in zip(request.messages, written, strict=True):
+        role, content = message.role, parts[:]
         if role == "system" and not messages:
             system += content
         elif role == previous == "tool":  # All the results of one reply are one message.

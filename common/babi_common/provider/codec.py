@@ -7,12 +7,13 @@ import hashlib
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import wraps
 from typing import Any, Protocol
 
 import msgspec
+from msgspec.structs import astuple
 
 from babi_common.events import Reasoning, Token, Usage
 from babi_common.messages import Call, Echo, Message
@@ -77,6 +78,11 @@ class Request:
     """Other parameters that the sender set, by their chat completions names."""
     wording: list[Body] | None = None
     """Each message as a framework wrote it in chat completions, to be sent that way."""
+    written: "Written" = field(default_factory=dict, compare=False, repr=False)
+    """Requests that share it write each of their common messages once."""
+
+
+Written = dict[Endpoint, dict[Message, tuple[tuple[object, ...], list[Body]]]]
 
 
 @dataclass(frozen=True)
@@ -269,6 +275,21 @@ class Codec(Protocol):
 
     def write_error(self, message: str, kind: str = ..., code: str | None = ...) -> bytes:
         """The body of a refusal. `error_kind` gives the kind for its status."""
+
+
+def write_each(
+    request: Request, endpoint: Endpoint, write: Callable[[Message, Endpoint], Iterable[Body]]
+) -> list[list[Body]]:
+    """The parts of each message. Do not change them: the next request may hold them too."""
+    earlier, latest, parts = request.written.get(endpoint, {}), {}, []
+    for message in request.messages:
+        fields, known = astuple(message), earlier.get(message)
+        if known is None or known[0] != fields:  # A hook may change a message in place.
+            known = fields, list(write(message, endpoint))
+        latest[message] = known
+        parts.append(known[1])
+    request.written[endpoint] = latest
+    return parts
 
 
 def present(fields: Body) -> Body:

@@ -12,7 +12,7 @@ from babi_common.messages import Message
 from babi_common.provider import truncation
 from babi_common.provider.adjustments import Adjustments
 from babi_common.provider.client import ModelClient, Watcher
-from babi_common.provider.codec import Body, Delta, Reply, Request
+from babi_common.provider.codec import Body, Delta, Reply, Request, Written
 from babi_common.provider.endpoint import Endpoint, resolve_endpoint
 from babi_common.provider.failures import (
     ImageError,
@@ -65,6 +65,7 @@ class Exchange:
         self._idle_factor = 1
         self._request, self._adjustments = Request([]), Adjustments()
         self._sent: Body = {}
+        self._written: Written = {}
         self._has_alternated = False
         self._correction: list[Message] = []
         self._images = ImageFilter()
@@ -93,6 +94,7 @@ class Exchange:
 
     async def stream(self, request: Request) -> AsyncGenerator[Delta | Reply]:
         self.reply, profile = None, self.profile
+        request.written = self._written
         self._prepare(request)
         text = MarkupFilter(starts_in_reasoning=profile.starts_in_reasoning)
         async with aclosing(self._send(request, self._settings)) as parts:

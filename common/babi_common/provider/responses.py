@@ -4,7 +4,7 @@ import hashlib
 import re
 import time
 from collections.abc import Iterator, Mapping
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 from babi_common.events import Reasoning, Token, Usage
@@ -44,7 +44,7 @@ def headers(endpoint: Endpoint) -> Mapping[str, str]:
 
 def write_request(request: Request, endpoint: Endpoint, settings: Settings) -> Body:
     # The system prompt is an item too: some models put `instructions` after the cached prefix.
-    items = [item for message in request.messages for item in _write_message(message, endpoint)]
+    items = list(chain.from_iterable(codec.write_each(request, endpoint, _write_message)))
     body: Body = {"input": items, "stream": True, "store": False}
     if request.tools:
         body["tools"] = list(map(_write_tool, request.tools))
