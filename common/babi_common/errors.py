@@ -64,6 +64,11 @@ def first_cause(error: BaseException) -> BaseException:
     return error
 
 
+def describe(error: BaseException) -> str:
+    """With the name of its type, unless it is one of Babi's own."""
+    return str(error) if isinstance(error, BabiError) else f"{type(error).__name__}: {error}"
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence to add to an error about a misspelt name, or nothing."""
     close = difflib.get_close_matches(word.lower(), list(choices), n=1)

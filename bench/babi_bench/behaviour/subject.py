@@ -25,7 +25,7 @@ from babi_bench.behaviour.orders import (
 from babi_bench.contestants.interface import Json, done
 from babi_bench.contestants.messages import TrialSetup, convert
 from babi_bench.contestants.stock import certificates_on_demand, stock_class
-from babi_common.errors import BabiError, first_cause
+from babi_common.errors import describe, first_cause
 from babi_common.stock import NotOfferedError, StockAgent, StockAnswer, StockSetup
 from babi_common.text import well_formed
 
@@ -154,8 +154,7 @@ def _failure(error: BaseException) -> Result:
     error = first_cause(error)
     if isinstance(error, NotOfferedError):
         return Result("not offered", error.message)
-    name = "" if isinstance(error, BabiError) else f"{type(error).__name__}: "
-    return Result("error", well_formed(f"{name}{error}"))
+    return Result("error", well_formed(describe(error)))
 
 
 def _tracer_provider(journal: Journal) -> "TracerProvider":

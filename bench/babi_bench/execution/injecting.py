@@ -18,7 +18,7 @@ from babi_bench.model.server import Call, Source
 from babi_bench.runs.records import SEVERITY, Behaviour, Moment, Trial, TrialDetail
 from babi_bench.runs.redaction import blanked
 from babi_bench.scratch import remove_folder
-from babi_common.errors import BabiError
+from babi_common.errors import describe
 from babi_common.provider.codec import Request
 from babi_common.text import shortened, well_formed, without_passwords
 
@@ -79,8 +79,7 @@ class FaultRunner:
             attempt = await self._attempt(replayed, player, folder, seconds, base.clean)
             return Case(*judge(attempt, base.clean, base.case.attempt, injection), attempt)
         except Exception as error:  # It costs this case alone.
-            kind = "" if isinstance(error, BabiError) else f"{type(error).__name__}: "
-            return Case("unknown", f"{kind}{error}")
+            return Case("unknown", describe(error))
 
     async def _baseline(self, replayed: Pairing, folder: Path) -> Baseline:
         if (recorded := replayed.recordings.get(self._runner.contestant.name)) is None:

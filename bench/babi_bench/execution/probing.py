@@ -21,7 +21,7 @@ from babi_bench.model.server import Meter
 from babi_bench.runs.records import Behaviour, Moment, Trial, TrialDetail, WireCall
 from babi_bench.runs.redaction import blanked
 from babi_bench.scratch import remove_folder
-from babi_common.errors import BabiError
+from babi_common.errors import BabiError, describe
 from babi_common.text import shortened, well_formed
 
 HANG_SECONDS = 30.0
@@ -114,6 +114,6 @@ async def _judged(probe: Probe, lab: Lab, seconds: float) -> Behaviour:
             return Behaviour(verdict="hang", evidence=f"It did not end within {seconds:g} s.")
         return Behaviour(verdict="unknown", evidence=f"It did not start within {seconds:g} s.")
     except Exception as error:
-        kind = "" if isinstance(error, BabiError) else f"The probe failed. {type(error).__name__}: "
-        return Behaviour(verdict="unknown", evidence=f"{kind}{error}")
+        kind = "" if isinstance(error, BabiError) else "The probe failed. "
+        return Behaviour(verdict="unknown", evidence=kind + describe(error))
     return found

@@ -30,7 +30,7 @@ from babi_bench.scratch import remove_folder
 from babi_bench.suites.faults import IDLE_TIMEOUT
 from babi_bench.suites.task import Task
 from babi_bench.suites.workspace import copy_workspace, prepare_workspace
-from babi_common.errors import BabiError
+from babi_common.errors import BabiError, describe
 from babi_common.events import Done, Error
 from babi_common.provider.markup import without_reasoning
 from babi_common.settings import ProtocolName, Provider, Settings
@@ -112,8 +112,7 @@ class TrialRunner:
                     judge=graders.judge,
                 )
             except Exception as error:
-                kind = "" if isinstance(error, BabiError) else f"{type(error).__name__}: "
-                trial.outcome, trial.reason = "error", well_formed(f"{kind}{error}")
+                trial.outcome, trial.reason = "error", well_formed(describe(error))
             finally:
                 if task.workspace or self.relay:  # It may be large, and the relay must not wait.
                     await asyncio.to_thread(remove_folder, folder)
