@@ -23,10 +23,9 @@ from packaging.version import Version
 
 from babi_bench.contestants.kinds import abilities
 from babi_bench.contestants.naming import stock_names, stock_reference
-from babi_bench.contestants.sources import framework_packages
+from babi_bench.contestants.sources import framework_packages, supported_packages
 from babi_bench.contestants.versions import package_name, read_wanted
 from babi_bench.runs.records import Contestant
-from babi_common.backends import backend_reference
 from babi_common.errors import InputError
 
 DISTRIBUTION = "babi-harness"
@@ -44,10 +43,7 @@ class Environment:
         self._python = contestant.python or sys.executable
         self._wanted = read_wanted(contestant.requirements)
         self._installed: Versions = {}
-        self._supported: list[Requirement] = []
-        if self._can.has_babi_tools:
-            find = backend_reference if self._can.has_babi_recovery else stock_reference
-            self._supported = framework_packages(find(contestant.agent.backend))
+        self._supported = supported_packages(contestant)
 
     @property
     def names(self) -> list[str]:

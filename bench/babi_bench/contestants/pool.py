@@ -24,6 +24,7 @@ from babi_bench.contestants.messages import (
     WorkerSetup,
     encode,
 )
+from babi_bench.contestants.sources import framework_dependencies
 from babi_bench.contestants.variables import NO_TELEMETRY
 from babi_bench.contestants.worker import FOR_PROBES, FOR_TASKS, MAX_LINE
 from babi_bench.runs.records import Contestant
@@ -136,7 +137,7 @@ class Pool:
             command=contestant.command,
             scratch=scratch,
             warm_up=warm_up if self._abilities.has_babi_tools else None,
-            packages=[] if own else ["babi-harness"],
+            packages=[] if own else ["babi-harness", *framework_dependencies(contestant)],
             own=own,
         )
         # The user's tools, hooks and servers may keep what a trial did.

@@ -12,7 +12,9 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from babi_bench.runs.records import CodeSize
+from babi_bench.contestants.kinds import abilities
+from babi_bench.contestants.naming import stock_reference
+from babi_bench.runs.records import CodeSize, Contestant
 from babi_common.backends import backend_reference
 from babi_common.errors import InputError
 
@@ -30,6 +32,14 @@ def code_size(backend: str) -> CodeSize:
         return CodeSize()
 
 
+def supported_packages(contestant: Contestant) -> list[Requirement]:
+    """Those of its framework, if it is a backend or a stock agent."""
+    if not (can := abilities(contestant)).has_babi_tools:
+        return []
+    find = backend_reference if can.has_babi_recovery else stock_reference
+    return framework_packages(find(contestant.agent.backend))
+
+
 def framework_packages(reference: str) -> list[Requirement]:
     """`REQUIRES` in a class's module: its framework's own packages, with the supported ranges."""
     source = _source_of(reference)
@@ -44,6 +54,17 @@ def framework_packages(reference: str) -> list[Requirement]:
             f"Cannot read REQUIRES, a list of requirements, in {source}: {error}"
         ) from None
     return []
+
+
+def framework_dependencies(contestant: Contestant) -> list[str]:
+    """Its framework's packages, with all that those require here."""
+    try:
+        found = supported_packages(contestant)
+    except InputError:  # Its worker says what is wrong with it.
+        return []
+    return _with_requirements(
+        [(canonicalize_name(each.name), extra) for each in found for extra in ("", *each.extras)]
+    )
 
 
 def _source_of(reference: str) -> str:
@@ -95,7 +116,11 @@ def _path_of(name: str) -> Path | None:
 
 def _dependencies(imports: Iterable[str]) -> list[str]:
     """The installed packages behind these imports, with all that those require."""
-    pending = [(_package_of(name), "") for name in imports]
+    return _with_requirements([(_package_of(name), "") for name in imports])
+
+
+def _with_requirements(pending: list[tuple[str, str]]) -> list[str]:
+    """Takes packages, each with an extra or with none."""
     for package, extra in pending:
         for needed in _requirements(package):
             name = canonicalize_name(needed.name)

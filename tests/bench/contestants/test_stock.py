@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from babi_bench.contestants.naming import stock_names
+from babi_bench.contestants.sources import framework_dependencies
 from babi_bench.contestants.stock import StockSession
 from babi_bench.model.scripted import ScriptedModel
 from babi_bench.model.server import Meter, ModelServer
@@ -16,6 +17,7 @@ from babi_common.events import Done, Usage
 from babi_common.runner import Runner
 from babi_common.settings import Rule
 from babi_common.stock import StockAnswer
+from tests.support.runs import contestant
 
 
 async def play(settings, stock, *calls, tools=()):
@@ -85,3 +87,8 @@ def test_a_stock_agent_does_not_import_its_backend():
         "assert not [m for m in sys.modules if m.startswith('babi') and 'backend' in m]"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_run_records_packages_that_its_warm_up_does_not_import():
+    stock = contestant("langgraph:stock", backend="langgraph")
+    assert {"langgraph-checkpoint-sqlite", "aiosqlite"} <= {*framework_dependencies(stock)}
