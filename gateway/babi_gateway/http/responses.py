@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 
 from babi_common.errors import BabiError, InputError
 from babi_common.text import well_formed
-from babi_gateway.http.feed import Feed
+from babi_gateway.http.feed import KEEP_ALIVE, Feed
 from babi_gateway.http.remote import LOST_EVENT, Remote
 
 JSON, SSE = "application/json", "text/event-stream"
@@ -32,18 +32,23 @@ def json_response(value: Any, status: int = 200, headers: dict[str, str] | None 
 class _EventStream(StreamingResponse):
     """Its body skips the middleware, which has no use for it and would run for each token."""
 
+    is_quiet = False
+    """It has no event to begin with. Firefox gives a page no response until its first bytes."""
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._direct: Send = scope[DIRECT_SEND]
         await super().__call__(scope, receive, send)
 
     async def stream_response(self, send: Send) -> None:
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        if self.is_quiet:
+            await send({"type": "http.response.body", "body": KEEP_ALIVE, "more_body": True})
         async for piece in self.body_iterator:
             await self._direct({"type": "http.response.body", "body": piece, "more_body": True})
         await send({"type": "http.response.body", "body": b""})
 
 
-def event_stream(pieces: AsyncIterator[bytes], session_id: str, feed_id: str = "") -> Response:
+def event_stream(pieces: AsyncIterator[bytes], session_id: str, feed_id: str = "") -> _EventStream:
     headers = {"X-Session-Id": quote(session_id), "X-Accel-Buffering": "no"}
     return _EventStream(pieces, 200, headers | ({"X-Feed-Id": feed_id} if feed_id else {}), SSE)
 
@@ -51,7 +56,9 @@ def event_stream(pieces: AsyncIterator[bytes], session_id: str, feed_id: str = "
 def stream_response(feed: Feed, after: int = 0) -> Response:
     if feed.ended and after == feed.count and not feed.postscript:
         return Response(status_code=204)  # What tells an EventSource to stop reconnecting.
-    return event_stream(feed.read(after), feed.owner_id, feed.id)
+    response = event_stream(feed.read(after), feed.owner_id, feed.id)
+    response.is_quiet = feed.count <= after
+    return response
 
 
 async def resume(remote: Remote, last_event_id: str, session_id: str | None = None) -> Response:

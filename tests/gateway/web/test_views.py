@@ -47,10 +47,14 @@ async def test_a_comparison_can_always_be_found_and_stopped(
         states, every = page.locator(".lane .status"), len(backend_names())
         await page.get_by_role("link", name="Compare").click()
         await page.get_by_label("Prompt to compare").fill("Too early.")
-        await button(page, "Compare").click()
+        await button(page, "Compare").dblclick()
         for _ in ("live", "after a reload"):
             await expect(states).to_have_text(["preparing"] * every)
             await page.reload()
+        quiet = await gateway.follow(f"/api/sessions/{page.url.rpartition('/')[2]}")
+        assert quiet.response.status == 200
+        first_bytes = await asyncio.wait_for(quiet.response.content.readline(), 10)
+        assert first_bytes.startswith(b":")  # Without them, Firefox would show no column.
         await button(page, "Stop").click()
         await expect(states).to_have_text(["stopped"] * every)
         await expect(page.locator("#comparisons li")).to_contain_text(["stopped"])
@@ -116,7 +120,7 @@ async def test_no_edit_of_the_memory_is_lost_and_no_note_is_erased(page, setting
     await button(page, "Skills").click()
     await button(page, "Memory").click()
     write_memory_file(settings, "- Old\n- The agent's\n")
-    await page.reload()
+    await page.reload(wait_until="networkidle")  # So that the next request is the one to save.
     await expect(box).to_have_value("- Mine\n")
     await expect(status).to_contain_text("The memory has changed")
 

@@ -21,7 +21,7 @@ from babi_common.session.store import new_id
 from babi_common.settings import Role
 from babi_gateway.http.errors import failed_turn_status, openai_error
 from babi_gateway.http.jobs import Job
-from babi_gateway.http.responses import JSON, SSE, Text, documented, stream_response
+from babi_gateway.http.responses import JSON, SSE, Text, documented, event_stream
 from babi_gateway.http.service import Served, Service
 
 MAX_MESSAGES = 2048
@@ -197,7 +197,7 @@ async def complete_a_chat(body: CompletionRequest, service: Served, request: Req
     job.disconnected = asyncio.ensure_future(request.receive())
     job.disconnected.add_done_callback(lambda _: job.interrupt())
     if body.stream:
-        return stream_response(job.feed)
+        return event_stream(job.feed.read(), job.feed.owner_id, job.feed.id)
     outcome = await job.wait()
     if isinstance(outcome, Done):
         return Response(job.document(outcome), media_type=JSON)

@@ -13,12 +13,11 @@ const pathOf = (id) => `/api/comparisons/${encodeURIComponent(id)}`;
 
 export class Compare {
   #id = undefined; // Null while none is shown.
-  #starting = null; // The id to come, from the moment of sending.
   #leaving = new AbortController();
   #listing = new SideList({ kind: "comparisons", view: "compare", describe, onRead: (items) => this.#listed(items) });
 
   constructor(about) {
-    this.composer = new Composer($("#compare-form"), { send: (text) => this.#send(text), stop: () => this.#stop() });
+    this.composer = new Composer($("#compare-form"), { send: (text) => this.#send(text), stop: () => this.#id && interrupt(this.#id) });
     this.composer.suggest($("#compare-welcome .suggestions"), about.suggestions.slice(-2));
     for (const name of about.backends) {
       $("#contestants").append(el("label.chip", {}, el("input", { type: "checkbox", value: name, checked: true }), name));
@@ -39,7 +38,7 @@ export class Compare {
     this.#listing.refresh(id);
     draw(null, []);
     $("#compare-welcome").hidden = Boolean(id);
-    this.composer.busy = Boolean(id || this.#starting);
+    this.composer.busy = Boolean(id);
     try {
       while (id && !(await this.#follow(id, signal).catch(unlessTemporary))) await sleep(RETRY_MS);
     } catch (error) {
@@ -47,7 +46,7 @@ export class Compare {
       if (error.status === 404) return this.#leaveDeleted();
       toast(error.message);
     }
-    this.composer.busy = Boolean(this.#starting);
+    this.composer.busy = false;
   }
 
   /** Shows it from its first event. Gives false if the stream ended before the comparison did. */
@@ -71,17 +70,10 @@ export class Compare {
   async #send(message) {
     const backends = [...document.querySelectorAll("#contestants :checked")].map(({ value }) => value);
     if (!backends.length) throw new Error("Choose at least one backend.");
-    this.#starting = request("/api/compare", { body: { message, backends } }).then((response) => {
-      response.body?.cancel(); // It is followed by its id, as from any other tab.
-      return sourceOf(response).id;
-    });
-    this.#show(await this.#starting.finally(() => (this.#starting = null)));
+    const response = await request("/api/compare", { body: { message, backends } });
+    response.body.cancel(); // It is followed by its id, as from any other tab.
+    this.#show(sourceOf(response).id);
     if (!$("#compare").hidden) history.pushState(null, "", $("#compare-tab").hash);
-  }
-
-  async #stop() {
-    const id = await (this.#starting ?? this.#id);
-    if (id) await interrupt(id);
   }
 
   #listed(items) {

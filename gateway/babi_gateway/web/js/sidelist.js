@@ -47,8 +47,7 @@ export class SideList {
       this.onRead?.(items);
     } catch (error) {
       if (signal.aborted) return;
-      this.#say(error.status ? error.message : "");
-      if (!error.status) dispatchEvent(new Event("unreachable"));
+      this.#say(error.status ? error.message : ""); // The banner tells of a server that is away.
     }
     // A search of a large store is slow, and must not keep the server busy.
     const pause = Math.max(POLL_MS, 10 * (performance.now() - began));
