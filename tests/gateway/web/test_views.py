@@ -24,6 +24,11 @@ async def another_tab(page):
     return await opened.value
 
 
+async def compare(page, prompt):
+    await say(page, prompt)
+    await expect(page.locator("#compare-prompt")).to_have_text(prompt)
+
+
 def after_a_call(first, then):
     return lambda body: then if body["messages"][-1]["role"] == "tool" else first
 
@@ -62,7 +67,7 @@ async def test_a_comparison_can_always_be_found_and_stopped(
 
         imported.set()
         provider.play(after_a_call(write, "Made."))
-        await say(page, "Make it.")
+        await compare(page, "Make it.")
         for backend in backend_names():
             lane = page.get_by_role("region", name=backend)
             await expect(lane.locator(".prose")).to_have_text("Made.")
@@ -73,17 +78,17 @@ async def test_a_comparison_can_always_be_found_and_stopped(
             await page.locator("#contestants").get_by_label(backend).uncheck()
         (workspace / "run.sh").touch(0o644)
         provider.play(after_a_call(call("shell_command", command="chmod 755 run.sh"), UNREPORTED))
-        await say(page, "Let it run.")
+        await compare(page, "Let it run.")
         await expect(page.locator(".lane footer")).to_contain_text("run.sh100644 → 100755")
         await expect(page.locator(".lane footer")).to_contain_text("Tokens inunknown")
 
         provider.play(Failure(400, "No such thing."))
-        await say(page, "Fail.")
+        await compare(page, "Fail.")
         await expect(states).to_have_text(["failed"])
         await expect(page.locator(".lane")).to_have_css("border-top-color", "rgb(194, 47, 61)")
 
         provider.play(after_a_call(write, Stream([chunk({"content": "Half"})], "stall")))
-        await say(page, "Stall.")
+        await compare(page, "Stall.")
         await expect(page.locator(".prose")).to_have_text("Half")
         other = await another_tab(page)
         await other.get_by_role("link", name="Compare running").click()
@@ -97,7 +102,7 @@ async def test_a_comparison_can_always_be_found_and_stopped(
         await other.close()
         await expect(page.locator("#compare-welcome")).to_be_visible()
 
-        await say(page, "Outlive the server.")
+        await compare(page, "Outlive the server.")
         await expect(page.locator(".prose")).to_have_text("Half")
         await server.aclose()
         await expect(page.locator("#away")).to_be_visible()
