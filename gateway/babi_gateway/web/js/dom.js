@@ -51,6 +51,7 @@ export function followEnd(scroller, content) {
   const toEnd = () => {
     following = true;
     scroller.scrollTop = scroller.scrollHeight;
+    top = scroller.scrollTop; // Or a late scroll event, after content shrank, would read as scrolling up.
   };
   scroller.addEventListener("scroll", () => {
     const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 8;
