@@ -69,7 +69,9 @@ async def test_in_a_subfolder_file_tools_and_commands_read_the_same(settings, to
         )
         assert ["shared" in await said(result) for result in results] == [is_shown, is_shown]
     assert await tools.code_search(pattern="shared", path="..") == f"{top}/lib/b.py:1:shared"
-    assert "read-only" in await said(tools.write_file(file_path="../lib/b.py", content=""))
+    refusal = await said(tools.write_file(file_path="../lib/b.py", content=""))
+    assert "read-only" in refusal
+    assert "`sandbox_write`, or start Babi at the repository's top" in refusal
     assert await tools.shell_command(command='mkdir -p "$RUFF_CACHE_DIR"') == ""
 
 

@@ -62,7 +62,8 @@ def resolve(
     shared = [folder for folder in shared if not any(within(secret, folder) for secret in private)]
     if within(real, *shared, *([] if is_private else access.readable())):
         if write:
-            raise ToolError(f"{path} is read-only: it is outside the workspace.")
+            remedy = "" if is_private else _how_to_allow_writing(access, real)
+            raise ToolError(f"{path} is read-only: it is outside the workspace.{remedy}")
         return Path(real)
     if within(real, settings.workspace, *access.readable()):
         raise ToolError(f"{path} is private: tools cannot use Babi's own files or credentials.")
@@ -80,6 +81,11 @@ def resolve_to_read(context: Context, path: str) -> Path:
             if within(real, tmp) and os.path.isfile(real) and os.path.getsize(real):
                 return Path(real)
         raise
+
+
+def _how_to_allow_writing(access: Access, outside: str) -> str:
+    top = ", or start Babi at the repository's top" if within(outside, access.top) else ""
+    return f" The user can add its folder to the setting `sandbox_write`{top}."
 
 
 def _advice(settings: Settings, outside: str) -> str:
