@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from babi_gateway.cli import FAILED, INTERRUPTED
-from babi_gateway.cli.options import agent_options, session_options
+from babi_gateway.cli.options import agent_options, prices_option, session_options
 from babi_gateway.cli.store import select_session
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("prompt", required=False)
-@click.option("--prices", type=click.Path(dir_okay=False, path_type=Path), help="Your price table.")
+@prices_option
 @session_options
 @agent_options()
 def chat(

@@ -10,7 +10,7 @@ from click.core import ParameterSource
 
 from babi_common.errors import InputError
 from babi_gateway.cli import run_to_exit
-from babi_gateway.cli.options import agent_options
+from babi_gateway.cli.options import FILE, agent_options
 from babi_gateway.cli.store import with_store
 
 if TYPE_CHECKING:
@@ -20,17 +20,15 @@ if TYPE_CHECKING:
     from babi_common.settings import Settings
     from babi_gateway.terminal.printer import Printer
 
-File = click.Path(dir_okay=False, path_type=Path)
-
 
 @click.command()
-@click.argument("file", type=File, required=False)
+@click.argument("file", type=FILE, required=False)
 @click.option("--input", "text", metavar="TEXT", help="The input. - reads standard input.")
 @click.option("--resume", metavar="ID", help="Continue a run, repeating no finished step.")
 @click.option("--json", "as_json", is_flag=True, help="Print the events, one a line.")
 @click.option("--graph", is_flag=True, help="Print the graph as Mermaid, and run nothing.")
 @click.option("--yes", is_flag=True, help="Approve the steps that wait for a person.")
-@click.option("--script", type=File, metavar="SUITE", help="Play its script in place of a model.")
+@click.option("--script", type=FILE, metavar="SUITE", help="Play its script in place of a model.")
 @click.option("--list", "list_", is_flag=True, help="List the stored runs.")
 @click.option("--delete", metavar="ID", help="Delete a stored run, with its steps' sessions.")
 @agent_options()

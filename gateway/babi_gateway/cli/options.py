@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from babi_common.settings import Settings
 
 Command = Callable[..., Any]
+FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 def _complete_backend(
@@ -52,6 +53,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     },
 }
 workspace_option = click.option("--workspace", **_OPTIONS["workspace"])
+prices_option = click.option("--prices", type=FILE, help="Your price table.")
 
 
 _SESSION_OPTIONS = (
@@ -67,7 +69,7 @@ _SESSION_OPTIONS = (
     click.option("-v", "--verbose", is_flag=True, help="Show reasoning and all tool output."),
     click.option(
         "--log-requests",
-        type=click.Path(dir_okay=False, path_type=Path),
+        type=FILE,
         help="Add each request that the model is sent to this file, as a line of JSON.",
     ),
 )

@@ -10,11 +10,10 @@ import click
 
 from babi_common.text import printable
 from babi_gateway.cli import FAILED, WRONG_CALL
-from babi_gateway.cli.options import Command
+from babi_gateway.cli.options import FILE, Command, prices_option
 
 FORMATS = ("table", "md", "json", "csv", "junit", "html")
 BY_SUFFIX = {".md": "md", ".json": "json", ".csv": "csv", ".xml": "junit", ".html": "html"}
-FILE = click.Path(dir_okay=False, path_type=Path)
 EXIT_STATUS = {"regressed": FAILED, "inconclusive": WRONG_CALL}
 
 
@@ -38,7 +37,7 @@ def _threshold(name: str, unit: str, what: str, default: int) -> Callable[[Comma
     help="Default: by the ending of --output, or else table.",
 )
 @click.option("--output", "-o", type=FILE, help="Write here, not to standard output.")
-@click.option("--prices", type=FILE, help="Your price table.")
+@prices_option
 @click.option(
     "--full", is_flag=True, help="Add every difference, wire diffs and code sizes to the table."
 )

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from babi_common.errors import InputError, NotFoundError
+from babi_gateway.cli.options import FILE
 from babi_gateway.cli.store import complete_session, with_store
 
 if TYPE_CHECKING:
@@ -108,7 +109,7 @@ def show(session_id: str, last: int | None, verbose: bool) -> None:
     type=click.Choice(["json", "md"], case_sensitive=False),
     help="Default: md for a FILE that ends in .md, and otherwise json.",
 )
-@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path))
+@click.option("-o", "--output", type=FILE)
 def export(session_id: str, form: str | None, output: Path | None) -> None:
     """Write a complete session as JSON or Markdown."""
     from babi_gateway.terminal.transcript import to_json, to_markdown
