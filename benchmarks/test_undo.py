@@ -10,7 +10,7 @@ import pytest
 
 from babi_common.features.undo.archive import Record, archive_folder, opened
 from babi_common.features.undo.recording import Call, Recorder
-from babi_common.features.undo.restoring import Changes, carry_out, make_plan
+from babi_common.features.undo.restoring import Changes, apply_plan, make_plan
 from tests.support.workspace import git, needs_git
 
 FILES = 50_000
@@ -74,7 +74,7 @@ def test_snapshot(benchmark, tmp_path, per_folder):
         with opened(stored) as archive:
             (record,) = archive.records()
             changes = Changes(archive, record, archive.batches(record))
-            carry_out(changes, make_plan(changes, force=False))
+            apply_plan(changes, make_plan(changes, force=False))
 
     figures["undo of rm -rf, s"] = timed(restore)
     assert git(workspace, "status", "--short", "--untracked-files=no") == ""

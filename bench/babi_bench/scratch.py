@@ -1,4 +1,4 @@
-"""Throwaway folders and logs."""
+"""Throwaway folders and logs. A worker in the user's own Python has no `babi_common`."""
 
 import os
 import shutil

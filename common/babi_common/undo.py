@@ -25,7 +25,7 @@ from babi_common.features.undo.reports import (
     net_changes,
     result_of,
 )
-from babi_common.features.undo.restoring import Changes, carry_out, make_plan
+from babi_common.features.undo.restoring import Changes, apply_plan, make_plan
 from babi_common.messages import Message
 from babi_common.runner import Runner
 from babi_common.settings import Settings
@@ -193,7 +193,7 @@ def _undo(archive: Archive, owner: str, number: int | None, force: bool) -> Undo
     # Stored first, so that all that is about to be replaced has a copy, whatever happens next.
     archive.save(replace(turn, id=0, reverts=turn.id, undone=False, time=time.time()), plan.steps)
     archive.db.commit()
-    carry_out(changes, plan)
+    apply_plan(changes, plan)
     turn.undone = not plan.failed
     archive.save(turn)
     notes = list(dict.fromkeys(note for record in records for note in record.notes))
@@ -214,7 +214,7 @@ def _redo(archive: Archive, owner: str, number: int | None) -> Undone:
     changes = _changes(archive, [last := undos.pop()])
     plan = make_plan(changes, force=False)
     archive.db.commit()
-    carry_out(changes, plan)
+    apply_plan(changes, plan)
     if not plan.failed:
         archive.save(replace(last, undone=True))
         for turn in (record for record in records if record.id == last.reverts):

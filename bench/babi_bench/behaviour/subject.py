@@ -49,7 +49,7 @@ class Subject:
     async def ask(self, prompt: str) -> Json:
         try:
             with certificates_on_demand():
-                results = await self._carry_out(msgspec.json.decode(prompt, type=Order))
+                results = await self._execute(msgspec.json.decode(prompt, type=Order))
         except Exception as error:
             results = [_failure(error)]
         return done(msgspec.json.encode(results, enc_hook=repr).decode())
@@ -57,7 +57,7 @@ class Subject:
     def measured(self) -> Json:
         return {}
 
-    async def _carry_out(self, order: Order) -> list[Result]:
+    async def _execute(self, order: Order) -> list[Result]:
         match order:
             case Build():
                 return [self._build(order)]

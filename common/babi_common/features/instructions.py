@@ -76,9 +76,8 @@ def loaded_instructions(context: Context) -> list[str]:
 def _newly_touched(context: Context, tool: Tool, arguments: Arguments) -> str:
     loaded, notes = context.session.state.instructions, list[str]()
     for folder in dict.fromkeys(_folders(context.settings, _named_paths(tool, arguments))):
-        if (path := _file_in(folder)) and (
-            name := os.path.relpath(path, context.workspace)
-        ) not in loaded:
+        path = _file_in(folder)
+        if path and (name := os.path.relpath(path, context.workspace)) not in loaded:
             if sum(map(len, notes)) > MAX_CHARACTERS:
                 break  # The rest come with later results.
             loaded.append(name)

@@ -73,11 +73,8 @@ async def setup(context: Context) -> str:
         for name in ("sandbox_read", "sandbox_write"):
             for path in getattr(settings, name):
                 is_secret = within(path, *home_secrets())
-                if (
-                    problem := "it holds credentials"
-                    if is_secret
-                    else sharing_problem(path, settings)
-                ):
+                problem = "it holds credentials" if is_secret else sharing_problem(path, settings)
+                if problem:
                     context.emit(Notice(f"{path} in `{name}` is not used: {problem}."))
     return ""
 
@@ -167,7 +164,7 @@ async def _run(
     def show(text: str, line: str) -> None:
         context.emit(CommandOutput(call_id, text, line))
 
-    # Python would hold its output back, since that goes to no terminal. Nobody watches a trial.
+    # Python buffers output that goes to no terminal. A trial shows no live output.
     env = {"PYTHONUNBUFFERED": "1"} if policy.background or not context.settings.hermetic else {}
     following = asyncio.create_task(live.follow(output, redactor, show))
     try:

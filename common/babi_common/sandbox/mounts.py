@@ -254,11 +254,11 @@ class View:
             while around not in mounted and around != "/":
                 around = os.path.dirname(around)
             if source := own.get(Path(around)):
-                self._clear_the_way(path, Path(around), source)
+                self._prepare_mount_point(path, Path(around), source)
         if os.path.isdir(private.jobs):
             self._plan[JOBS], self._sources[JOBS] = "--ro-bind", private.jobs
 
-    def _clear_the_way(self, path: Path, place: Path, source: Path) -> None:
+    def _prepare_mount_point(self, path: Path, place: Path, source: Path) -> None:
         """bubblewrap makes its mount points, and would follow a link that a command left there."""
         steps = path.parts[len(place.parts) :]
         for depth in range(1, len(steps) + 1):

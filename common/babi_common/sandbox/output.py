@@ -39,7 +39,7 @@ class Output:
             pieces = _CONTROL.split(data)
             for text, control in zip(pieces[::2], pieces[1::2], strict=False):
                 self._write(text)
-                self._obey(control)
+                self._apply_control(control)
             data = pieces[-1]
         self._write(data)
         if (excess := len(self._data) - HEAD_BYTES - self._tail_bytes) > 0:
@@ -74,7 +74,7 @@ class Output:
             self._at_line_start = False
             self._data += text
 
-    def _obey(self, control: bytes) -> None:
+    def _apply_control(self, control: bytes) -> None:
         """Any other sequence, such as a colour, is dropped."""
         if control.endswith(b"\n"):
             self._data += b"\r\n"  # Kept, since it may be what the command is meant to show.

@@ -13,7 +13,7 @@ from babi_common.userfiles import remove_folder
 KEPT_DAYS = 7
 MAX_ENTRIES_SEARCHED = 2_000
 
-# Nobody misses what tools keep for themselves.
+# Tools' own caches and state, which are not worth a notice.
 _HOUSEKEEPING = re.compile(
     r"\.?(cache|state|telemetry|registry|git|pkg|npm|gradle|m2|nuget|pnpm|mise|pki|java|lesshst)"
     r"|\..*(history|hsts|cache.*)"

@@ -80,7 +80,7 @@ def any_left(leader: int) -> bool:
 
 
 def end_descendants() -> None:
-    """Each child that dies hands its own children to us, until there are none."""
+    """A dead child's children are reparented to this process, so repeat until none is left."""
     try:
         while True:
             if os.waitpid(-1, os.WNOHANG)[0] == 0:

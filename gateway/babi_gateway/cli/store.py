@@ -34,7 +34,7 @@ def complete_session(_context: click.Context, _parameter: click.Parameter, start
     try:
         latest = with_store(lambda store: store.sessions(limit=200))
         return [info.id for info in latest if info.id.startswith(start)]
-    except BabiError:  # A message would land in the middle of the line being typed.
+    except BabiError:  # A message would be printed inside the line being typed.
         return []
 
 

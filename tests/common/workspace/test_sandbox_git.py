@@ -87,7 +87,8 @@ async def test_a_commit_follows_the_users_own_settings(tools, workspace, ignore_
     monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
     config = '[init]\ndefaultBranch = trunk\n[filter "lfs"]\nclean = cat\n'
     config += "[github]\ntoken = hunter2\n"
-    config += "[core]\nexcludesFile = ~/mine\n" * (ignore_file == "mine")
+    if ignore_file == "mine":
+        config += "[core]\nexcludesFile = ~/mine\n"
     lay_out(Path.home(), {".gitconfig": config, ignore_file: ".env\n"})
     lay_out(workspace, {".env": "", "a": ""})
     output = await tools.shell_command(command="git init -q; git add -A; git config --list")

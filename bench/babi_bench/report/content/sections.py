@@ -141,7 +141,7 @@ def _results(summary: Summary) -> Section:
     headers = ["", "passed", "pass rate (95% interval)", "errors", "model calls"]
     headers += ["tokens in", "tokens out", "cost"]
     if summary.is_scripted and all(f.cost is None for f in figures.values()):
-        headers.pop()  # Nobody bills for a script.
+        headers.pop()  # A scripted model has no cost.
     rows = [row(name, f)[: len(headers)] for name, f in figures.items()]
     blocks: list[Block] = [Table(headers, rows, range(1, len(headers)))]
     if k := max((k for f in figures.values() for k in f.pass_at_k), default=0):

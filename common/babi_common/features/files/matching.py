@@ -180,10 +180,10 @@ def _near_change(text: str, start: int, end: int, old: list[str], new: list[str]
     if (moved := indents.moved(old, new, found, starts_line=indent is not None)) is None:
         return None
     note = "old_text matched apart from spaces, quotes or dashes, and new_text was made to fit."
-    return _Change(start, end, _in_the_files_signs(moved[0], moved[1], found), note)
+    return _Change(start, end, _keep_typography(moved[0], moved[1], found), note)
 
 
-def _in_the_files_signs(old: list[str], new: list[str], found: list[str]) -> list[str]:
+def _keep_typography(old: list[str], new: list[str], found: list[str]) -> list[str]:
     """What the model left alone keeps the file's own quotes, dashes and trailing spaces."""
     written, real = ("\n".join(line.rstrip(" \t") for line in each) for each in (old, found))
     # The model's typographic signs stood for the file's plain ones, in new text as in old.

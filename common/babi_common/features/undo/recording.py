@@ -218,7 +218,7 @@ class Recorder:
         try_lock(marker.fileno())
         if self._call.is_deep:
             # If Babi is killed, this appends a line end, so the file's time says when that was.
-            witness = subprocess.Popen(
+            watcher = subprocess.Popen(
                 ["/bin/sh", "-c", "read _; echo"],
                 stdin=subprocess.PIPE,
                 stdout=marker,
@@ -226,8 +226,8 @@ class Recorder:
                 env={},
                 start_new_session=True,
             )
-            self._held.enter_context(witness)
-            self._held.callback(witness.kill)
+            self._held.enter_context(watcher)
+            self._held.callback(watcher.kill)
 
     def end(self, *, in_background: bool = False) -> None:
         """With `in_background`, the call stays open after this snapshot, until `leave`."""
@@ -302,7 +302,7 @@ def _snapshot(archive: Archive, scope: Call, calls: list[_Open]) -> tuple[Batch,
     (snapshot.scan if scope.is_deep else snapshot.look)(scope.paths)
     changes, batches = snapshot.save(), defaultdict(list)
     for change in changes if calls else ():
-        for each, doubt in _makers(change, calls):
+        for each, doubt in _possible_authors(change, calls):
             batches[each.file].append(replace(change, doubt=doubt))
     for each in calls:
         turn = each.call.turn
@@ -311,7 +311,7 @@ def _snapshot(archive: Archive, scope: Call, calls: list[_Open]) -> tuple[Batch,
     return changes, snapshot.skipped_folders
 
 
-def _makers(change: Change, calls: list[_Open]) -> list[tuple[_Open, str]]:
+def _possible_authors(change: Change, calls: list[_Open]) -> list[tuple[_Open, str]]:
     """The calls that may have made a change, one for each turn, and the doubt about each.
 
     Among commands that overlap, the one that began last has the shortest time to have it in.

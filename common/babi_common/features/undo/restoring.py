@@ -158,7 +158,7 @@ def _needs_copies(step: Change) -> bool:
     return not (step.before and step.after and same_contents(step.before, step.after))
 
 
-def carry_out(changes: Changes, plan: Plan) -> None:
+def apply_plan(changes: Changes, plan: Plan) -> None:
     """Leaves in `plan.steps` those that were done. One that fails does not stop the others."""
     not_done = set[bytes]()
 
