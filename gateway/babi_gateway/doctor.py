@@ -54,7 +54,7 @@ async def _findings(settings: Settings, offline: bool) -> AsyncIterator[Finding]
             yield Finding("note", f"mcp {name}", "not contacted")
     elif settings.mcp_servers:
         for name, state in (await check_servers(settings)).items():
-            works = re.fullmatch(r"\d+ tools?", state)
+            works = re.fullmatch(r"[\d,]+ tools?", state)
             yield Finding("ok" if works else "fail", f"mcp {name}", state)
 
 

@@ -1,5 +1,6 @@
 import json
 
+from babi_common.text import count
 from tests.support.provider import Failure, Stream
 
 KEY = "sk-not-a-real-key"
@@ -55,3 +56,15 @@ async def test_each_fault_is_named(command, settings, monkeypatch):
     failed = {subject for subject, (state, _) in findings.items() if state == "fail"}
     assert status == 1
     assert failed == {"provider", "sessions", "tools", "mcp files", "backend missing"}
+
+
+async def test_a_server_with_a_thousand_tools_works(command, provider, settings, monkeypatch):
+    async def check_servers(_):
+        return {"large": count(1000, "tool")}
+
+    monkeypatch.setattr("babi_gateway.doctor.check_servers", check_servers)
+    settings.home.mkdir()
+    (settings.home / "config.toml").write_text('[mcp_servers.large]\ncommand = "server"')
+    provider.play("OK")
+    _, findings = await examine(command)
+    assert findings["mcp large"] == ("ok", "1,000 tools")
