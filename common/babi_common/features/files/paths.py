@@ -112,13 +112,19 @@ def _private_paths(
     # The config may be a link into the workspace, as when that is a repository of dotfiles.
     paths = [*map(os.path.realpath, (home, home / "config.toml")), *_real_secrets(user_home)]
     paths += [path for path in map(os.path.realpath, hidden) if not within(path, workspace)]
-    return tuple(path for path in paths if not str(workspace).startswith(f"{path.rstrip('/')}/"))
+    above = {*map(str, workspace.parents)}
+    return tuple([path for path in paths if path not in above])
 
 
 @functools.lru_cache(maxsize=64)
 def _prefixes(paths: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(map(_prefix, paths))
+
+
+@functools.lru_cache(maxsize=1024)
+def _prefix(path: str) -> str:
     """In lower case, since some file systems ignore case."""
-    return tuple(f"{path.lower().rstrip('/')}/" for path in paths)
+    return f"{path.lower().rstrip('/')}/"
 
 
 @functools.cache
