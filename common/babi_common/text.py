@@ -1,6 +1,7 @@
 """Makes text from models, tools and files fit to store and to show."""
 
 import re
+from collections.abc import Sequence
 
 # C0 and C1 controls but tab and newline, and the marks that reorder what a reader sees.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -14,6 +15,12 @@ def printable(text: str) -> str:
 
 def shortened(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[: length - 1]}…"
+
+
+def first_few(items: Sequence[str], most: int) -> list[str]:
+    """The first items, and then `and 3 more` if there are others."""
+    more = [f"and {len(items) - most:,} more"] if len(items) > most else []
+    return [*items[:most], *more]
 
 
 def without_passwords(text: str) -> str:

@@ -216,7 +216,7 @@ def require_suites(earlier: Manifest) -> None:
 
 
 def _default_suites(options: Options) -> list[str]:
-    """The first command shows everything. One that names a model or contestants is a race."""
+    """A plain `babi bench` adds the probes. One that names a model or contestants does not."""
     plain = ("given", "selection", "repeats", "seed", "jobs", "timeout", "out")
     is_plain = options == Options(options.settings, **{n: getattr(options, n) for n in plain})
     return FIRST_SUITES if is_plain else [DEFAULT_SUITE]

@@ -9,7 +9,7 @@ from rich.text import Text
 from babi_bench.compare import Comparison
 from babi_common.events import Done, Outcome, ToolCall, Usage
 from babi_common.tables import draw_table
-from babi_common.text import printable, shortened
+from babi_common.text import first_few, printable, shortened
 
 Results = dict[str, tuple[Outcome, Comparison]]
 
@@ -38,8 +38,7 @@ def show(results: Results) -> None:
 
 
 def _listed(lines: list[str]) -> str:
-    more = [f"and {len(lines) - MAX_LISTED:,} more"] if lines[MAX_LISTED:] else []
-    return "\n".join(lines[:MAX_LISTED] + more) or "none"
+    return "\n".join(first_few(lines, MAX_LISTED)) or "none"
 
 
 def _call(call: ToolCall) -> str:

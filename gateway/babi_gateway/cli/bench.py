@@ -16,7 +16,7 @@ import click
 from babi_bench.runs.records import MAX_JOBS, MAX_REPEATS, Selection, Trial
 from babi_common.errors import BabiError
 from babi_common.text import count, printable
-from babi_gateway.cli.options import agent_options, given_settings
+from babi_gateway.cli.options import FILE, agent_options, given_settings, prices_option
 
 if TYPE_CHECKING:
     from babi_common.settings import Settings
@@ -57,7 +57,7 @@ def _amount(_: click.Context, __: click.Parameter, value: float | None) -> float
 )
 @click.option(
     "--contestants",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=FILE,
     metavar="FILE",
     help="A YAML file of contestants that differ in prompt, tools, model or anything else.",
 )
@@ -94,7 +94,7 @@ def _amount(_: click.Context, __: click.Parameter, value: float | None) -> float
 @click.option("--user-model", metavar="NAME", help="Plays a task's `user`.")
 @click.option("--max-tokens", type=COUNT, metavar="N", help="Stop the run after N tokens in all.")
 @click.option("--max-cost", type=float, callback=_amount, metavar="USD", help="Stop at this cost.")
-@click.option("--prices", type=click.Path(dir_okay=False, path_type=Path), help="Your price table.")
+@prices_option
 @click.option(
     "--executor", type=click.Choice(["local", "ray"]), default="local", help="ray uses a cluster."
 )

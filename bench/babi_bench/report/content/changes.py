@@ -10,6 +10,7 @@ from babi_bench.report.analysis.run import Run
 from babi_bench.report.content.advice import model_words
 from babi_bench.report.content.why import in_words
 from babi_bench.report.document import Block, Document, Section, Table, Text, limited
+from babi_common.text import first_few
 
 MAX_ROWS = 40
 MAX_REQUEST_CHANGES = 10
@@ -57,8 +58,7 @@ def gate_document(gate: Gate, old: Run, new: Run) -> Document:
 def _headline(gate: Gate) -> str:
     def named(findings: list[Finding]) -> str:
         told = [f"{found.subject} of {found.contestant} {found.text}" for found in findings]
-        more = len(told) - MAX_IN_HEADLINE
-        return "; ".join(told[:MAX_IN_HEADLINE]) + (f"; and {more:,} more" if more > 0 else "")
+        return "; ".join(first_few(told, MAX_IN_HEADLINE))
 
     if gate.inconclusive:
         return f"No verdict. {gate.inconclusive[0]}"

@@ -4,6 +4,8 @@ import os
 import re
 from collections.abc import Sequence
 
+from babi_common.text import first_few
+
 MAX_LISTED = 20
 
 _CACHE = re.compile(rb"/(__pycache__|\.(pytest|mypy|ruff)_cache)(/|$)")
@@ -21,5 +23,4 @@ def shown(path: bytes, workspace: bytes) -> str:
 
 
 def listed(names: Sequence[str], separator: str = ", ") -> str:
-    more = [f"and {len(names) - MAX_LISTED:,} more"] if len(names) > MAX_LISTED else []
-    return separator.join([*names[:MAX_LISTED], *more])
+    return separator.join(first_few(names, MAX_LISTED))
