@@ -5,7 +5,7 @@ import { el, markup, sleep } from "./dom.js";
 
 const PAUSE_MS = 40;
 const SMALL_BLOCK = 2000;
-const CODE_PIECE = 600;
+const PIECE = 600;
 const GROWTH = 1.1;
 const BATCH_TEXTS = 500;
 const BATCH_CHARACTERS = 500_000;
@@ -62,13 +62,18 @@ export class Markdown {
   async #update() {
     this.#updating = true;
     while (!this.#finished && this.#shown < this.#tail.length) {
-      if (await this.#settleCode()) continue;
       const sent = this.#tail;
-      // A long block is rendered again only when it has grown by a fraction of itself.
-      const worthIt = sent.length < SMALL_BLOCK || sent.length > this.#rendered * GROWTH;
-      const part = worthIt && (await render(sent).catch(() => null));
+      const pieces = sent.length > PIECE && (splitCode(sent) ?? splitList(sent));
+      // Another long block is rendered again only when it has grown by a fraction of itself.
+      const worthIt = pieces || sent.length < SMALL_BLOCK || sent.length > this.#rendered * GROWTH;
+      const parts = worthIt && (await Promise.all((pieces || [sent]).map(render)).catch(() => null));
       if (this.#finished) return;
-      if (part) {
+      if (parts) {
+        const part = parts.pop();
+        for (const { settled, open } of parts) {
+          this.#open.before(markup(settled + open));
+          this.#open.previousElementSibling.classList.add("continued");
+        }
         this.#open.before(markup(part.settled));
         this.#open.replaceChildren(markup(part.open));
         this.#tail = part.rest + this.#tail.slice(sent.length);
@@ -81,25 +86,22 @@ export class Markdown {
     }
     this.#updating = false;
   }
+}
 
-  /**
-   * Sets the complete lines of a long code block aside as a piece of their own, which is then
-   * neither highlighted nor laid out again. Returns whether it did.
-   */
-  async #settleCode() {
-    const [opening, fence] = (this.#tail.length > CODE_PIECE && /^(`{3,}|~{3,})[^`\n]*\n/.exec(this.#tail)) || [];
-    const lines = opening && this.#tail.slice(0, this.#tail.lastIndexOf("\n") + 1);
-    if (lines === opening || new RegExp(`\\n {0,3}${fence}${fence[0]}*[ \\t\\r]*\\n`).test(lines)) return false;
-    const part = await render(lines).catch(() => null);
-    if (!part || this.#finished) return this.#finished;
-    const piece = markup(part.open).firstElementChild;
-    piece.classList.add("continued");
-    this.#open.before(piece);
-    this.#open.replaceChildren(el("pre"));
-    this.#tail = opening + this.#tail.slice(lines.length);
-    this.#rendered = this.#shown = opening.length;
-    return true;
-  }
+// A long block that still grows is shown as two, so that the first is never rendered or laid out again.
+
+function splitCode(text) {
+  const [opening, fence] = /^(`{3,}|~{3,})[^`\n]*\n/.exec(text) ?? [];
+  if (!opening || new RegExp(`\\n {0,3}${fence}${fence[0]}*\\s*(\\n|$)`).test(text)) return null;
+  const cut = text.lastIndexOf("\n") + 1;
+  return cut > opening.length ? [text.slice(0, cut), opening + text.slice(cut)] : null;
+}
+
+function splitList(text) {
+  const starts = [...text.matchAll(/^(?:[-*+]|\d+[.)]) /gm)].map(({ index }) => index);
+  // A fence at the margin ends the list, and its lines may look like items.
+  if (starts[0] !== 0 || starts.length < 2 || /^(```|~~~)/m.test(text)) return null;
+  return [text.slice(0, starts.at(-1)), text.slice(starts.at(-1))];
 }
 
 function lastBlock(element) {
