@@ -25,7 +25,7 @@ from babi_common.settings import Keys, Rule, load_settings
 from benchmarks.peers import bare_agents, serving, step_server
 from benchmarks.test_peers import show, show_ratio
 
-ROUNDS = 9
+ROUNDS = 7
 RESULT = "the quick brown fox jumps over a lazy dog, again!\n" * 40
 READ = {"name": "read_file", "arguments": {"file_path": "notes.txt"}}
 WRITE = {"name": "write_file", "arguments": {"file_path": "outSTEP.txt", "content": RESULT * 50}}

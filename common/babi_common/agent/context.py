@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import json
 import re
 import time
 from collections.abc import Awaitable, Callable, Hashable, Sequence
@@ -31,10 +30,10 @@ from babi_common.events import (
     Usage,
 )
 from babi_common.messages import Call, Image, Message
+from babi_common.provider.codec import storable
 from babi_common.session.memory import Memories
 from babi_common.session.store import Session
 from babi_common.settings import Role, Settings
-from babi_common.text import well_formed
 
 if TYPE_CHECKING:
     from babi_common.provider.client import ModelCall
@@ -265,8 +264,7 @@ class Context:
 
     def note(self, event: Event) -> None:
         """Store an event with the session, without its secrets."""
-        text = well_formed(json.dumps(msgspec.to_builtins(event), ensure_ascii=False))
-        self.session.note(self.settings.redactor.blank(json.loads(text)))
+        self.session.note(self.settings.redactor.blank(storable(msgspec.to_builtins(event))))
 
     async def ask(self, request: ApprovalRequest) -> Answer | None:
         """The user's answer, or None when there is nobody to ask."""

@@ -45,7 +45,7 @@ class _Draft:
 
     def _is_whole(self) -> bool:
         # The cheap test first, or a long call would be parsed anew at each fragment.
-        return "}" in self.pieces[-1] and _object("".join(self.pieces)) is not None
+        return "}" in self.pieces[-1] and json_object("".join(self.pieces)) is not None
 
 
 class CallAssembler:
@@ -140,19 +140,19 @@ def _split_name(written: str) -> tuple[str, str]:
 def _arguments(pieces: list[str], cut_short: bool) -> list[str]:
     """The text of a JSON object for each call in `pieces`. What is missing is never made up."""
     text = well_formed("".join(pieces))
-    if _object(text) is not None:
+    if json_object(text) is not None:
         return [text]
     if not cut_short:
         if text.strip() in ("", "null", '""'):
             return ["{}"]
-        if isinstance(inner := _value(text), str) and _object(inner) is not None:
+        if isinstance(inner := _value(text), str) and json_object(inner) is not None:
             return [inner]  # Encoded twice.
         last = well_formed(pieces[-1])
-        if len(pieces) > 2 and _object(last) is not None and all(map(last.startswith, pieces)):
+        if len(pieces) > 2 and json_object(last) is not None and all(map(last.startswith, pieces)):
             return [last]  # Each piece held everything so far.
         if objects := _consecutive_objects(text):
             # A placeholder before the real arguments, a repeat, or calls that share a slot.
-            distinct = {_canonical(found): found for found in objects if _object(found)}
+            distinct = {_canonical(found): found for found in objects if json_object(found)}
             return list(distinct.values()) or ["{}"]
     return [_invalid(text)]
 
@@ -174,7 +174,7 @@ def _consecutive_objects(text: str) -> list[str]:
             return []
         objects.append(text[start:end])
         start = end
-    return objects if all(_object(found) is not None for found in objects) else []
+    return objects if all(json_object(found) is not None for found in objects) else []
 
 
 def _canonical(text: str) -> bytes:
@@ -182,12 +182,12 @@ def _canonical(text: str) -> bytes:
     return msgspec.json.encode(_value(text), order="sorted")
 
 
-def _value(text: str) -> Any:
+def _value(text: Any) -> Any:
     try:
         return msgspec.json.decode(text)
-    except (ValueError, RecursionError):
+    except (TypeError, ValueError, RecursionError):
         return None
 
 
-def _object(text: str) -> dict[str, Any] | None:
+def json_object(text: Any) -> dict[str, Any] | None:
     return value if isinstance(value := _value(text), dict) else None

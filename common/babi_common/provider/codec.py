@@ -18,6 +18,7 @@ from msgspec.structs import astuple
 from babi_common.events import Reasoning, Token, Usage
 from babi_common.messages import Call, Echo, Message
 from babi_common.provider.calls import CallAssembler
+from babi_common.provider.calls import json_object as json_object
 from babi_common.provider.endpoint import Endpoint
 from babi_common.provider.failures import (
     AnswerCutError,
@@ -343,14 +344,6 @@ def count(reported: Any, *paths: str) -> int:
         if value and (found := re.fullmatch(r"([0-9]{1,15})(\.0)?", str(value))):
             return int(found[1])
     return 0
-
-
-def json_object(text: Any) -> Body | None:
-    try:
-        value = msgspec.json.decode(text)
-    except (TypeError, ValueError, RecursionError):
-        return None
-    return value if isinstance(value, dict) else None
 
 
 def storable(fields: Body | None) -> Body:

@@ -1,12 +1,11 @@
 """What a server has shown about itself, and how later requests are fitted to it."""
 
-import hashlib
 import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from babi_common.provider.adjustments import Adjustments
-from babi_common.provider.codec import Body, Reply
+from babi_common.provider.codec import Body, Reply, accepted_id
 from babi_common.provider.markup import opens_reasoning
 from babi_common.provider.truncation import ContextLimit
 
@@ -32,6 +31,8 @@ _CALL_ID = re.compile(
     r"(must be|should (be|match)|too long|length|pattern|letters)",
     re.IGNORECASE,
 )
+_SHORT_ID = re.compile("[A-Za-z0-9]{9}")
+"""Every provider is known to take this form."""
 _ID_FIELDS = {"id", "tool_call_id", "call_id", "tool_use_id"}
 _USER_DATA = {"input_schema", "parameters", "input"}
 
@@ -96,9 +97,7 @@ class Profile:
 
 
 def _short_id(call_id: str) -> str:
-    """Nine letters and digits, which every provider is known to take."""
-    is_short = re.fullmatch("[A-Za-z0-9]{9}", call_id)
-    return call_id if is_short else hashlib.sha256(call_id.encode()).hexdigest()[:9]
+    return accepted_id(call_id, _SHORT_ID)
 
 
 def _has_only_short_ids(body: Body) -> bool:

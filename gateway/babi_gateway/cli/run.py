@@ -8,7 +8,7 @@ import click
 
 from babi_common.errors import InputError
 from babi_gateway.cli import run_to_exit
-from babi_gateway.cli.options import agent_options, session_options
+from babi_gateway.cli.options import FILE, agent_options, session_options
 from babi_gateway.cli.store import select_session
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 @click.option("--json", "as_json", is_flag=True, help="Print the events, one a line.")
 @click.option(
     "--schema",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=FILE,
     help="Answer with JSON that is valid against this JSON Schema.",
 )
 @click.option("-q", "--quiet", is_flag=True, help="Show only the answer, or the error.")
