@@ -68,6 +68,9 @@ async def test_over_http(native_agent, provider, workspace):
         assert (clicks[0][1]["removed"], clicks[1][1]["code"]) == (["b"], "nothing_to_undo")
         assert (await gateway.get(f"{path}/diff", turn=2))["undone"]
         assert (await gateway.get(path))["messages"][-1]["from_babi"]
+        changed = (await gateway.get(f"{path}/changes"))["turns"]
+        assert [(turn["turn"], turn["can_redo"]) for turn in changed] == [(1, False), (2, True)]
+        assert (await gateway.call("POST", f"{path}/redo", {"turn": 1}))[0] == 409
         assert (await gateway.call("POST", f"{path}/redo"))[1]["restored"] == ["b"]
         assert (await gateway.call("POST", f"{path}/undo"))[1]["turn"] == 2
 

@@ -125,6 +125,14 @@ async def test_plan_mode_and_an_edited_plan_outlast_a_restart(settings, provider
         assert (await gateway.get(turn.path))["drafts"][again["id"]] == "1. Pour"
 
 
+async def test_a_bad_attachment_is_refused_and_begins_no_session(gateway):
+    for data, cause in (("A", "attachments"), ("iVBORw0KGgo=", "a.png")):
+        body = {"message": "Look.", "attachments": [{"name": "a.png", "data": data}]}
+        status, error = await gateway.call("POST", "/api/chat/stream", body)
+        assert (status, cause in error["message"]) == (400, True)
+    assert (await gateway.get("/api/sessions"))["sessions"] == []
+
+
 async def test_sessions_are_searched_and_paged(gateway, native_agent, workspace):
     for number in range(5):
         async with native_agent.runner.store.hold(f"s_{number}", workspace) as session:

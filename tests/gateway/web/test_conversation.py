@@ -137,9 +137,10 @@ async def test_an_image_live_output_long_code_and_undo(page, provider, workspace
     command = "echo new >a.txt; echo b >b.txt; echo $((6*7)); until [ -e go ]; do sleep .05; done"
     code, go_on = [f"n{n} = {n}\n" for n in range(200)], asyncio.Event()
     start, rest = "```python\n" + "".join(code[:100]) + "n", "".join(code[100:])[1:] + "```"
+    items, end = "".join(f"\n{n}. Item" for n in range(1, 101)), asyncio.Event()
+    parts = [chunk({"content": start}), go_on, chunk({"content": rest + items}), end]
     provider.play(
-        call("shell_command", command=f"{command}; rm go"),
-        Stream([chunk({"content": start}), go_on, chunk({"content": rest}, "stop")]),
+        call("shell_command", command=f"{command}; rm go"), Stream([*parts, chunk({}, "stop")])
     )
     await page.get_by_label("Message").evaluate(PASTE, list(picture((30, 20))))
     await expect(page.locator(".attachments canvas")).to_be_visible()
@@ -152,6 +153,8 @@ async def test_an_image_live_output_long_code_and_undo(page, provider, workspace
     (workspace / "go").touch()
     await expect(page.locator(".prose pre")).to_have_text(["".join(code[:100]), "n"])
     go_on.set()
+    await expect(page.locator(".prose li")).to_have_text(["Item"] * 100)
+    end.set()
     await expect(page.locator(".prose pre")).to_have_text(["".join(code)])
 
     await page.reload()
