@@ -11,7 +11,7 @@ from babi_bench.report.analysis.behaviour_changes import probe_changes
 from babi_bench.report.analysis.chosen import description
 from babi_bench.report.analysis.comparisons import Comparison, compare
 from babi_bench.report.analysis.figures import Figures
-from babi_bench.report.analysis.metrics import counted, listed, tasks_of
+from babi_bench.report.analysis.metrics import listed, tasks_of
 from babi_bench.report.analysis.regressions import (
     MAX_UNCOMPARED,
     Finding,
@@ -25,6 +25,7 @@ from babi_bench.report.analysis.tags import TagFigures, by_tag
 from babi_bench.report.analysis.wire import MAX_TASKS, PairReader, Wire, WireLog
 from babi_bench.runs.records import Contestant, Selection
 from babi_common.errors import InputError
+from babi_common.text import count
 
 Verdict = Literal["passed", "regressed", "inconclusive"]
 Matches = list[tuple[Contestant, Contestant]]
@@ -147,9 +148,7 @@ def below_minimum(run: Run, percent: float) -> Iterator[Finding]:
         planned = run.manifest.task_count * run.manifest.repeats - tally.skipped.total()
         planned = max(planned, tally.outcomes.total(), 1)
         if passed * 100 < percent * planned - 1e-9:
-            text = (
-                f"is below the minimum of {percent:g}%: {passed:,} of {counted(planned, 'trial')}"
-            )
+            text = f"is below the minimum of {percent:g}%: {passed:,} of {count(planned, 'trial')}"
             text += f" passed, and {errors:,} ended in an error" if errors else " passed"
             text += f", and {tally.unchecked:,} had no check" if tally.unchecked else ""
             yield Finding(name, metrics.PASS_RATE.label, text)
@@ -163,10 +162,10 @@ def unscored(run: Run) -> Iterator[str]:
         yield "The run has only probes, which have no pass rate."
     unchecked = sum(tally.unchecked for tally in run.tallies.values())
     if (lacking := planned - run.finished + errors + unchecked) > MAX_UNCOMPARED * planned:
-        yield f"{lacking:,} of {counted(planned, 'trial')} have no result, which is over a tenth."
+        yield f"{lacking:,} of {count(planned, 'trial')} have no result, which is over a tenth."
         yield from _without_results(run, "The run")
         if unchecked:
-            yield f"The run has no check in {counted(unchecked, 'trial')}."
+            yield f"The run has no check in {count(unchecked, 'trial')}."
 
 
 def _uncompared(old: Run, new: Run, matches: Matches) -> Iterator[str]:
@@ -188,7 +187,7 @@ def _uncompared(old: Run, new: Run, matches: Matches) -> Iterator[str]:
         compared[was.name] = math.fsum(shares)
     skipped = sum(len(tally.skipped) for tally in old.tallies.values())
     lacking = 1 - sum(compared.values()) / max(tasks * len(compared) - skipped, 1)
-    absent = [name for name, count in compared.items() if not count]
+    absent = [name for name, size in compared.items() if not size]
     if lacking > MAX_UNCOMPARED + 1e-9:
         size = metrics.ERROR_RATE.show(lacking)
         yield f"{size} of the results cannot be compared, which is over a tenth."
@@ -210,7 +209,7 @@ def _without_results(run: Run, called: str) -> Iterator[str]:
     if run.unfinished:
         yield f"{called} is {run.unfinished}."
     if errors := sum(tally.outcomes["error"] for tally in run.tallies.values()):
-        yield f"{called} has an error in {errors:,} of {counted(run.finished, 'trial')}."
+        yield f"{called} has an error in {errors:,} of {count(run.finished, 'trial')}."
 
 
 def _read_requests(old: Run, new: Run, matches: Matches) -> list[PairReader]:
@@ -265,7 +264,7 @@ def _notes(old: Run, new: Run, matches: Matches) -> Iterator[str]:
         if names := [name for name in first.tallies if name not in matched]:
             yield f"Only the {word} run has {', '.join(names)}."
         if tasks := sorted(first.own_tasks() - second.own_tasks()):
-            yield f"Only the {word} run has {counted(len(tasks), 'task')}, such as {tasks[0]}."
+            yield f"Only the {word} run has {count(len(tasks), 'task')}, such as {tasks[0]}."
     if old.manifest.suite_digest != new.manifest.suite_digest:
         yield "The suite changed between the runs. Tasks are paired by name."
     yield from (f"In the old run: {caveat}" for caveat in caveats(old))

@@ -6,6 +6,7 @@ from functools import cache
 from typing import Literal, NamedTuple
 
 from babi_bench.report.analysis.stats import Estimate
+from babi_common.text import count
 
 Unit = Literal["share", "score", "count", "ms", "usd"]
 UNKNOWN = "unknown"
@@ -87,13 +88,13 @@ def number(value: float, most_decimals: int = 2) -> str:
     return "0" if text == "-0" else text
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def whole(value: int | None) -> str:
+    return UNKNOWN if value is None else f"{value:,}"
 
 
-def tasks_of(count: int, total: int) -> str:
+def tasks_of(part: int, total: int) -> str:
     """What a figure rests on: `20 tasks`, or `12 of 20 tasks`."""
-    return f"{count:,} of {counted(total, 'task')}" if count < total else counted(count, "task")
+    return f"{part:,} of {count(total, 'task')}" if part < total else count(part, "task")
 
 
 def listed(items: list[str], word: str = "and") -> str:

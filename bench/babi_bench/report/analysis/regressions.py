@@ -9,10 +9,11 @@ from msgspec import Struct
 from babi_bench.report.analysis import metrics, stats
 from babi_bench.report.analysis.choice import DOUBTFUL_POINTS
 from babi_bench.report.analysis.comparisons import gaps
-from babi_bench.report.analysis.metrics import Metric, counted
+from babi_bench.report.analysis.metrics import Metric
 from babi_bench.report.analysis.run import Run, excerpt, machine_load
 from babi_bench.report.analysis.stats import Split
 from babi_bench.report.analysis.tally import paired, score_metrics
+from babi_common.text import count
 
 FEWEST_TIMED_TASKS = 3
 LEAST_MS_A_CALL = 1.0
@@ -236,7 +237,7 @@ class OldAndNew:
     def moved(self, metric: Metric, how_far: str = "") -> Finding:
         sides = paired(self.before, self.after, metric)
         before, after = (metric.show((median if metric.unit == "ms" else fmean)(v)) for v in sides)
-        tasks = counted(len(sides[0]), "task")
+        tasks = count(len(sides[0]), "task")
         return Finding(
             self.name, metric.label, f"went from {before} to {after} on {tasks}{how_far}"
         )

@@ -15,6 +15,7 @@ from babi_bench.runs.folder import TRIALS, RunFolder
 from babi_bench.runs.prices import Prices
 from babi_bench.runs.records import Grader, Manifest, Trial
 from babi_common.errors import InputError
+from babi_common.text import count
 
 BUSY = 1.5
 """The `machine_load` from which a report says so."""
@@ -75,7 +76,7 @@ class Run:
         finished = self.finished + len(self.probe_trials)
         probes = len(self.manifest.probes) * self.manifest.repeats * len(self.tallies)
         if self.manifest.stopped or finished < self.planned + probes:
-            done = f"{finished:,} of {metrics.counted(self.planned + probes, 'trial')}"
+            done = f"{finished:,} of {count(self.planned + probes, 'trial')}"
             self.unfinished = f"unfinished, with {done}"
 
     @property

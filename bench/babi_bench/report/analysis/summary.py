@@ -14,12 +14,13 @@ from babi_bench.report.analysis.chosen import differences
 from babi_bench.report.analysis.comparisons import Comparison, compare
 from babi_bench.report.analysis.figures import Figures, Spread, figures_of, side_by_side
 from babi_bench.report.analysis.flows import StepFigures
-from babi_bench.report.analysis.metrics import counted, listed
+from babi_bench.report.analysis.metrics import listed
 from babi_bench.report.analysis.run import GraderFigures, Run, excerpt
 from babi_bench.report.analysis.tags import TagFigures, by_tag
 from babi_bench.report.analysis.tally import Tally
 from babi_bench.report.analysis.wire import Divergence, Wire, compare_wires
 from babi_bench.runs.records import SCRIPTED, CodeSize, Grader, Manifest, Trial
+from babi_common.text import count
 
 FORMAT = 1
 MAX_STEPS = 300
@@ -159,8 +160,8 @@ def caveats(run: Run) -> Iterator[str]:
             source = f"the fallback model {fallback}, not from {model}"
             yield f"{share} replies to {listed(names)} came from {source}."
     for name, tally in run.tallies.items():
-        for note, count in tally.notes.most_common(MAX_NOTES):
-            yield f"{name} {note} ({metrics.counted(count, 'trial')})."
+        for note, times in tally.notes.most_common(MAX_NOTES):
+            yield f"{name} {note} ({count(times, 'trial')})."
     for kind, what in (
         ("error", "ended in an error and count as neither passed nor failed"),
         ("strayed", "strayed from the recording"),
@@ -182,7 +183,7 @@ def _on_grading(run: Run) -> Iterator[str]:
     if manifest.regrade_of:
         yield f"A regrade of {manifest.regrade_of}: the answers, times and tokens are that run's."
     if unchecked := sum(tally.unchecked for tally in tallies):
-        trials = counted(unchecked, "trial")
+        trials = count(unchecked, "trial")
         yield f"Unchecked: {trials} had no check. There, a pass only means that the agent answered."
     if unmeasured := sum((tally.unmeasured for tally in tallies), Counter[str]()):
         what = "cannot be redone" if manifest.regrade_of else "were not made"
@@ -191,13 +192,13 @@ def _on_grading(run: Run) -> Iterator[str]:
         judge = manifest.graders["judge"].model
         yield f"The judge, {judge}, is the model under test for {listed(names)}, and may favour it."
     if (left_out := len({name for t in tallies for name in t.scored}) - len(run.scores)) > 0:
-        yield f"The report leaves out the {counted(left_out, 'score')} that the fewest trials have."
+        yield f"The report leaves out the {count(left_out, 'score')} that the fewest trials have."
 
 
 def _named(checks: Counter[str]) -> str:
     """A task with rows has a check for each, so many checks are told by their kind."""
     if len(checks) <= MAX_CHECKS_NAMED:
-        return listed([f"`{excerpt(c, 80)}` ({counted(n, 'trial')})" for c, n in checks.items()])
+        return listed([f"`{excerpt(c, 80)}` ({count(n, 'trial')})" for c, n in checks.items()])
     kinds = defaultdict(list)
     for check in sorted(checks):
         kinds[check.partition(":")[0]].append(check)

@@ -7,7 +7,7 @@ from babi_bench.contestants.kinds import abilities
 from babi_bench.report.analysis import metrics
 from babi_bench.report.analysis.choice import DOUBTFUL_POINTS, Choice, Chooser
 from babi_bench.report.analysis.comparisons import Comparison
-from babi_bench.report.analysis.metrics import Metric, counted, listed, tasks_of
+from babi_bench.report.analysis.metrics import Metric, listed, tasks_of
 from babi_bench.report.analysis.regressions import MAX_UNCOMPARED
 from babi_bench.report.analysis.run import Run
 from babi_bench.report.analysis.stats import Estimate
@@ -15,6 +15,7 @@ from babi_bench.report.analysis.summary import Advice, Summary
 from babi_bench.report.content import behaviours, faults
 from babi_bench.report.content.why import MAX_OTHERS, overhead_a_call, why
 from babi_bench.runs.records import Manifest
+from babi_common.text import count
 
 FEWEST_CONCLUSIVE_TASKS = 10
 MAX_TASKS_WORTH_NAMING = 100_000
@@ -41,14 +42,14 @@ def advise(summary: Summary, run: Run) -> Advice:
         return Advice([], behaviours.headline(summary))
     # Such a trial can fail but not pass, so the rates of the others would mislead.
     if (lacking := sum(t.incomplete for t in run.tallies.values())) > MAX_UNCOMPARED * run.finished:
-        trials = counted(run.finished, "trial")
+        trials = count(run.finished, "trial")
         return Advice([], f"No verdict: {lacking:,} of {trials} have a check that was not made.")
     if not scored:
         cause = "every trial ended in an error" if summary.finished_trials else "no trial finished"
         return Advice([], f"No result: {cause}.")
     if len(summary.backends) == 1:
         ((name, figures),) = scored.items()
-        total = counted(figures.passed + figures.failed, "trial")
+        total = count(figures.passed + figures.failed, "trial")
         tasks = tasks_of(summary.shared_tasks(metrics.PASS_RATE), summary.tasks)
         errors = f", and {figures.errors:,} more ended in an error" if figures.errors else ""
         verb = "answered in" if figures.unchecked == figures.passed > 0 else "passed"
@@ -59,7 +60,7 @@ def advise(summary: Summary, run: Run) -> Advice:
         return Advice([], f"No comparison: only {listed(list(scored))} has a result.")
     causes = list(why(summary))
     if not any(f.passed or any(e.value for e in f.scores.values()) for f in scored.values()):
-        headline = f"No contestant passed any of {counted(summary.tasks, 'task')}."
+        headline = f"No contestant passed any of {count(summary.tasks, 'task')}."
         return Advice([], f"{headline} None can be advised.", causes=causes)
 
     chooser = Chooser(summary, run)
@@ -108,8 +109,8 @@ def _headline(summary: Summary, choice: Choice) -> str:
     among = [
         c for c in summary.comparisons if c.figure is metrics.PASS_RATE and {c.a, c.b} <= {*use}
     ]
-    count = min((c.tasks for c in among), default=0)
-    few, tasks = count < FEWEST_CONCLUSIVE_TASKS, tasks_of(count, summary.tasks)
+    compared = min((c.tasks for c in among), default=0)
+    few, tasks = compared < FEWEST_CONCLUSIVE_TASKS, tasks_of(compared, summary.tasks)
     if len(use) > 1 and any(
         c.figure.unit == "score" and c.verdict == "real" and {c.a, c.b} <= {*use}
         for c in summary.comparisons
@@ -162,11 +163,11 @@ def _reasons(summary: Summary, choice: Choice) -> Iterator[str]:
             if c.figure is metric and {c.a, c.b} == {pick, name}:
                 own, other = c.values if c.a == pick else c.values[::-1]
                 rivals[metric, c.tasks, own].append(f"{metric.show(other)} for {name}")
-    for (metric, count, own), others in rivals.items():
+    for (metric, compared, own), others in rivals.items():
         title = f"Median {metric.label}" if metric.unit == "ms" else metric.title
         unit = "" if metric.is_bounded else " a trial"
         yield (
-            f"{title}, on {tasks_of(count, summary.tasks)}: {metric.show(own)}{unit}"
+            f"{title}, on {tasks_of(compared, summary.tasks)}: {metric.show(own)}{unit}"
             f" for {pick}, against {listed(others[:MAX_OTHERS])}."
         )
 
@@ -194,12 +195,12 @@ def _evidence(summary: Summary, chooser: Chooser, pick: str) -> Iterator[str]:
         elif open_ones := [c for c in found if c.verdict not in ("identical", "alike")]:
             shown.append(max(open_ones, key=_size))
         else:
-            count, words = min(c.tasks for c in found), "The same on every task"
+            compared, words = min(c.tasks for c in found), "The same on every task"
             if any(c.verdict == "alike" for c in found):
                 words = "No gap large enough to matter"
-            elif count < summary.tasks or any(f.errors for f in summary.backends.values()):
+            elif compared < summary.tasks or any(f.errors for f in summary.backends.values()):
                 words = "Equal where all have a result"
-            same[words, count].append(metric.label)
+            same[words, compared].append(metric.label)
     for chosen in sorted(shown, key=lambda c: c.verdict != "real" and not chooser.is_fact(c)):
         also = [
             c.ranked[1]
@@ -210,8 +211,8 @@ def _evidence(summary: Summary, chooser: Chooser, pick: str) -> Iterator[str]:
         ]
         sentence = _sentence(chosen, summary.tasks, is_fact=chooser.is_fact(chosen))
         yield sentence + (f" It beats {listed(also)} too." if also else "")
-    for (words, count), labels in same.items():
-        yield f"{words}: {listed(labels)} ({tasks_of(count, summary.tasks)})."
+    for (words, compared), labels in same.items():
+        yield f"{words}: {listed(labels)} ({tasks_of(compared, summary.tasks)})."
 
 
 def _size(comparison: Comparison) -> float:
@@ -261,4 +262,4 @@ def _needed(comparison: Comparison) -> str:
         return "one task cannot show one"
     if comparison.more_tasks is None or comparison.more_tasks > MAX_TASKS_WORTH_NAMING:
         return "the gap seen is too small to test"
-    return f"about {counted(comparison.more_tasks, 'more task')} would be needed"
+    return f"about {count(comparison.more_tasks, 'more task')} would be needed"

@@ -13,11 +13,12 @@ from babi_bench.report.analysis.behaviours import (
     cells,
     severity,
 )
-from babi_bench.report.analysis.metrics import counted, listed
+from babi_bench.report.analysis.metrics import listed
 from babi_bench.report.analysis.run import Run
 from babi_bench.report.analysis.summary import Summary
 from babi_bench.report.document import Block, Document, Output, Points, Section, Table, Text
 from babi_bench.runs.records import Behaviour, ProbeInfo, Trial
+from babi_common.text import count
 
 TABLE_TITLE = "Behaviour, by layer"
 FIXED = "*"
@@ -88,7 +89,7 @@ def _findings(results: Results) -> Iterator[str]:
             yield f"{lead} {listed(topics)}."
     known = [found for _, found in results if found.verdict not in (UNKNOWN, NOT_OFFERED)]
     if known and not any(found.is_wrong for found in known):
-        yield f"Gets none of {counted(len(known), 'probe')} wrong."
+        yield f"Gets none of {count(len(known), 'probe')} wrong."
     if concerns := [marked(found.concern, found) for found in known if found.concern]:
         yield f"It {listed(concerns)}."
     verdicts = defaultdict(set)
@@ -100,7 +101,7 @@ def _findings(results: Results) -> Iterator[str]:
     if lacking := [feature for feature in verdicts if feature not in offered]:
         yield f"Does not itself offer {listed(lacking, 'or')}."
     if unknown := [probe.name for probe, found in results if found.verdict == UNKNOWN]:
-        yield f"Unknown, since {counted(len(unknown), 'probe')} did not run, such as {unknown[0]}."
+        yield f"Unknown, since {count(len(unknown), 'probe')} did not run, such as {unknown[0]}."
 
 
 def _costs(summary: Summary, names: list[str]) -> Iterator[str]:
@@ -124,7 +125,7 @@ def _costs(summary: Summary, names: list[str]) -> Iterator[str]:
     for name, f in zip(names, figures, strict=True):
         if f.failed:
             whose = f"{name} fails" if len(names) > 1 else "Fails"
-            yield f"{whose} {f.failed:,} of {counted(f.passed + f.failed, 'trial')} of the tasks."
+            yield f"{whose} {f.failed:,} of {count(f.passed + f.failed, 'trial')} of the tasks."
 
 
 def cell(found: Behaviour, *, short: bool = False) -> str:

@@ -3,12 +3,12 @@
 import re
 from collections import defaultdict
 
-from babi_bench.report.analysis.metrics import UNKNOWN, counted, number
+from babi_bench.report.analysis.metrics import number, whole
 from babi_bench.report.analysis.summary import Summary
 from babi_bench.report.analysis.wire import MAX_TASKS, Divergence, Wire
 from babi_bench.report.document import Block, Diff, Section, Table, Text, limited
 from babi_bench.runs.records import CodeSize
-from babi_common.text import shortened
+from babi_common.text import count, shortened
 
 
 def causes_section(summary: Summary, most: int) -> Section:
@@ -30,14 +30,14 @@ def causes_section(summary: Summary, most: int) -> Section:
 
 
 def divergence_diff(divergence: Divergence, others: int = 0) -> Diff:
-    tasks = divergence.task + (f" and {counted(others, 'more task')}" if others else "")
+    tasks = divergence.task + (f" and {count(others, 'more task')}" if others else "")
     title = f"{tasks}: {divergence.a} (-) and {divergence.b} (+) part at {divergence.point}"
     return Diff(title, divergence.diff)
 
 
 def _wire(wire: Wire, most: int) -> list[Block]:
     text = f"{wire.b} sent the same as {wire.a} in {wire.identical_requests:,}"
-    text += f" of {counted(wire.requests, 'comparable request')}, on {counted(wire.tasks, 'task')}"
+    text += f" of {count(wire.requests, 'comparable request')}, on {count(wire.tasks, 'task')}"
     text += ", apart from what you chose." if wire.chosen else "."
     if (wire.changes or wire.chosen) and wire.extra_input_tokens is not None:
         text += f" Metered change in input tokens a request: {_signed(wire.extra_input_tokens)}."
@@ -57,7 +57,7 @@ def _signed(value: float) -> str:
 def code_section(summary: Summary) -> Section:
     def row(name: str, size: CodeSize) -> list[str]:
         counts = size.lines, None if size.dependencies is None else len(size.dependencies)
-        return [name, *(UNKNOWN if count is None else f"{count:,}" for count in counts)]
+        return [name, *map(whole, counts)]
 
     rows = [row(*item) for item in summary.layers.items()]
     if len(summary.backends) < 2 or not rows:

@@ -4,13 +4,13 @@ from collections import defaultdict
 
 from babi_bench.report.analysis.comparisons import Comparison
 from babi_bench.report.analysis.gate import Gate
-from babi_bench.report.analysis.metrics import counted, listed
+from babi_bench.report.analysis.metrics import listed
 from babi_bench.report.analysis.regressions import Finding
 from babi_bench.report.analysis.run import Run
 from babi_bench.report.content.advice import model_words
 from babi_bench.report.content.why import in_words
 from babi_bench.report.document import Block, Document, Section, Table, Text, limited
-from babi_common.text import first_few
+from babi_common.text import count, first_few
 
 MAX_ROWS = 40
 MAX_REQUEST_CHANGES = 10
@@ -63,13 +63,13 @@ def _headline(gate: Gate) -> str:
     if gate.inconclusive:
         return f"No verdict. {gate.inconclusive[0]}"
     if gate.regressions:
-        text = f"{counted(len(gate.regressions), 'regression')}."
+        text = f"{count(len(gate.regressions), 'regression')}."
         text += f" Not proven yet: the {named(gate.unproven)}." if gate.unproven else ""
     elif gate.unproven:
         text = f"The {named(gate.unproven)}, but this fall is not proven."
     else:
         sizes = {"task": gate.tasks, "probe": gate.probes}
-        compared = [counted(size, noun) for noun, size in sizes.items() if size] or ["0 tasks"]
+        compared = [count(size, noun) for noun, size in sizes.items() if size] or ["0 tasks"]
         text = f"No regression is shown on {listed(compared)}."
     return text + (f" Improved: the {named(gate.improvements)}." if gate.improvements else "")
 
@@ -81,8 +81,8 @@ def _requests(gate: Gate) -> list[Block]:
         for change in [*wire.changes, *wire.chosen]:
             what = f"{change.kind} {in_words(change.place)}"
             what += ", as you chose" if change in wire.chosen else ""
-            count = f"{change.requests:,} of {wire.requests:,}, on {counted(wire.tasks, 'task')}"
-            shared[what, change.example, count].append(wire.b)
+            extent = f"{change.requests:,} of {wire.requests:,}, on {count(wire.tasks, 'task')}"
+            shared[what, change.example, extent].append(wire.b)
     rows = [[listed(names), *change] for change, names in shared.items()]
     table = Table(["contestant", "change in its requests", "such as", "requests"], rows)
     return limited(table, MAX_REQUEST_CHANGES)

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from babi_bench.report.analysis.behaviours import UNKNOWN, ProbeResults
-from babi_bench.report.analysis.metrics import counted, listed
+from babi_bench.report.analysis.metrics import listed
 from babi_bench.report.analysis.summary import Summary
 from babi_bench.report.content import behaviours
 from babi_bench.report.document import Block, Document, Points, Section, Text
 from babi_bench.runs.records import NO_FAULT
-from babi_common.text import shortened
+from babi_common.text import count, shortened
 
 _FAILURES = {"tool run twice": "Runs a tool twice on", **behaviours.FAILURES}
 
@@ -37,7 +37,7 @@ def faults_document(summary: Summary, *, is_page: bool) -> Document:
     sections += [Section("What went wrong", reasons)] if reasons else []
     sizes = {"fault": len(_faults(summary)), "task": len(manifest.faulted)}
     sizes["contestant"] = len(summary.backends)
-    size = " × ".join(counted(number, noun) for noun, number in sizes.items())
+    size = " × ".join(count(number, noun) for noun, number in sizes.items())
     subtitle = f"faults in {shortened(manifest.replay_of, 60)}, {size}"
     return Document("Babi report", subtitle, opening, sections)
 
@@ -64,7 +64,7 @@ def _findings(summary: Summary, name: str) -> Iterator[str]:
             yield f"{lead} {listed(wrong)}."
     for verdict, lead in (("right", "Right on"), (UNKNOWN, "Unknown on")):
         if number := sum(found == verdict for found in verdicts.values()):
-            yield f"{lead} {counted(number, 'fault')}."
+            yield f"{lead} {count(number, 'fault')}."
 
 
 def _reasons(summary: Summary, name: str) -> Iterator[str]:

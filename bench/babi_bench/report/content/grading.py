@@ -1,7 +1,6 @@
 """The report's sections on scores, on tags, and on what the judge and the user's model took."""
 
 from babi_bench.report.analysis import metrics
-from babi_bench.report.analysis.metrics import UNKNOWN
 from babi_bench.report.analysis.summary import Summary
 from babi_bench.report.analysis.tags import TagFigures
 from babi_bench.report.document import Block, Section, Table, limited
@@ -39,8 +38,7 @@ def tags_section(summary: Summary, most: int) -> Section:
 def graders_section(summary: Summary) -> Section:
     rows = []
     for role, spent in summary.grading.items():
-        counts = spent.input_tokens, spent.output_tokens
-        tokens = [UNKNOWN if count is None else f"{count:,}" for count in counts]
+        tokens = map(metrics.whole, (spent.input_tokens, spent.output_tokens))
         time = metrics.MODEL_TIME.show(spent.model_ms) if spent.model_ms else "recorded"
         rows.append([role, spent.model, *tokens, metrics.COST.show(spent.cost), time])
     headers = ["", "model", "tokens in", "tokens out", "cost", "time"]

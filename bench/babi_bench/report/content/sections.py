@@ -6,7 +6,6 @@ from pathlib import Path
 
 from babi_bench.report.analysis import metrics
 from babi_bench.report.analysis.figures import Figures
-from babi_bench.report.analysis.metrics import UNKNOWN, counted
 from babi_bench.report.analysis.run import BUSY, comparable, machine_load
 from babi_bench.report.analysis.summary import Advice, Summary
 from babi_bench.report.analysis.tally import MAX_EXAMPLES
@@ -26,7 +25,7 @@ from babi_bench.report.document import (
     Text,
     limited,
 )
-from babi_common.text import shortened
+from babi_common.text import count, shortened
 
 DEFAULT_SUITE = "coding"
 MAX_TAG_ROWS = 400
@@ -87,10 +86,10 @@ def _tasks_document(summary: Summary, advice: Advice, *, is_page: bool, full: bo
         text = "`babi report RUN --full` adds every difference, p50 and p95, and wire diffs."
         sections.append(Section("More", [Text(text)]))
     sizes = {"task": manifest.task_count, "contestant": len(summary.backends)}
-    size = " × ".join(counted(n, noun) for noun, n in (sizes | {"trial": manifest.repeats}).items())
+    size = " × ".join(count(n, noun) for noun, n in (sizes | {"trial": manifest.repeats}).items())
     if probes := manifest.probes:
-        tasks = f"{counted(manifest.task_count, 'task')} and " if manifest.task_count else ""
-        size = f"{tasks}{counted(len(probes), 'probe')} × {size.partition(' × ')[2]}"
+        tasks = f"{count(manifest.task_count, 'task')} and " if manifest.task_count else ""
+        size = f"{tasks}{count(len(probes), 'probe')} × {size.partition(' × ')[2]}"
     suites = ", ".join(Path(suite).name for suite in manifest.suites)
     subtitle = f"{shortened(suites, 60)}, {size}"
     return Document("Babi report", subtitle, opening, [s for s in sections if s.blocks])
@@ -103,7 +102,7 @@ def _quirks(summary: Summary, is_page: bool) -> Section:
 
     def cell(counts: dict[str, int]) -> str:
         if len(counts) > 1:
-            return ", ".join(f"{verdict} ×{count}" for verdict, count in counts.items())
+            return ", ".join(f"{verdict} ×{times}" for verdict, times in counts.items())
         verdict = next(iter(counts), "–")
         return verdict if is_page else verdict.removeprefix("silently ")
 
@@ -131,7 +130,7 @@ def _quirks(summary: Summary, is_page: bool) -> Section:
 
 def _results(summary: Summary) -> Section:
     def row(name: str, f: Figures) -> list[str]:
-        tokens = [UNKNOWN if n is None else f"{n:,}" for n in (f.input_tokens, f.output_tokens)]
+        tokens = map(metrics.whole, (f.input_tokens, f.output_tokens))
         rate = metrics.PASS_RATE.with_interval(f.pass_rate_interval)
         unchecked = f" ({f.unchecked:,} unchecked)" if f.unchecked else ""
         counts = [f"{f.passed:,}/{f.passed + f.failed:,}{unchecked}", rate, f"{f.errors:,}"]
@@ -162,7 +161,7 @@ def _results(summary: Summary) -> Section:
         blocks += limited(Table(headers, rows, range(2, len(headers)), keys=2), 50)
     unpriced = any(f.cost is None and f.usage_by_model for f in figures.values())
     if unmetered := sum(f.unmetered_trials for f in figures.values()):
-        text = f"The provider reported no usage for {counted(unmetered, 'trial')}."
+        text = f"The provider reported no usage for {count(unmetered, 'trial')}."
         blocks.append(Text(f"{text} The tokens leave them out, and the cost is unknown.", "note"))
     elif unpriced and not summary.is_scripted:
         blocks.append(Text("No price is known for this model. Give one with --prices.", "note"))
@@ -194,7 +193,7 @@ def _times(summary: Summary) -> Section:
     )
     if timed < scored:
         note += (
-            f" Overhead comes from {timed:,} of {counted(scored, 'trial')}, so the sum is not"
+            f" Overhead comes from {timed:,} of {count(scored, 'trial')}, so the sum is not"
             " exact: it is not measured for a command, for tools that no framework runs, or while"
             " trials share the cores."
         )

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from babi_bench.report.analysis import metrics
 from babi_bench.report.analysis.edits import compact
-from babi_bench.report.analysis.metrics import counted, listed, number, tasks_of
+from babi_bench.report.analysis.metrics import listed, number, tasks_of
 from babi_bench.report.analysis.summary import Summary
 from babi_bench.report.analysis.wire import Change, Wire
-from babi_common.text import shortened
+from babi_common.text import count, shortened
 
 MAX_OTHERS = 4
 _LISTED = ("packages", "env", "skills", "tools", "hooks")
@@ -40,8 +40,8 @@ def why(summary: Summary) -> Iterator[str]:
         yield f"{names} sent the same requests on {tasks}{until}."
     yield from [_changes(wire, summary) for wire in changed][:MAX_OTHERS]
     for name in summary.backends:
-        if count := max((wire.refused.get(name, 0) for wire in summary.wire), default=0):
-            tasks = tasks_of(count, summary.tasks)
+        if refused := max((wire.refused.get(name, 0) for wire in summary.wire), default=0):
+            tasks = tasks_of(refused, summary.tasks)
             yield f"The provider refused or broke off a request from {name} on {tasks}."
     by_model = {
         divergence.task for divergence in summary.divergences if divergence.cause == "model"
@@ -86,7 +86,7 @@ def overhead_a_call(summary: Summary) -> dict[str, float]:
 
 def _changes(wire: Wire, summary: Summary) -> str:
     def told(changes: list[Change]) -> str:
-        others = f" and makes {counted(len(changes) - 1, 'other change')}" if changes[1:] else ""
+        others = f" and makes {count(len(changes) - 1, 'other change')}" if changes[1:] else ""
         return f"{changes[0].kind} {in_words(changes[0].place)}{others}"
 
     text = f"Compared with {wire.a} on {tasks_of(wire.tasks, summary.tasks)}, {wire.b} "
@@ -100,7 +100,7 @@ def _changes(wire: Wire, summary: Summary) -> str:
         return f"{text}."
     if not (extra := round(wire.extra_input_tokens)):
         return f"{text}, at no cost in tokens."
-    return f"{text}: {counted(abs(extra), 'token')} {'more' if extra > 0 else 'fewer'} a request."
+    return f"{text}: {count(abs(extra), 'token')} {'more' if extra > 0 else 'fewer'} a request."
 
 
 def in_words(place: str) -> str:
