@@ -321,9 +321,14 @@ _ADDRESS_VARIABLES = {
 _PROVIDER_VARIABLES = {"base_url": "OPENAI_BASE_URL", "dashscope_base_url": "DASHSCOPE_BASE_URL"}
 
 
+def named_home(environ: Mapping[str, str] = os.environ) -> str:
+    """Babi's folder as the user names it, with `~` and links as they are."""
+    return environ.get("BABI_HOME") or "~/.babi"
+
+
 def load_settings(environ: Mapping[str, str] = os.environ, /, **flags: Any) -> Settings:
     """The user's settings, with `flags` on top. A flag that is `None` counts as not given."""
-    home = _path(flags.get("home") or environ.get("BABI_HOME") or "~/.babi")
+    home = _path(flags.get("home") or named_home(environ))
     values: dict[str, Any] = {"home": home}
     for name, variable in _PROVIDER_VARIABLES.items():
         if environ.get(variable):
@@ -331,9 +336,9 @@ def load_settings(environ: Mapping[str, str] = os.environ, /, **flags: Any) -> S
     values |= _from_config(home / "config.toml")
     values |= _from_environment(environ)
     for name in values.keys() & {"tools", "hooks"}:
-        values[name] = tuple(_anchored(reference, home) for reference in values[name])
+        values[name] = tuple(anchored(reference, home) for reference in values[name])
     if "backend" in values:
-        values["backend"] = _anchored(values["backend"], home)
+        values["backend"] = anchored(values["backend"], home)
     for name, value in flags.items():
         if value is not None:
             values[name] = _checked(name, value, f"--{name.replace('_', '-')}")
@@ -391,8 +396,8 @@ def _from_config(path: Path) -> dict[str, Any]:
     return {name: _checked(name, value, f"{path}: `{name}`") for name, value in config.items()}
 
 
-def _anchored(reference: str, folder: Path) -> str:
-    """Relative to BABI_HOME, or `tools.py:x` would run a file of the open repository."""
+def anchored(reference: str, folder: Path) -> str:
+    """From the folder of the file that names it, or `tools.py:x` would run a repository's code."""
     return str(folder / os.path.expanduser(reference)) if ".py:" in reference else reference
 
 

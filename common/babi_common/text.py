@@ -17,6 +17,20 @@ def shortened(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[: length - 1]}…"
 
 
+def start_and_end(text: str, length: int) -> str:
+    """The start of the first line, which says what failed, and the end, which says why."""
+    if len(text) <= length:
+        return text
+    start = text.partition("\n")[0][: length // 4]
+    return f"{start} … {text[len(start) + 3 - length :]}"
+
+
+def fenced(text: str, language: str) -> str:
+    """A Markdown code block that no run of backticks in the text can close."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text}\n{fence}"
+
+
 def first_few(items: Sequence[str], most: int) -> list[str]:
     """The first items, and then `and 3 more` if there are others."""
     more = [f"and {len(items) - most:,} more"] if len(items) > most else []

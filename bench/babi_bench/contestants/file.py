@@ -19,7 +19,7 @@ from babi_common.features.skills import folders
 from babi_common.features.skills.catalog import SKILLS, Skill
 from babi_common.features.skills.documents import read_document
 from babi_common.provider.endpoint import resolve_endpoint
-from babi_common.settings import AgentSpec, McpServer, Role, Settings, marked
+from babi_common.settings import AgentSpec, McpServer, Role, Settings, anchored, marked
 from babi_common.yamlfiles import YamlFile
 
 MAX_CONTESTANTS = 100
@@ -105,7 +105,7 @@ class _Reader:
                 made = naming.parse_agent(entry.agent, agent, self._folder, python)
                 return replace(made, agent=replace(made.agent, model=agent.model))
             if entry.backend:
-                return naming.parse_backend(self._anchored(entry.backend), agent)
+                return naming.parse_backend(anchored(entry.backend, self._folder), agent)
             try:
                 words = shlex.split(entry.command)
             except ValueError as error:
@@ -116,7 +116,7 @@ class _Reader:
         entry = self._entry
         own = {name: getattr(entry, name) for name in _SETTINGS if name in self._given}
         for name in own.keys() & {"tools", "hooks"}:
-            own[name] = tuple(map(self._anchored, own[name]))
+            own[name] = tuple(anchored(each, self._folder) for each in own[name])
         if "mcp_servers" in own:
             own["mcp_servers"] = {n: self._server(s) for n, s in entry.mcp_servers.items()}
         if "permissions" in own:
@@ -171,11 +171,6 @@ class _Reader:
                     f"`{text}` is neither a folder with a SKILL.md nor an installed skill."
                     + did_you_mean(text, by_name)
                 )
-
-    def _anchored(self, reference: str) -> str:
-        return (
-            str(self._folder / os.path.expanduser(reference)) if ".py:" in reference else reference
-        )
 
     def _path_or_word(self, word: str) -> str:
         """A program starts in another folder, so a file that is beside this one gets its path."""

@@ -20,6 +20,7 @@ from babi_bench.suites.scores import note_scores
 from babi_bench.suites.task import Evidence, Task
 from babi_bench.suites.tools import tools_offered
 from babi_common.events import Done, Error, Usage
+from babi_common.text import start_and_end
 
 MAX_REASON = 500
 MIN_STALL_SECONDS = 0.5
@@ -173,8 +174,6 @@ def _note_stalls(meter: Meter, turn: TurnResult, timeout: float) -> None:
 
 
 def shorten_reason(trial: Trial, detail: TrialDetail) -> None:
-    """Keep the start, which names what failed, and the end, where an output gives the cause."""
     if len(reason := trial.reason) > MAX_REASON:
-        start = reason.partition("\n")[0][: MAX_REASON // 4]
-        trial.reason = f"{start} … {reason[len(start) + 3 - MAX_REASON :]}"
+        trial.reason = start_and_end(reason, MAX_REASON)
         detail.error = "" if detail.checks else reason

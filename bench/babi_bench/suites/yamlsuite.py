@@ -20,6 +20,7 @@ from babi_bench.suites.task import MAX_NAME, Task, User, is_name
 from babi_bench.suites.workspace import given_files, list_entries, workspace_path
 from babi_common.errors import InputError
 from babi_common.sandbox.mounts import home_secrets
+from babi_common.settings import named_home
 from babi_common.userfiles import read_text
 from babi_common.yamlfiles import YamlFile
 
@@ -107,7 +108,7 @@ class _TaskReader:
         path = Path(os.path.realpath(self.folder / os.path.expanduser(name)))
         if not path.is_relative_to(self.folder):
             raise InputError(f"{path} is outside the suite's folder. Move it into {self.folder}")
-        babi_home = Path(os.environ.get("BABI_HOME") or "~/.babi").expanduser()
+        babi_home = Path(named_home()).expanduser()
         for private in map(Path.resolve, [*home_secrets(), babi_home]):
             is_inside = path.is_relative_to(private) and not self.folder.is_relative_to(private)
             if is_inside or private.is_relative_to(path):

@@ -24,7 +24,7 @@ from babi_common.sandbox.mounts import Policy, home_secrets
 from babi_common.sandbox.output import Output
 from babi_common.sandbox.paths import within
 from babi_common.sandbox.private import PrivateFolder
-from babi_common.settings import Settings
+from babi_common.settings import Settings, named_home
 from babi_common.text import printable, shortened
 from babi_common.tools.definition import tool
 
@@ -211,7 +211,7 @@ def _policy(context: Context, *, network: bool, background: bool) -> Policy:
 
 def _own_files(settings: Settings) -> list[Path]:
     """Babi's folder and config, also by the name that the next start will follow to them."""
-    named = Path(os.environ.get("BABI_HOME") or "~/.babi").expanduser().absolute()
+    named = Path(named_home()).expanduser().absolute()
     return list({settings.home, settings.home / "config.toml", named})
 
 

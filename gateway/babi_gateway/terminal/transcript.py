@@ -1,7 +1,6 @@
 """A stored session, shown as it happened or written out."""
 
 import json
-import re
 import sys
 import time
 
@@ -13,7 +12,7 @@ from babi_common.messages import Call, Message
 from babi_common.session.history import in_call_order
 from babi_common.session.records import SessionInfo
 from babi_common.session.store import Session
-from babi_common.text import count, printable
+from babi_common.text import count, fenced, printable
 from babi_gateway.terminal import activity
 from babi_gateway.terminal.printer import printable_json
 from babi_gateway.terminal.screen import Screen, can_draw, echo
@@ -82,8 +81,7 @@ def _markdown_parts(message: Message) -> list[str]:
 
 
 def _fenced(text: str, language: str = "text") -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+    return fenced(text.rstrip(), language)
 
 
 def _title(call: Call) -> str:

@@ -15,7 +15,7 @@ from babi_bench.runs.folder import TRIALS, RunFolder
 from babi_bench.runs.prices import Prices
 from babi_bench.runs.records import Grader, Manifest, Trial
 from babi_common.errors import InputError
-from babi_common.text import count
+from babi_common.text import count, start_and_end
 
 BUSY = 1.5
 """The `machine_load` from which a report says so."""
@@ -180,12 +180,7 @@ class Run:
 
 
 def excerpt(cause: str, length: int = 600) -> str:
-    """The start of the first line, which says what failed, and the end, which says why."""
-    text = _BANNER.sub("", cause).strip()
-    if len(text) <= length:
-        return text
-    start = text.partition("\n")[0][: length // 4]
-    return f"{start} … {text[len(start) + 3 - length :]}"
+    return start_and_end(_BANNER.sub("", cause).strip(), length)
 
 
 def comparable(reason: str) -> str:

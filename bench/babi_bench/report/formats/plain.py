@@ -5,7 +5,7 @@ import textwrap
 
 from babi_bench.report.document import Block, Diff, Document, Output, Points, Table, Text
 from babi_common.tables import draw_table, wrap
-from babi_common.text import printable
+from babi_common.text import fenced, printable
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|:(?=//)|(?<=www)\.")
 
@@ -81,8 +81,7 @@ def _markdown_block(block: Block) -> str:
 
 
 def _fenced(title: str, body: str, language: str) -> str:
-    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", body))])
-    return f"{_escape(title)}\n\n{fence}{language}\n{body}\n{fence}"
+    return f"{_escape(title)}\n\n{fenced(body, language)}"
 
 
 def _escape(text: str) -> str:
