@@ -117,7 +117,7 @@ async def test_a_key_goes_only_to_the_users_own_providers(tmp_path, write, provi
         (n, "passed") for n in "abc"
     ]
 
-    notices = prepare(Options(settings, models=("m",), **asked)).notices
+    notices = prepare(Options(settings, suites=("coding",), models=("m",), **asked)).notices
     assert [text.rpartition(", with ")[2] for text in notices] == [
         "OPENAI_API_KEY.",
         "WORK_KEY.",
