@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from babi_bench.compare import Comparison, compare
 from babi_bench.compare.changes import file_changes, snapshot
 from babi_bench.compare.side_by_side import show
+from babi_bench.scratch import locked_folder, remove_folder
 from babi_bench.suites.workspace import copy_workspace, lay_down
 from babi_common.backends import BUILT_IN
 from babi_common.errors import InputError
@@ -149,3 +150,14 @@ async def test_a_copy_uses_the_packages_of_the_venv_and_its_own_code(provider, s
     events = [e async for _, e in compare(None, "Go.", backends=["native"], settings=settings)]
     assert provider.requests[1]["messages"][-1]["content"] == "installed edited"
     assert [change.path for change in events[-1].changes] == ["src/app.py"]
+
+
+async def test_the_copies_of_a_killed_comparison_are_removed_by_the_next(provider, settings):
+    (running, lock), (killed, released) = (locked_folder("babi-compare-") for _ in range(2))
+    released.close()
+    provider.play("Hi.")
+    with lock:
+        async for _ in compare(None, "Go.", backends=["native"], settings=settings):
+            pass
+    assert (running.exists(), killed.exists()) == (True, False)
+    remove_folder(running)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import tempfile
 import time
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import suppress
@@ -14,7 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from babi_bench.compare.changes import FileChange, file_changes, snapshot
-from babi_bench.scratch import remove_folder
+from babi_bench.scratch import locked_folder, remove_abandoned, remove_folder
 from babi_common.errors import InputError
 from babi_common.events import (
     Error,
@@ -32,6 +31,8 @@ from babi_common.tasks import cancel_once, uninterrupted
 
 if TYPE_CHECKING:
     from babi_common.runner import Runner
+
+_SCRATCH = "babi-compare-"
 
 
 class Comparison(Event, tag="comparison", kw_only=True):
@@ -70,7 +71,8 @@ async def compare(
     memory = ""
     if runner or not settings.database_url:
         memory = await (runner.store.memory if runner else MemoryFiles()).read(settings)
-    scratch = Path(tempfile.mkdtemp(prefix="babi-compare-")).resolve()
+    await asyncio.to_thread(remove_abandoned, _SCRATCH)
+    scratch, lock = locked_folder(_SCRATCH)
     try:
         # A Runner of its own, so that these sessions are not stored with the user's.
         throwaway = settings.replace(home=scratch / "home")
@@ -107,7 +109,8 @@ async def compare(
             finally:
                 await _stop(turns)
     finally:
-        await uninterrupted(asyncio.to_thread(remove_folder, scratch))
+        with lock:
+            await uninterrupted(asyncio.to_thread(remove_folder, scratch))
 
 
 async def _stop(turns: Sequence[asyncio.Task[None]]) -> None:
