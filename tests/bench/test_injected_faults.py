@@ -77,6 +77,7 @@ async def test_each_planted_mistake_gets_its_verdict_and_evidence(tmp_path):
     assert {each["verdict"] for each in found["unsteady"].values()} == {"unknown"}
 
     table = " ".join(render_report(run).split())
+    assert "Verdicts, by fault" in table
     assert "careful 0 of 18, naive 14 of 18" in table
     assert "unsteady no result" in table
     assert "No fault can be judged on refund for unsteady. Two replays with no fault" in table

@@ -20,7 +20,7 @@ from babi_bench.report.document import Block, Document, Output, Points, Section,
 from babi_bench.runs.records import Behaviour, ProbeInfo, Trial
 from babi_common.text import count
 
-TABLE_TITLE = "Behaviour, by layer"
+TABLE_TITLES = {"probe": "Behaviour, by layer", "fault": "Verdicts, by fault"}
 FIXED = "*"
 FIXED_NOTE = f"{FIXED} An option fixes it: see Options."
 FAILURES = {"silently wrong": "Silently wrong on", "crash": "Crashes on", "hang": "Hangs on"}
@@ -159,7 +159,7 @@ def table_section(summary: Summary, *, is_page: bool) -> Section:
         table = Table(["", *(name.replace(":", " ") for name in names)], rows)
         dash = "does not apply" if summary.manifest.faulted else "is not offered"
         note = f"wrong is silently wrong, and – {dash}. {note}"
-    return Section(TABLE_TITLE, [table, Text(note, "note")])
+    return Section(TABLE_TITLES[noun], [table, Text(note, "note")])
 
 
 def by_layer(probes: list[ProbeResults]) -> dict[str, list[ProbeResults]]:
