@@ -9,7 +9,7 @@ from babi_common.errors import InputError
 from babi_common.provider import chat, client
 from babi_common.provider.endpoint import resolve_endpoint
 from babi_common.provider.failures import TransientError, classify, retry_after
-from babi_common.settings import Role, load_settings
+from babi_common.settings import Keys, Role, Settings, load_settings
 
 BOTH_KEYS = {"DASHSCOPE_API_KEY": "dash-key-123", "OPENAI_API_KEY": "open-key-123"}
 SINGAPORE = "https://dashscope-intl.aliyuncs.com"
@@ -318,3 +318,20 @@ async def test_a_malformed_proxys_password_stays_out_of_errors(native_agent, mon
     events = await native_agent.turn(settings={"max_retries": 0})
     assert "Cannot use" in events.outcome.message
     assert "hunter22" not in str(events)
+
+
+@pytest.mark.parametrize(
+    ("model", "base_url", "said"),
+    [
+        ("qwen3@olama", None, "Did you mean `ollama`"),
+        ("qwen3@Ollama", "http://127.0.0.1:1/v1", "Did you mean `ollama`"),
+        ("qwen3@work", None, r"has no \[providers.work\]"),
+    ],
+)
+def test_a_prompt_for_an_unknown_provider_goes_to_no_other(model, base_url, said):
+    settings = Settings(keys=Keys(dashscope="dash"), model=model, base_url=base_url)
+    with pytest.raises(InputError, match=said):
+        resolve_endpoint(settings)
+    assert resolve_endpoint(settings, f"{model}@dashscope").model == model
+    local = settings.replace(base_url="http://127.0.0.1:1/v1")
+    assert resolve_endpoint(local, "qwen3@q4_k_m").model == "qwen3@q4_k_m"

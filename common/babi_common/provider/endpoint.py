@@ -1,5 +1,6 @@
 """Which provider a turn talks to, in which protocol, and with which key."""
 
+import difflib
 import hashlib
 import re
 from dataclasses import dataclass, field
@@ -7,9 +8,9 @@ from functools import cached_property
 from typing import Literal
 from urllib.parse import SplitResult, urlsplit
 
-from babi_common.errors import InputError
+from babi_common.errors import InputError, did_you_mean
 from babi_common.provider import models
-from babi_common.settings import KEY_VARIABLES, ProtocolName, Provider, Settings
+from babi_common.settings import BUILT_IN_PROVIDERS, KEY_VARIABLES, ProtocolName, Provider, Settings
 
 Dialect = Literal["dashscope", "openai", "anthropic", "compatible"]
 
@@ -101,10 +102,30 @@ def resolve_endpoint(settings: Settings, model: str | None = None) -> Endpoint:
         raise InputError(hint + NO_PROVIDER, code="no_provider")
     protocol = settings.protocol if name == default else None
     if name is None:
-        return _at_base_url(settings, model, protocol)
+        return _with_provider_checked(settings, _at_base_url(settings, model, protocol))
     if named and full_name == settings.role.model and settings.role.source != "user":
         _check_key_stays_with_its_server(settings, name)
-    return _at_provider(settings, name, model, protocol, named or "")
+    return _with_provider_checked(
+        settings, _at_provider(settings, name, model, protocol, named or "")
+    )
+
+
+def _with_provider_checked(settings: Settings, endpoint: Endpoint) -> Endpoint:
+    """A prompt for `qwen3@olama` must not go to the default provider, which may be hosted."""
+    found = re.fullmatch(r".+@([^\W\d][\w-]*)", endpoint.model)
+    if not found or endpoint.name or settings.has_one_server:
+        return endpoint
+    known = [*settings.providers, *BUILT_IN_PROVIDERS]
+    is_misspelt = difflib.get_close_matches(found[1].lower(), known, cutoff=0.8)
+    # Some servers have models with an `@` and a word in their names. These three have none.
+    if is_misspelt or _owner(endpoint.base_url):
+        raise InputError(
+            f"{endpoint.model} names the provider `{found[1]}`, and config.toml has no "
+            f"[providers.{found[1]}].{did_you_mean(found[1], known)} "
+            "If all of that is the model's name, add its @PROVIDER.",
+            code="no_provider",
+        )
+    return endpoint
 
 
 def _default_provider(settings: Settings) -> str | None:
