@@ -57,6 +57,8 @@ class Replay:
         closest = max(self._unplayed, key=lambda entry: likeness(entry[0], asked))
         self._unplayed.remove(closest)
         parts, recorded = closest
+        if meter.has_many_turns:  # A workflow puts a command's output in the next step's prompt.
+            parts, asked = _with_stable_prompts(parts), _with_stable_prompts(asked)
         if parts[1:] != asked[1:]:
             difference = _first_difference([asked[0], *parts[1:]], asked)
             self.strayed = self.strayed or f"{place}: {difference}"
@@ -127,6 +129,10 @@ def normalized(request: Request) -> Parts:
         text = stable(text) if message.role == "tool" else _ENVIRONMENT.sub("", text)
         parts.append((f"message {number} ({message.role})", text))
     return parts
+
+
+def _with_stable_prompts(parts: Parts) -> Parts:
+    return [(name, stable(text) if name.endswith("(user)") else text) for name, text in parts]
 
 
 def likeness(recorded: Parts, asked: Parts) -> tuple[bool, int]:
