@@ -104,13 +104,14 @@ async def test_a_judge_is_blind_metered_apart_and_replayed(tmp_path, provider, l
 
     provider.play(answer)
     tasks = [task(name, checks=POLITE) for name in ("kind", "curt")]
+    tasks[1] |= {"prompt": "curt tr0ub4dor-3x", "files": {".env": "DB_PASSWORD=tr0ub4dor-3x"}}
     budget = Budget(max_tokens=1000)
     run = await run_bench(
         tmp_path, tasks, settings=live, models=("tested",), judge_model="judge", budget=budget
     )
     judged = [body for body in provider.requests if body["model"] == "judge"]
     assert [(body["temperature"], "tools" in body) for body in judged] == [(0, False)] * 2
-    assert not any(word in str(judged) for word in ("native", "tested"))
+    assert not any(word in str(judged) for word in ("native", "tested", "tr0ub4dor"))
     kind, curt = by_task(run)["kind"], by_task(run)["curt"]
     assert (kind.outcome, kind.scores, curt.scores) == ("passed", {"judge": 0.75}, {"judge": 0.25})
     assert (curt.outcome, curt.reason) == ("failed", "judge: The answer is polite.: It is rude.")

@@ -155,11 +155,11 @@ class Graders:
     async def _ask(self, role: Grader, messages: list[Message]) -> str:
         if (model := self._shared.models.get(role)) is None:
             raise NotMeasuredError(f"The run has no model for `{role}`. Name one: --{role}-model.")
-        placeless = [
+        placeless = (
             replace(each, content=each.content.replace(self._workspace, WORKSPACE))
             for each in messages
-        ]
-        messages = blanked(self._redactor, placeless)
+        )
+        messages = [blanked(self._redactor, each) for each in placeless]
         if recorded := self._recording_of(role, model, messages):
             reply = wire.read_reply(recorded)
             self._tokens[role].add_usage(reply.usage or Usage())
