@@ -20,6 +20,7 @@ from babi_common.provider.endpoint import Endpoint, resolve_endpoint
 from babi_common.provider.failures import ProviderError, retry_after
 from babi_common.provider.profile import Profile
 from babi_common.provider.retries import MAX_RETRY_AFTER_SECONDS, backoff
+from babi_common.redaction import Redactor
 from babi_common.settings import Provider, Settings
 from babi_common.text import without_passwords
 
@@ -110,7 +111,8 @@ class Relay:
                             throttle.answered()
                         elif throttle.refused(None):
                             continue
-                        return await _forward(http, call, upstream, first, reader, endpoint.host)
+                        pieces = _recorded(first, upstream, call, reader, meter.redactor)
+                        return await _forward(http, call, upstream, pieces, reader, endpoint.host)
                     said = await _refusal(upstream, meter)
                 reader.read_all(upstream.status, said)
                 is_refused = upstream.status in (400, 422)
@@ -161,13 +163,12 @@ async def _forward(
     http: web.Request,
     call: Call,
     upstream: aiohttp.ClientResponse,
-    first: bytes,
+    pieces: AsyncIterator[bytes],
     reader: ResponseReader,
     host: str,
 ) -> web.StreamResponse:
     call.status = upstream.status
     response = web.StreamResponse(headers={"Content-Type": upstream.content_type})
-    pieces = _recorded(first, upstream, call, reader)
     if upstream.content_type == EVENT_STREAM and rewriting.must_hide_usage(
         call.protocol, call.body
     ):
@@ -191,10 +192,17 @@ async def _forward(
 
 
 async def _recorded(
-    piece: bytes, upstream: aiohttp.ClientResponse, call: Call, reader: ResponseReader
+    piece: bytes,
+    upstream: aiohttp.ClientResponse,
+    call: Call,
+    reader: ResponseReader,
+    redactor: Redactor,
 ) -> AsyncIterator[bytes]:
     call.first_byte = time.monotonic()
     while piece:
+        if b'"error"' in piece:  # An error can come with status 200, and repeat the key.
+            text = redactor.blank(piece.decode(errors="surrogateescape"))
+            piece = text.encode(errors="surrogateescape")
         call.response.append(piece)
         reader.feed(piece)
         yield piece

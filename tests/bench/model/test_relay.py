@@ -77,11 +77,13 @@ async def test_only_the_holder_of_the_address_can_use_it(provider, settings):
     assert provider.requests == []
 
 
-async def test_a_key_that_the_provider_echoes_goes_no_further(provider, settings):
-    provider.play(Failure(401, f"Incorrect API key: {KEY}"))
+@pytest.mark.parametrize("status", [401, 200])
+async def test_a_key_that_the_provider_echoes_goes_no_further(provider, settings, status):
+    said = f"Incorrect API key: {KEY}"
+    provider.play(Failure(401, said) if status == 401 else Stream([{"error": {"message": said}}]))
     async with relayed(settings.replace(keys=Keys(openai=KEY))) as (ask, meter, _):
         response = await ask()
-        assert (response.status, KEY in await response.text()) == (401, False)
+        assert (response.status, KEY in await response.text()) == (status, False)
     assert "refused the key" in meter.calls[0].fault.message
 
 
