@@ -1,6 +1,7 @@
 """Keeps secrets out of requests and run folders. Workers hold no keys, so the harness does it."""
 
 import base64
+import os
 import re
 import shlex
 import urllib.request
@@ -14,14 +15,14 @@ from urllib.parse import unquote
 import msgspec
 
 from babi_bench.runs.records import Contestant, Manifest
-from babi_common.envfiles import secrets_in, secrets_in_file
+from babi_common.envfiles import ENV_FILE, secrets_in, secrets_in_file
 from babi_common.errors import InputError
 from babi_common.redaction import MARK, Redactor
 from babi_common.settings import AgentSpec, Keys
 from babi_common.text import without_passwords
 from babi_common.userfiles import read_text
 
-T = TypeVar("T")
+T = TypeVar("T", bound=msgspec.Struct | dict[str, Any])
 
 _LOGIN = re.compile(r"([^\s/:@='\"]*:[^\s/]+)@")
 _AFTER_HOST = re.compile(r"(\w+://)(?:[^/]*@)?([^/?#]*)[/?#].+", re.DOTALL)
@@ -48,12 +49,21 @@ class Secrets:
 
 
 def _in_env_files(contestant: Contestant) -> Iterator[tuple[str, str]]:
-    """The user's agent may load its project's `.env`, and then show what is in it."""
-    if contestant.project:
-        beside = Path(contestant.project, contestant.target).parent
-        for path in {beside / ".env", Path(contestant.project, ".env")}:
-            with suppress(InputError):
-                yield from secrets_in_file(str(path), read_text(path)) if path.is_file() else ()
+    """The user's agent may load a `.env` or the like, and then show what is in it.
+
+    Loaders look from the agent's file, or from the current folder, up to the root.
+    """
+    if not contestant.project:
+        return
+    project, source = Path(contestant.project), contestant.target.rpartition(":")[0]
+    file = source if source.endswith(".py") else f"{source.replace('.', '/')}/__init__.py"
+    starts = [project / ".env", project / file, project / "src" / file]
+    for folder in {folder for start in starts for folder in start.parents}:
+        with suppress(OSError):
+            for path in folder.iterdir():
+                if ENV_FILE.fullmatch(path.name) and os.path.isfile(path):
+                    with suppress(InputError):
+                        yield from secrets_in_file(str(path), read_text(path))
 
 
 def _words(command: str) -> list[str]:
