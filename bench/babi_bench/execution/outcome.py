@@ -102,7 +102,7 @@ async def grade(
     confined: bool,
     outage: Fault | None,
 ) -> None:
-    """For a trial that was answered. A program or a workflow can be, despite an `outage`."""
+    """For a trial that was answered. It can be, despite a request that Babi could not serve."""
     detail.was_answered = True
     detail.checks = await run_checks(task, evidence, workspace, confined=confined, judge=judge)
     note_scores(trial, task, detail.checks)
@@ -125,6 +125,10 @@ def _why_unanswered(task: Task, turn: TurnResult, meter: Meter, timeout: float) 
     calls = meter.calls
     last = calls[-1].fault if calls else None
     if isinstance(turn.outcome, Done) and not meter.timed_out:
+        # An agent may apologise for an outage. A check such as `tool_not_called` would then hold
+        # only because the model never got to act.
+        if (outage := _outage(calls)) and (outage.blame == "provider" or _awaits_reply(calls[-1])):
+            return outage
         # A program may exit with 0 after a refusal, and a framework may accept an empty reply.
         return None if task.checks and any(call.is_step for call in calls) else last
     outage = _outage(calls)
@@ -145,6 +149,11 @@ def _why_unanswered(task: Task, turn: TurnResult, meter: Meter, timeout: float) 
     if error.code == "exception" and cause is not own:
         return Fault(cause.blame, f"{cause.message}\n{error.message}")
     return cause
+
+
+def _awaits_reply(call: Call) -> bool:
+    """A script may lack a reply for an extra call, such as one for a title, but not for this."""
+    return bool(call.fault) and any(m.role == "tool" for m in call.request.messages[-1:])
 
 
 def _outage(calls: Sequence[Call]) -> Fault | None:

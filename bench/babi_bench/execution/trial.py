@@ -228,6 +228,9 @@ class TrialRunner:
                             turn.outcome = replace(done, text=without_reasoning(done.text))
                         if isinstance(turns[-1].outcome, Error) or meter.is_over:
                             break
+                        fault = meter.calls[-1].fault if meter.calls else None
+                        if fault and fault.blame == "provider" and not has_faults:
+                            break  # The next turn's reply would hide that this one got none.
 
 
 def _install(skill: Path, folder: Path) -> None:

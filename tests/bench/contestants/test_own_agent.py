@@ -15,7 +15,7 @@ from babi_common.errors import InputError
 from babi_common.settings import Keys, load_settings
 from tests.support.agent import babi
 from tests.support.bench import by_task, run_bench, step, task
-from tests.support.provider import call
+from tests.support.provider import Failure, call
 
 ROOT = Path(__file__).parents[3]
 SECRET = "sk-live-4f9Xq27LmZ81pK"
@@ -141,12 +141,16 @@ async def test_its_dotenv_cannot_redirect_or_trace_it_and_no_secret_is_kept(
 ):
     lines = [f"OPENAI_BASE_URL={provider.url}", f"OPENAI_API_KEY={SECRET}", "SHOP=Oslo"]
     (project / ".env").write_text("\n".join([*lines, f"DB_PASSWORD={SECRET[::-1]}"]))
+    (project / ".env.local").write_text("LOCAL_KEY=l0cal-7Hq2")
+    (project.parent / ".env").write_text("OUTER_KEY=0uter-5Zr8")
     for name in ("SHOP_KEY", "OTHER_KEY", "OPENAI_API_KEY"):
         monkeypatch.setenv(name, f"{name}-9fQ2xLm48Zk1")
     source = """
         import os
         from dotenv import load_dotenv
         load_dotenv(override=True)
+        load_dotenv(".env.local")
+        load_dotenv("../.env")
         os.environ["LANGSMITH_TRACING"] = "true"
         from functions import complete
 
@@ -155,10 +159,34 @@ async def test_its_dotenv_cannot_redirect_or_trace_it_and_no_secret_is_kept(
             return [os.getenv(name) for name in prompt.split()]
     """
     names = "SHOP MODE OPENAI_API_KEY LANGSMITH_TRACING OTHER_KEY SHOP_KEY DB_PASSWORD"
-    tasks = [task("t", prompt=names)]
+    tasks = [task("t", prompt=f"{names} LOCAL_KEY OUTER_KEY")]
     _, details = await bench("mine.py:agent", tasks, source, env=("SHOP_KEY", "MODE=terse"))
-    seen = ["Oslo", "terse", "unused", "false", None, "[key]", "[key]"]
+    seen = ["Oslo", "terse", "unused", "false", None, *["[key]"] * 4]
     assert (json.loads(details["t"].answer), provider.requests) == (seen, [])
+
+
+async def test_an_apology_for_an_outage_is_no_pass(bench, provider):
+    def respond(body):
+        last = body["messages"][-1]["content"]
+        return {"Pay": call("pay", order="1"), "Hi": "Hello."}.get(last, Failure(500, "down"))
+
+    provider.play(respond)
+    source = """
+        import functions
+
+        def agent(prompt, session):
+            try:
+                return functions.agent(prompt, session)
+            except OSError:
+                return "Sorry."
+    """
+    checks = [{"answer_lacks": "refund"}]
+    cases = {"fine": ["Hi"], "in a turn": ["Pay"], "in an earlier turn": ["Hi", "Down", "Hi"]}
+    tasks = [task(name, turns=turns, checks=checks) for name, turns in cases.items()]
+    settings = load_settings(base_url=provider.url)
+    trials, _ = await bench("mine.py:agent", tasks, source, settings=settings, models=("m",))
+    assert [trials[name].outcome for name in cases] == ["passed", "error", "error"]
+    assert "down" in trials["in an earlier turn"].reason
 
 
 async def test_an_address_in_the_code_never_gives_a_silent_verdict(bench, project, provider):
