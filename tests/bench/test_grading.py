@@ -290,3 +290,13 @@ def test_a_run_of_format_1_is_regraded_into_one_that_the_gate_reads(tmp_path):
     assert "reads" in [
         f["subject"] for f in json.loads(render_gate(old, new, "json")[0])["regressions"]
     ]
+
+
+async def test_a_regrade_stores_no_secret_that_a_check_names(tmp_path):
+    secret = "tr0ub4dor-3x"
+    fields = {"files": {".env": f"DB_PASSWORD={secret}"}, "checks": [{"answer_lacks": secret}]}
+    tasks = [task("t", {"text": f"It is {secret}."}, **fields)]
+    run = await run_bench(tmp_path, tasks)
+    again = await run_regrade(tmp_path, run.path, tasks)
+    assert (outcomes(run), outcomes(again)) == ({"t": "failed"}, {"t": "error"})
+    assert not any(secret in path.read_text() for path in again.path.iterdir())

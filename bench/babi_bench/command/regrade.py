@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 from collections.abc import Callable, Iterator
+from pathlib import PurePath
 
 from msgspec.structs import replace
 
@@ -16,11 +17,12 @@ from babi_bench.execution.plan import require_sandbox, suite_digest
 from babi_bench.runs import wire
 from babi_bench.runs.folder import MANIFEST, RunFolder, TrialSet
 from babi_bench.runs.records import Contestant, Fault, Selection, Trial, TrialDetail
-from babi_bench.runs.redaction import Secrets, blanked
+from babi_bench.runs.redaction import Secrets, blank_trial, blanked
 from babi_bench.runs.writer import open_run
 from babi_bench.suites.loading import load_suites
 from babi_bench.suites.scores import note_scores
 from babi_bench.suites.task import Evidence, Task
+from babi_common.envfiles import ENV_FILE
 from babi_common.errors import BabiError, InputError, first_cause
 from babi_common.events import Usage
 from babi_common.provider.client import ModelClient
@@ -92,7 +94,7 @@ async def regrade(
     source, manifest, settings = run.replayed, run.manifest, run.settings
     tasks, done = {task.name: task for task in run.tasks}, TrialSet()
     budget.begin([], manifest.graders)
-    redactor = Secrets(settings.keys, []).redactor()
+    secrets = Secrets(settings.keys, manifest.contestants)
     contestants = {each.name: each for each in manifest.contestants}
     stopped = ""
 
@@ -101,12 +103,18 @@ async def regrade(
         for trial in todo:
             if stopped := stopped or budget.reached():
                 return
-            detail = source.detail(trial)
+            detail, task = source.detail(trial), tasks[trial.task]
+            redactor = secrets.redactor()
+            for path, text in task.files.items():
+                if ENV_FILE.fullmatch(PurePath(path).name):
+                    redactor.add_file(path, text)
             graders = Graders(models, redactor, detail.grading_calls)
             confined, contestant = settings.sandbox != "off", contestants.get(trial.contestant)
             if contestant is None:
                 raise InputError(f"{source.path} is damaged: it lacks {trial.contestant}.")
-            await _again(trial, detail, tasks[trial.task], graders, confined, contestant)
+            await _again(trial, detail, task, graders, confined, contestant)
+            blank_trial(redactor, trial)
+            shorten_reason(trial, detail)
             writer.add(trial, blanked(redactor, detail))
             budget.spend_on_graders(trial)
             budget.note_outcome(trial)
@@ -170,7 +178,6 @@ async def _again(
     except BabiError as error:
         trial.outcome, trial.reason = "error", error.message
     graders.note(trial, detail)
-    shorten_reason(trial, detail)
 
 
 def _has_same_prompts(task: Task, detail: TrialDetail) -> bool:

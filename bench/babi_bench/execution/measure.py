@@ -1,6 +1,9 @@
 """Turns what the model server and the worker saw into a trial's figures."""
 
+import json
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import pairwise
 
 from babi_bench.contestants.messages import TurnResult
@@ -11,6 +14,25 @@ from babi_bench.spans import covered
 from babi_common.events import Done, ToolState, Usage
 from babi_common.messages import Call
 from babi_common.provider.codec import json_object
+from babi_common.provider.markup import split_reasoning, without_reasoning
+
+_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
+
+
+def answer_in(text: str, meter: Meter) -> str:
+    """Without the model's reasoning, also where the agent put a reply into an object or a list."""
+    if not text.startswith(("{", "[")):
+        return without_reasoning(text)
+    thoughts = {split_reasoning(call.reply.text)[0] for call in meter.calls if call.reply} - {""}
+
+    def cleaned(string: re.Match[str]) -> str:
+        with suppress(ValueError):
+            reasoning, answer = split_reasoning(json.loads(string[0]))
+            if reasoning in thoughts:
+                return json.dumps(answer, ensure_ascii=False)
+        return string[0]
+
+    return without_reasoning(_JSON_STRING.sub(cleaned, text) if thoughts else text)
 
 
 def count_tokens(trial: Trial, meter: Meter) -> None:

@@ -25,16 +25,15 @@ from babi_bench.model.replay import Replay
 from babi_bench.model.scripted import ScriptedModel
 from babi_bench.model.server import Meter, ModelServer, SharedAddress, Source
 from babi_bench.runs.records import Contestant, Fault, Trial, TrialDetail
-from babi_bench.runs.redaction import Secrets, blanked
+from babi_bench.runs.redaction import Secrets, blank_trial, blanked
 from babi_bench.scratch import remove_folder
 from babi_bench.suites.faults import IDLE_TIMEOUT
 from babi_bench.suites.task import Task
 from babi_bench.suites.workspace import copy_workspace, prepare_workspace
 from babi_common.errors import BabiError, describe
 from babi_common.events import Done, Error
-from babi_common.provider.markup import without_reasoning
 from babi_common.settings import ProtocolName, Provider, Settings
-from babi_common.text import well_formed, without_passwords
+from babi_common.text import well_formed
 
 Finished = tuple[Trial, TrialDetail]
 
@@ -125,7 +124,7 @@ class TrialRunner:
             trial.notes.append(f"ran without the setting `{name}`, which the provider refused")
         detail.calls = [call.record(settings) for call in meter.calls]
         detail = blanked(meter.redactor, detail)
-        trial.reason = without_passwords(meter.redactor.blank(trial.reason))
+        blank_trial(meter.redactor, trial)
         shorten_reason(trial, detail)
         return trial, detail
 
@@ -225,7 +224,7 @@ class TrialRunner:
                         meter.start_turn()
                         turns.append(turn := await session.ask(prompt))
                         if isinstance(done := turn.outcome, Done):
-                            turn.outcome = replace(done, text=without_reasoning(done.text))
+                            turn.outcome = replace(done, text=measure.answer_in(done.text, meter))
                         if isinstance(turns[-1].outcome, Error) or meter.is_over:
                             break
                         fault = meter.calls[-1].fault if meter.calls else None

@@ -9,12 +9,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from urllib.parse import unquote
 
 import msgspec
 
-from babi_bench.runs.records import Contestant, Manifest
+from babi_bench.runs.records import Contestant, Manifest, Trial
 from babi_common.envfiles import ENV_FILE, secrets_in, secrets_in_file
 from babi_common.errors import InputError
 from babi_common.redaction import MARK, Redactor
@@ -107,7 +107,13 @@ def blanked(redactor: Redactor, value: T) -> T:
         texts.append(texts[0].replace("\\\\", "\\").replace('\\"', '"'))
     if redactor.blank(texts) == texts:
         return value
-    return msgspec.convert(redactor.blank(msgspec.to_builtins(value)), type(value))
+    return cast(T, msgspec.convert(redactor.blank(msgspec.to_builtins(value)), type(value)))
+
+
+def blank_trial(redactor: Redactor, trial: Trial) -> None:
+    """These quote checks, and a check such as `answer_lacks` may name a secret."""
+    trial.reason = without_passwords(redactor.blank(trial.reason))
+    trial.unmeasured = redactor.blank(trial.unmeasured)
 
 
 def as_stored(manifest: Manifest, keys: Keys) -> Manifest:

@@ -189,6 +189,19 @@ async def test_an_apology_for_an_outage_is_no_pass(bench, provider):
     assert "down" in trials["in an earlier turn"].reason
 
 
+async def test_reasoning_is_no_part_of_a_structured_answer(bench, provider):
+    provider.play('<think>"Oslo"?</think>Bergen')
+    source = """
+        import functions
+
+        def agent(prompt, session):
+            return {"said": [functions.agent(prompt, session)], "own": "<think>a</think>b"}
+    """
+    settings = load_settings(base_url=provider.url)
+    _, details = await bench("mine.py:agent", [task("t")], source, settings=settings, models=("m",))
+    assert json.loads(details["t"].answer) == {"said": ["Bergen"], "own": "<think>a</think>b"}
+
+
 async def test_an_address_in_the_code_never_gives_a_silent_verdict(bench, project, provider):
     provider.play("From elsewhere.")
     source = f"""
