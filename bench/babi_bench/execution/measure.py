@@ -16,7 +16,7 @@ from babi_common.messages import Call
 from babi_common.provider.codec import json_object
 from babi_common.provider.markup import split_reasoning, without_reasoning
 
-_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
+_JSON_STRING = re.compile(r'"(?>(?:[^"\\]|\\.)*)"')
 
 
 def answer_in(text: str, meter: Meter) -> str:

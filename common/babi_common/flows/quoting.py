@@ -25,7 +25,7 @@ _VALUE = "\0"
 
 _EXPANSION = r"\$(?:\w++(?![\0\\])|\{#?\w+\}|[?#@*!-]|\([\w \t./=+%:,|-]*\))"
 _WORD_PART = re.compile(
-    rf"""'[^']*'|"(?:[^"\\$`]|\\[^\0]|{_EXPANSION})*+"|\\[^\0\n]|{_EXPANSION}"""
+    rf"""'[^']*'|"(?>(?:[^"\\$`]|\\[^\0]|{_EXPANSION})*)"|\\[^\0\n]|{_EXPANSION}"""
     r"""|[^ \t\n'"\\$`;&|<>()\[]+""",
     re.ASCII,
 )
@@ -34,7 +34,7 @@ _TOKEN = re.compile(
     r"|(?P<redirection>\d*(?:<<<|<(?![<&])|>[>|]?(?!&))|&>>?)"
     r"|(?P<descriptor>\d*[<>]&[\d-](?![^ \t\n;&|)]))"
     r"|(?P<operator>[;&|\n)]|(?<![^ \t\n;&|])\((?!\())"
-    rf"|(?P<word>\[(?= )|(?!#)(?:{_WORD_PART.pattern})++(?![^ \t\n;&|<>)]))",
+    rf"|(?P<word>\[(?= )|(?!#)(?>(?:{_WORD_PART.pattern})+)(?![^ \t\n;&|<>)]))",
     re.ASCII,
 )
 _BEFORE_PROGRAM = re.compile(

@@ -25,7 +25,7 @@ _WRAPPER = (
 _ELEMENT = rf"<{_PREFIX}(?:function|invoke)(?:=|\s+name=)[\"']?{_NAME}[\"']?\s*>"
 _HARMONY = r"(?:<\|start\|>assistant)?(?:<\|channel\|>\w+)? ?to=functions\."
 _MARKER = re.compile(rf"{_WRAPPER}|{_ELEMENT}|{_HARMONY}|<call:|<[｜|‖]+DSML|```tool_(?:code|call)")
-_SPACE = re.compile(rf"(?:\s|;|</function>|{_WRAPPER})*+")
+_SPACE = re.compile(rf"(?:\s|;|</function>|{_WRAPPER})*")
 _ELEMENT_START = re.compile(rf"{_ELEMENT}|(?P<bare>[\w.-]{{1,100}})(?=\s*<(?:arg_key|/tool_call)>)")
 _ELEMENT_END = re.compile(rf"\s*</{_PREFIX}(?:function|invoke|tool_call)>")
 _PARAMETER = re.compile(
