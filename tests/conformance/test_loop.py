@@ -31,7 +31,7 @@ def agent(agent):
 
 
 async def test_text_and_reasoning_stream_chunk_by_chunk(agent, provider, monkeypatch):
-    monkeypatch.setattr("babi_common.agent.sdk.BEHIND_SECONDS", 60)  # However busy the machine is.
+    monkeypatch.setattr("babi_common.agent.backlog.BEHIND_SECONDS", 60)  # On any machine.
     provider.play(reply("你好 <think> there </think>", reasoning="Let me see"))
     events = await agent.turn()
     assert [t.text for t in events.of(Token)] == ["你好", " <think>", " there", " </think>"]
@@ -43,7 +43,7 @@ async def test_text_and_reasoning_stream_chunk_by_chunk(agent, provider, monkeyp
 async def test_a_framework_that_is_behind_gets_the_waiting_deltas_joined(
     agent, provider, backend, monkeypatch
 ):
-    monkeypatch.setattr("babi_common.agent.sdk.BEHIND_SECONDS", -1)
+    monkeypatch.setattr("babi_common.agent.backlog.BEHIND_SECONDS", -1)
     deltas = [{"reasoning_content": "a"}] * 3 + [{"content": "b"}] * 3
     provider.play(Stream([chunk(delta) for delta in deltas] + [chunk({}, "stop")]))
     events = await agent.turn()

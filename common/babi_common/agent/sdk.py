@@ -1,7 +1,6 @@
 """The `AsyncOpenAI` that frameworks are given. The current turn's model client serves it."""
 
 import asyncio
-import time
 from collections import defaultdict, deque
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing
@@ -14,17 +13,15 @@ from openai import AsyncOpenAI, AsyncStream, NotGiven, Omit
 from openai.resources.chat import AsyncChat, AsyncCompletions
 from openai.types.chat import ChatCompletionChunk
 
+from babi_common.agent.backlog import Backlog
 from babi_common.agent.turn import current_turn
 from babi_common.errors import BabiError
 from babi_common.events import Usage
 from babi_common.messages import Message
 from babi_common.provider import chat
-from babi_common.provider.codec import Body, Delta, Reply, Request
+from babi_common.provider.codec import Body, Reply, Request
 
 _REQUEST_OPTIONS = {"extra_headers", "extra_query", "extra_body", "timeout"}
-
-BEHIND_SECONDS = 0.05
-"""A framework has fallen behind when a delta has waited for it this long."""
 
 
 class SharedClient(AsyncOpenAI):
@@ -96,7 +93,7 @@ async def _chunks(body: Body) -> AsyncGenerator[bytes]:
     """The reply as JSON chunks. The last holds the calls, each complete, and the usage."""
     turn, request = current_turn.get(), chat.read_request(body)
     _restore(request, turn.request.messages)
-    arrived = _Backlog()
+    arrived = Backlog()
 
     # In a task of its own, since a framework may wait between chunks and the client must not.
     async def read() -> None:
@@ -120,36 +117,6 @@ async def _chunks(body: Body) -> AsyncGenerator[bytes]:
     calls = [{"index": index, **call.to_openai()} for index, call in enumerate(part.calls)]
     delta = opening | ({"tool_calls": calls} if calls else {})
     yield writer.chunk(delta, part.finish_reason, part.usage or Usage())
-
-
-class _Backlog:
-    """What has arrived and the framework has not taken yet.
-
-    A framework's work is for each chunk, so one that has fallen behind gets its deltas joined.
-    """
-
-    def __init__(self) -> None:
-        self._parts: deque[tuple[float, Delta | Reply | Exception]] = deque()
-        self._waiting: asyncio.Future[None] | None = None
-
-    def put(self, part: Delta | Reply | Exception) -> None:
-        self._parts.append((time.monotonic(), part))
-        if self._waiting and not self._waiting.done():
-            self._waiting.set_result(None)
-
-    async def get(self) -> Delta | Reply | Exception:
-        parts = self._parts
-        if not parts:
-            self._waiting = asyncio.get_running_loop().create_future()
-            await self._waiting
-        since, first = parts.popleft()
-        if not (parts and isinstance(first, Delta) and time.monotonic() - since > BEHIND_SECONDS):
-            return first
-        texts = [first.text]
-        while parts and isinstance(following := parts[0][1], type(first)):
-            texts.append(following.text)
-            parts.popleft()
-        return type(first)("".join(texts))
 
 
 def _restore(request: Request, transcript: Sequence[Message]) -> None:
