@@ -21,7 +21,7 @@ from babi_common.attachments import Attachable, as_sequence, typed_prompt, user_
 from babi_common.backends import backend_reference, load_backend
 from babi_common.bus import Bus, Listener
 from babi_common.errors import BabiError, InputError, NotFoundError
-from babi_common.events import Error, Event, Outcome, Token, TurnStart
+from babi_common.events import Error, Event, Outcome, Token, TurnStart, UserMessage
 from babi_common.features import (
     delegation,
     files,
@@ -304,15 +304,19 @@ class Runner:
     ) -> Outcome:
         settings, session, turn = context.settings, context.session, None
         name, model, provider = settings.backend, exchange.primary.model, exchange.primary.provider
-        prompt = typed_prompt(message) if message else ""
+        is_retry = message is None or message.from_babi
+        prompt = typed_prompt(message) if message and not is_retry else ""
         context.emit(TurnStart(session.id, name, model, provider, prompt, session.parent_id))
         close_open_calls(context)
         if message:
             tell_new_date(session)
         record = TurnRecord(len(session.messages), time.time(), name, model, provider=provider)
-        record.id, record.is_retry = session.lease.token if session.lease else "", not message
+        record.id, record.is_retry = session.lease.token if session.lease else "", is_retry
         session.turns.append(record)
-        session.messages += [message] if message else []
+        if message:
+            session.messages.append(message)
+            if is_retry:
+                context.emit(UserMessage(message.content, from_babi=True))
         outcome: Outcome
         try:
             try:
@@ -397,7 +401,7 @@ def _message_for_retry(session: Session) -> Message | None:
     if (ending and ending.code == "done") or (answered and not session.turns):
         cause = f"The last turn of session {session.id} did not fail, so it is not tried again."
         raise InputError(cause, code="nothing_to_retry")
-    return Message("user", CONTINUE) if answered else None
+    return Message("user", CONTINUE, from_babi=True) if answered else None
 
 
 def _failure(error: BaseException, context: Context, steps: int) -> Error:

@@ -6,8 +6,9 @@ import pytest
 from msgspec.structs import replace
 
 from babi_common import Stop
-from babi_common.events import Token
+from babi_common.events import Token, TurnStart, UserMessage
 from babi_common.session.history import UNFINISHED
+from babi_common.settings import Role
 from tests.support.events import MESSAGES_EVENTS, RESPONSES_EVENTS, sse
 from tests.support.provider import Failure, Stream, call, chunk
 from tests.support.terminal import said
@@ -62,6 +63,17 @@ async def test_a_failure_keeps_the_last_try_and_a_retry_writes_it_anew(agent, pr
     assert provider.requests[2] == provider.requests[0]
     await agent.turn(session_id="s")
     assert said(provider.requests[-1], "assistant") == ["Whole."]
+
+
+async def test_what_a_retry_adds_after_an_answer_is_not_the_users(native_agent, provider):
+    provider.play("Not JSON.", "{}")
+    role = Role(output_schema={"type": "object"})
+    await native_agent.turn(session_id="s", role=role, settings={"max_steps": 1})
+    events = await native_agent.turn(session_id="s", role=role, retry=True)
+    assert (events.outcome.output, events.of(TurnStart)[0].prompt) == ({}, "")
+    assert events.of(UserMessage) == [UserMessage("Continue.", from_babi=True)]
+    session = await native_agent.runner.store.load("s")
+    assert (session.turns[-1].is_retry, session.request_position) == (True, 0)
 
 
 @pytest.mark.parametrize(
