@@ -43,8 +43,9 @@ def time_runs(benchmark, folder, flow):
     benchmark.extra_info["ms a step"] = sorted(seconds)[1] * 1000 / len(flow.steps)
 
 
-@pytest.mark.parametrize("steps", [100, 1000])
+@pytest.mark.parametrize("steps", [500, 5000])
 def test_loading(benchmark, tmp_path, steps):
+    """Both sizes have more templates than the cache holds."""
     flow = benchmark.pedantic(load_flow, (write_flow(tmp_path, "chain", steps),), rounds=3)
     assert len(flow.steps) == steps
     benchmark.extra_info["ms a step"] = benchmark.stats["median"] * 1000 / steps

@@ -92,6 +92,6 @@ def test_first_command(benchmark, tmp_path):
     command = [sys.executable, "-m", "babi_gateway", "bench", "--format=json"]
     environment = os.environ | {"BABI_HOME": str(tmp_path / "home")}
     before = children_cpu()
-    output = benchmark.pedantic(subprocess.check_output, (command,), {"env": environment})
-    benchmark.extra_info["cpu_seconds"] = round(children_cpu() - before, 2)
+    output = benchmark.pedantic(subprocess.check_output, (command,), {"env": environment}, rounds=3)
+    benchmark.extra_info["cpu_seconds"] = round((children_cpu() - before) / 3, 2)
     assert not json.loads(output)["warnings"]

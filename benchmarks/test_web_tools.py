@@ -94,7 +94,8 @@ def test_setup_100_turns(benchmark, rig, servers):
 def test_mcp_call(benchmark, rig, kilobytes):
     rig.context.settings = rig.context.settings.replace(mcp_servers=KIT)
     rig.run(rig.setup())
-    assert benchmark(rig.call, "mcp__kit__echo", text="x" * 1000 * kilobytes).startswith("echo: x")
+    output = benchmark(rig.call, "mcp__kit__echo", text="x" * 1000 * kilobytes)
+    assert output.text.startswith("echo: x")
 
 
 def test_mcp_start_and_stop(benchmark, rig):
