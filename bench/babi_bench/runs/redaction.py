@@ -10,7 +10,7 @@ from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar, cast
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import msgspec
 
@@ -63,7 +63,13 @@ def _in_env_files(contestant: Contestant) -> Iterator[tuple[str, str]]:
             for path in folder.iterdir():
                 if ENV_FILE.fullmatch(path.name) and os.path.isfile(path):
                     with suppress(InputError):
-                        yield from secrets_in_file(str(path), read_text(path))
+                        yield from map(_named, secrets_in_file(str(path), read_text(path)))
+
+
+def _named(secret: tuple[str, str]) -> tuple[str, str]:
+    """Apart from its URL, a password would not look secret."""
+    name, value = secret
+    return secret if name else ("URL", f"http://user:{quote(value, safe='')}@host")
 
 
 def _words(command: str) -> list[str]:

@@ -141,7 +141,7 @@ async def test_its_dotenv_cannot_redirect_or_trace_it_and_no_secret_is_kept(
 ):
     lines = [f"OPENAI_BASE_URL={provider.url}", f"OPENAI_API_KEY={SECRET}", "SHOP=Oslo"]
     (project / ".env").write_text("\n".join([*lines, f"DB_PASSWORD={SECRET[::-1]}"]))
-    (project / ".env.local").write_text("LOCAL_KEY=l0cal-7Hq2")
+    (project / ".env.local").write_text("LOCAL_KEY=l0cal-7Hq2\nDB=pg://app:Tr0ub4dor@db")
     (project.parent / ".env").write_text("OUTER_KEY=0uter-5Zr8")
     for name in ("SHOP_KEY", "OTHER_KEY", "OPENAI_API_KEY"):
         monkeypatch.setenv(name, f"{name}-9fQ2xLm48Zk1")
@@ -159,9 +159,9 @@ async def test_its_dotenv_cannot_redirect_or_trace_it_and_no_secret_is_kept(
             return [os.getenv(name) for name in prompt.split()]
     """
     names = "SHOP MODE OPENAI_API_KEY LANGSMITH_TRACING OTHER_KEY SHOP_KEY DB_PASSWORD"
-    tasks = [task("t", prompt=f"{names} LOCAL_KEY OUTER_KEY")]
+    tasks = [task("t", prompt=f"{names} LOCAL_KEY OUTER_KEY DB")]
     _, details = await bench("mine.py:agent", tasks, source, env=("SHOP_KEY", "MODE=terse"))
-    seen = ["Oslo", "terse", "unused", "false", None, *["[key]"] * 4]
+    seen = ["Oslo", "terse", "unused", "false", None, *["[key]"] * 4, "pg://app:[key]@db"]
     assert (json.loads(details["t"].answer), provider.requests) == (seen, [])
 
 
