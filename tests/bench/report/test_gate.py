@@ -4,7 +4,7 @@ import random
 import pytest
 
 from babi_bench.report.render import render_gate
-from babi_bench.runs.records import Selection, TrialDetail
+from babi_bench.runs.records import CheckResult, Selection, TrialDetail
 from tests.support.runs import call, simulated_trials, trial
 
 
@@ -149,6 +149,14 @@ def test_too_little_to_compare_is_no_verdict(run, report, kind, old, fields, new
     result = report(run(old, model_kind=kind, **fields), run(new, model_kind=kind))
     assert (result.exit_code, cause in result.stderr, cause in words(result)) == (2, True, True)
     assert "No regression" not in result.stdout
+
+
+def test_tasks_that_lost_their_checks_are_not_compared(run, report):
+    checked = TrialDetail(prompts=["Go."], answer="Done.", checks=[CheckResult("c", True)])
+    old, new = run(steady(), lambda _: checked), run(steady(unchecked=True))
+    result = report(old, new)
+    assert (result.exit_code, "lost the checks of 20 tasks" in words(result)) == (2, True)
+    assert report(new, new).exit_code == 0
 
 
 def test_no_format_shows_no_verdict_as_a_pass(run, report):

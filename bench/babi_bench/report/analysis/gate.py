@@ -177,13 +177,15 @@ def _uncompared(old: Run, new: Run, matches: Matches) -> Iterator[str]:
     narrowed = old.manifest.selection not in (Selection(), new.manifest.selection)
     if is_partial := bool(added) and not old.unfinished and (narrowed or added > tasks):
         tasks += added
+    unchecked = _lost_their_checks(old, new)
+    comparable = old_tasks - unchecked
 
     def share(run: Run, name: str, task: str) -> float:
         return min(run.tallies[name].score(task)[1] / run.manifest.repeats, 1)
 
     compared = dict.fromkeys(old.tallies, 0.0)
     for was, now in matches:
-        shares = (min(share(old, was.name, t), share(new, now.name, t)) for t in old_tasks)
+        shares = (min(share(old, was.name, t), share(new, now.name, t)) for t in comparable)
         compared[was.name] = math.fsum(shares)
     skipped = sum(len(tally.skipped) for tally in old.tallies.values())
     lacking = 1 - sum(compared.values()) / max(tasks * len(compared) - skipped, 1)
@@ -199,10 +201,22 @@ def _uncompared(old: Run, new: Run, matches: Matches) -> Iterator[str]:
         yield f"The new run lacks {listed(names)}."
     if missing := sorted(old_tasks - new_tasks):
         yield f"The new run lacks {tasks_of(len(missing), len(old_tasks))}, such as {missing[0]}."
+    if unchecked:
+        which = f"{tasks_of(len(unchecked), len(old_tasks))}, such as {min(unchecked)}"
+        yield f"The new run has lost the checks of {which}."
     if is_partial:
         yield f"The old run has only {tasks_of(tasks - added, tasks)}."
     yield from _without_results(old, "The old run")
     yield from _without_results(new, "The new run")
+
+
+def _lost_their_checks(old: Run, new: Run) -> set[str]:
+    """Such a task now passes with any answer, as when a column of the suite was renamed."""
+    if not any(tally.unchecked for tally in new.tallies.values()):
+        return set()
+    tasks = {trial.task for trial in new.trials() if trial.unchecked}
+    before = (trial for trial in old.trials() if trial.task in tasks and not trial.unchecked)
+    return {trial.task for trial in before if old.folder.detail(trial).checks}
 
 
 def _without_results(run: Run, called: str) -> Iterator[str]:
