@@ -143,7 +143,8 @@ async def test_with_no_judge_nothing_passes_until_one_is_named(tmp_path, provide
     provider.play(Failure(500, "down"))
     asked = {"settings": live, "judge_model": "judge"}
     broken = await run_regrade(tmp_path, run.path, tasks, **asked)
-    assert all("The judge failed." in trial.reason for trial in broken.trials())
+    assert "The judge failed." in by_task(broken)["right"].reason
+    assert outcomes(broken) == outcomes(run)
     provider.play(GOOD)
     finished = await run_regrade(tmp_path, run.path, tasks, resume=True, **asked)
     assert outcomes(finished) == {"right": "passed", "wrong": "failed"}

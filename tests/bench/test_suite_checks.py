@@ -12,7 +12,7 @@ from babi_bench.runs.records import ToolUse
 from babi_bench.suites import checks
 from babi_bench.suites.checks import run_checks
 from babi_bench.suites.loading import load_suites
-from babi_bench.suites.task import Evidence
+from babi_bench.suites.task import Evidence, Task
 from babi_bench.suites.workspace import lay_down, prepare_workspace
 from babi_common.errors import BabiError
 from babi_common.events import Usage
@@ -102,6 +102,19 @@ async def test_what_cannot_be_checked_is_an_error_and_no_verdict(judge, provider
     monkeypatch.setattr(checks, "MATCH_SECONDS", 0.01)
     with pytest.raises(BabiError, match="to match"):
         await judge({"answer_matches": "^(a|aa)+$"}, answer="a" * 99 + "b")
+
+
+@pytest.mark.parametrize(
+    "check", [{"command": "no-such-program"}, {"judge": "Polite."}, {"tool_not_called": "typo"}]
+)
+async def test_a_check_that_cannot_be_made_hides_no_failure(workspace, check):
+    async def unreadable(_):
+        return "Fine."
+
+    task = Task(name="t", prompts=("Go.",), checks=(check, {"answer_contains": "yes"}))
+    evidence = Evidence(answer="no", tools=[], model_calls=1, usage=Usage(), known_tools=[])
+    results = await run_checks(task, evidence, workspace, confined=False, judge=unreadable)
+    assert [(r.passed, r.unmeasured) for r in results] == [(False, True), (False, False)]
 
 
 @pytest.mark.parametrize(

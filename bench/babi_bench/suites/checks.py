@@ -4,7 +4,8 @@ import json
 import os
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,42 +43,62 @@ async def run_checks(
     confined: bool,
     judge: Ask | None = None,
 ) -> list[CheckResult]:
-    """One result per check, in the suite's order. Raises BabiError when it cannot tell.
+    """One result per check, in the suite's order.
 
-    With no `workspace`, the evidence is a stored run's.
+    Raises BabiError if one cannot be made and none fails. With no `workspace`, the evidence is a
+    stored run's.
     """
     trial = _Trial(task, evidence, workspace or Path())
     results: dict[int, CheckResult] = {}
     commands: dict[int, dict[str, Any]] = {}
+    obstacles: list[BabiError] = []
+
+    @contextmanager
+    def making(*indexes: int) -> Iterator[None]:
+        try:
+            yield
+        except BabiError as error:
+            results.update({i: CheckResult("", False, error.message, None, True) for i in indexes})
+            if not isinstance(error, NotMeasuredError):
+                obstacles.append(error)
+
     # These go first, to see the workspace as the agent left it.
     for index, check in enumerate(task.checks):
-        (kind,) = kinds_of(check)
-        if evidence.known_tools is not None and (
-            cause := unknown_tool(check, evidence.known_tools)
-        ):
-            raise BabiError(cause)
-        if workspace is None and (cause := _not_stored(kind, evidence)):
-            results[index] = CheckResult("", False, cause, unmeasured=True)
-        elif kind in ("command", "function"):
-            commands[index] = check
-        elif kind != "judge":
-            try:
-                _CHECKS[kind](check[kind], trial)
-                results[index] = CheckResult("", True)
-            except _UnmetError as unmet:
-                results[index] = CheckResult("", False, str(unmet))
+        with making(index):
+            if result := _check_at_once(check, trial, is_stored=workspace is None):
+                results[index] = result
+            elif "judge" not in check:
+                commands[index] = check
     if commands:
-        found = await run_commands(list(commands.values()), task, evidence, workspace, confined)
-        results.update(zip(commands, found, strict=True))
+        with making(*commands):  # One may rely on what another has built.
+            checks = list(commands.values())
+            found = await run_commands(checks, task, evidence, workspace, confined)
+            results.update(zip(commands, found, strict=True))
     for index, check in enumerate(task.checks):
         if "judge" in check:
             assert judge
-            try:
+            with making(index):
                 results[index] = await run_judge(check, evidence, judge)
-            except NotMeasuredError as error:
-                results[index] = CheckResult("", False, error.message, unmeasured=True)
         results[index].check = _label(check)
+    if obstacles and all(result.passed or result.unmeasured for result in results.values()):
+        raise obstacles[0]
     return [results[index] for index in range(len(task.checks))]
+
+
+def _check_at_once(check: dict[str, Any], trial: _Trial, *, is_stored: bool) -> CheckResult | None:
+    """None for a check that needs a program or a model."""
+    (kind,), known_tools = kinds_of(check), trial.evidence.known_tools
+    if known_tools is not None and (cause := unknown_tool(check, known_tools)):
+        raise BabiError(cause)
+    if is_stored and (cause := _not_stored(kind, trial.evidence)):
+        raise NotMeasuredError(cause)
+    if kind not in _CHECKS:
+        return None
+    try:
+        _CHECKS[kind](check[kind], trial)
+    except _UnmetError as unmet:
+        return CheckResult("", False, str(unmet))
+    return CheckResult("", True)
 
 
 def _not_stored(kind: str, evidence: Evidence) -> str:
