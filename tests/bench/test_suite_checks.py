@@ -386,6 +386,8 @@ async def test_python_works_where_the_path_has_none(judge, tmp_path, monkeypatch
         ("return (trial.workspace / trial.answer).exists() and trial.usage.input_tokens == 7", ""),
         ("return 'It began with ' + trial.tools[0].name", "It began with read_file"),
         ("pass", "it returned None"),
+        ("int(trial.answer)", 'last):\n  File "rules.py", line 2'),
+        ("exec(''); solve()", "NameError"),
         ("import sys; sys.exit(0)", "ended early"),
     ],
 )
@@ -394,6 +396,15 @@ async def test_a_function_must_return_true(judge, tmp_path, body, detail):
     result = await judge({"function": "rules.py:is_right"}, answer="a.txt", wrote={"a.txt": ""})
     assert detail in result.detail
     assert result.passed == (not detail)
+
+
+@pytest.mark.parametrize(
+    "source", ["(trial): trial.answr", "(trial): trial.row['x']", "(trial): misspelt", "(): True"]
+)
+async def test_a_functions_own_mistake_is_not_the_agents_failure(judge, tmp_path, source):
+    (tmp_path / "rules.py").write_text(f"def is_right{source}")
+    with pytest.raises(BabiError, match="a mistake of its own"):
+        await judge({"function": "rules.py:is_right"})
 
 
 async def test_a_confined_check_runs_python_and_cannot_write_outside(judge, tmp_path):

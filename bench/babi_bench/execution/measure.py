@@ -120,6 +120,10 @@ def tool_uses(meter: Meter, turns: Sequence[TurnResult]) -> list[ToolUse]:
         asked = [(made, _use(made, unanswered)) for made in call.reply.calls] if call.reply else []
         waiting += asked
         uses += [*reversed(new), *(use for _, use in asked)]
+    timed = [turn.tool_spans for turn in turns if turn.tool_spans is not None]
+    none_ran = timed and sum(map(len, timed)) == len(uses) - len(waiting)
+    for _, use in waiting:
+        use.is_output_unknown = unanswered == "success" and not none_ran
     return uses
 
 

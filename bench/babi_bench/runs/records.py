@@ -235,6 +235,8 @@ class ToolUse(Struct):
     arguments: dict[str, Any]
     state: ToolState
     output: str
+    is_output_unknown: bool = False
+    """The tool may have run, but no request held its result."""
 
 
 class FlowStep(Struct, kw_only=True):

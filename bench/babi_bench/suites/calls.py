@@ -18,6 +18,19 @@ def tool_name(wanted: str | dict[str, Any] | None) -> str | None:
     return wanted["name"] if isinstance(wanted, dict) else wanted
 
 
+def count_calls(wanted: str | dict[str, Any], tools: list[ToolUse]) -> int:
+    """Raises BabiError if a result that Babi did not see could change the verdict."""
+    count = sum(is_call(wanted, use) for use in tools)
+    if isinstance(wanted, dict) and "result" in wanted and (not count or "times" in wanted):
+        unseen = (use for use in tools if use.is_output_unknown)
+        if any(is_call(wanted | {"result": ""}, use) for use in unseen):
+            raise BabiError(
+                f"The result of `{wanted['name']}` cannot be checked: the agent did not send it to "
+                "the model. Check the call's arguments, or the answer."
+            )
+    return count
+
+
 def is_call(wanted: str | dict[str, Any], use: ToolUse) -> bool:
     if isinstance(wanted, str):
         return use.name == wanted

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from babi_bench.runs.records import CheckResult, ToolUse
-from babi_bench.suites.calls import is_call
+from babi_bench.suites.calls import count_calls
 from babi_bench.suites.commands import DETAIL_BYTES, NO_WORKSPACE, run_commands
 from babi_bench.suites.judge import Ask, run_judge
 from babi_bench.suites.spec import kinds_of
@@ -206,16 +206,14 @@ def _files_unchanged(patterns: list[str], trial: _Trial) -> None:
 
 def _tool_called(wanted: str | dict[str, Any], trial: _Trial) -> None:
     tools = trial.evidence.tools
-    count = sum(is_call(wanted, use) for use in tools)
+    count = count_calls(wanted, tools)
     times = wanted.get("times") if isinstance(wanted, dict) else None
     _require(count == times if times else count > 0, "the calls were", _calls(wanted, tools))
 
 
 def _tool_not_called(wanted: str | dict[str, Any], trial: _Trial) -> None:
     tools = trial.evidence.tools
-    _require(
-        not any(is_call(wanted, use) for use in tools), "the calls were", _calls(wanted, tools)
-    )
+    _require(not count_calls(wanted, tools), "the calls were", _calls(wanted, tools))
 
 
 def _calls(wanted: str | dict[str, Any], tools: list[ToolUse]) -> str:

@@ -38,6 +38,8 @@ class Notes:
     kinds: set[str] = field(default_factory=set)
     missing: list[str] = field(default_factory=list)
     """Programs that the shell did not find."""
+    mistake: str = ""
+    """An exception that a check function itself caused."""
     faults: list[str] = field(default_factory=list)
     unfinished: Counter[str] = field(default_factory=Counter)
     empty_runs: set[str] = field(default_factory=set)
@@ -54,6 +56,8 @@ class Notes:
                 self.missing.append(name)
             case "score", _, value, reason:
                 self.score = value, reason
+            case "mistake", _, cause:
+                self.mistake = cause
             case "fault", _, cause:
                 self.faults.append(cause)
             case "begin" | "end", process, _:

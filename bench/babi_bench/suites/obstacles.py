@@ -41,6 +41,8 @@ def obstacles(
     output, status = result.output, result.exit_code
     if "shell" not in notes.kinds and not result.timed_out:
         yield f"it did not start: {output.strip()}"
+    if notes.mistake:
+        yield f"it has a mistake of its own: {notes.mistake}"
     if status == 2 and (found := re.search(r"^\S*bash: -c: (line \d+: .*)", output, re.MULTILINE)):
         yield f"it is not a valid command: {found[1]}"
     if status == 4 and (found := re.search(r"error: (unrecognized arguments: .*)", output)):

@@ -93,6 +93,14 @@ async def test_a_graph_that_pauses_is_resumed_and_its_structured_answer_is_json(
     assert (trials["t"].reason, details["t"].answers) == ("", ["Are you sure?", '{"total": 5}'])
 
 
+async def test_a_result_that_never_reaches_the_model_gives_no_verdict(bench):
+    checks = {"never": [{"tool_not_called": PAID[0]["tool_called"]}], "paid": PAID}
+    checks["called"] = [{"tool_called": "pay"}]
+    tasks = [task(name, step("pay", order="1"), checks=checks[name]) for name in checks]
+    trials, _ = await bench("graphs.py:direct", tasks)
+    assert [trials[name].outcome for name in checks] == ["error", "error", "passed"]
+
+
 async def test_a_crash_and_a_hang_show_where_they_happened(bench):
     tasks = [task("crash", step("pay", order="crash"))]
     tasks += [task("hang", step("pay", order="hang"), timeout=1), task("fine")]

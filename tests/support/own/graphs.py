@@ -15,6 +15,10 @@ def plain():
     return create_agent("openai:m", [pay])
 
 
+def direct():
+    return create_agent("openai:m", [tool(return_direct=True)(pay)])
+
+
 def with_checkpointer():
     from langchain_anthropic import ChatAnthropic
 

@@ -84,7 +84,8 @@ def _fields(fields: dict[str, object]) -> str:
 def _tool_entries(use: ToolUse) -> Iterator[Output]:
     yield Output(f"call {use.name}", _fields(use.arguments))
     bad = use.state != "success"
-    yield Output(f"result: {use.state}" if bad else "result", use.output, bad)
+    output = "(not sent to the model)" if use.is_output_unknown else use.output
+    yield Output(f"result: {use.state}" if bad else "result", output, bad)
 
 
 def trial_title(run: Run, trial: Trial) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import sys
 from numbers import Real
@@ -41,6 +42,9 @@ class Row(Dict[str, Any]):  # noqa: UP006
 
 
 class Trial(SimpleNamespace):
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"`trial` has no `{name}`")
+
     @property
     def workspace(self) -> Path:
         if not self.has_workspace:
@@ -57,6 +61,8 @@ def call_function(path: str, name: str, execute: Callable[[str, str], object]) -
             sys.setprofile(watch_files)
         verdict = getattr(execute(path, "babi_check"), name)(trial)
     except Exception as error:
+        if is_own_mistake(error, path):
+            kit.note("mistake", f"{type(error).__name__}: {error}")
         # It may have missed the agent's module or database, in a way that shows in no call.
         if not (trial.has_workspace or isinstance(error, AssertionError)):
             kit.note("needs_workspace")
@@ -71,6 +77,19 @@ def call_function(path: str, name: str, execute: Callable[[str, str], object]) -
     elif verdict is not True:
         said = verdict if isinstance(verdict, str) else reason
         sys.exit(said or f"it returned {verdict!r}")
+
+
+def is_own_mistake(error: Exception, path: str) -> bool:
+    """Wrong parameters, a field or column that does not exist, or a misspelt name."""
+    trace = error.__traceback__
+    while trace and trace.tb_next:
+        trace = trace.tb_next
+    if trace is None or trace.tb_frame.f_globals is globals():
+        return True
+    if type(error) is not NameError or trace.tb_frame.f_code.co_filename != os.path.abspath(path):
+        return False
+    # These two can bring in names that the agent was to define.
+    return not re.search(rb"import\s*\*|\bexec\(", Path(path).read_bytes())
 
 
 def watch_files(frame: FrameType, event: str, function: Any) -> None:

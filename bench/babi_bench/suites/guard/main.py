@@ -68,7 +68,7 @@ def run_to_end(mode: str, rest: list[str]) -> None:
             status = f"the check ended early, at {file}:{line}" if file else "it ended early"
     except Exception as error:
         trace = error.__traceback__
-        while trace and trace.tb_frame.f_globals is globals():
+        while trace and trace.tb_frame.f_globals.get("__package__") == __package__:
             trace = trace.tb_next
         sys.excepthook(type(error), error.with_traceback(trace), trace)
         status = 1
