@@ -41,7 +41,7 @@ class Job:
         self.provider.play(self.next_reply)
 
     def next_reply(self, request):
-        step = sum(message["role"] == "assistant" for message in request["messages"])
+        step = sum("tool_calls" in message for message in request["messages"])
         command = f"echo {step} >> log; sh -c 'until [ -e go{step} ]; do sleep 0.02; done' & wait"
         calls = [
             call("shell_command", command=command),
@@ -113,6 +113,10 @@ class Job:
         stored = await self._stored()
         results = {message.call_id: message.content for message in stored if message.call_id}
         replies = [message for message in stored if message.role == "assistant"]
+        if replies and replies[-1].is_unfinished:  # Ctrl-C keeps the text that was on screen.
+            shown = "".join(event["text"] for event in self.events if event["type"] == "token")
+            assert self.events[-1]["code"] == "interrupted"
+            assert shown.rstrip().endswith(replies.pop().content)
         assert len(replies) >= sum(event["type"] == "step" for event in self.events)
         assert len(replies) >= len(self.log())
         assert all(message.content.endswith("of the job.") for message in replies)
