@@ -55,6 +55,7 @@ async def undo(
     """Take back this turn, or else the last one that changed files and is not yet undone.
 
     `session_id` may be a workflow run's. With `force`, later changes by others are replaced too.
+    If the last undo kept such changes, and can now go further, its turn comes first.
     """
     return await uninterrupted(
         _change(runner, session_id, lambda a: _undo(a, session_id, turn, force))
@@ -67,7 +68,7 @@ async def redo(runner: Runner, session_id: str, *, turn: int | None = None) -> U
 
 
 async def turn_diff(runner: Runner, session_id: str, turn: int | None = None) -> TurnDiff:
-    """What this turn changed, or else the turn that `undo` would take back."""
+    """What this turn changed, or else the last one that is not undone."""
 
     def read(archive: Archive) -> TurnDiff:
         changes = _chosen(archive, session_id, turn)[0]
@@ -183,15 +184,33 @@ def _chosen(archive: Archive, owner: str, number: int | None) -> tuple[Changes, 
     raise NothingToUndoError(" ".join([f"{which} changes to files.", *notes]))
 
 
+def _unfinished(archive: Archive, owner: str, force: bool) -> int | None:
+    """The last undo's turn, if what it had to keep can go back now and no turn has come since."""
+    records = archive.records(owner)
+    if not ((undos := _undos(records)) and (last := undos[-1]).conflicts):
+        return None
+    since = (r for r in records if r.id > last.id and not (r.reverts or r.undone))
+    if any(net_changes(_changes(archive, [record])) for record in since):
+        return None
+    if force:
+        return last.turn
+    changes = _chosen(archive, owner, last.turn)[0]
+    plan = make_plan(changes, force=False)
+    resolved = set(last.conflicts) - plan.conflicts
+    return last.turn if any(changes.unit(step.path) in resolved for step in plan.steps) else None
+
+
 def _undo(archive: Archive, owner: str, number: int | None, force: bool) -> Undone:
-    records = _chosen(archive, owner, number)[1]
+    unfinished = _unfinished(archive, owner, force)
+    records = _chosen(archive, owner, unfinished if number is None else number)[1]
     turn = records[0]
-    if turn.undone and not force:
+    if turn.undone and not force and turn.turn != unfinished:
         raise NothingToUndoError(f"Turn {turn.turn} is undone already.")
     changes = _changes(archive, records)
     plan = make_plan(changes, force=force)
     # Stored first, so that all that is about to be replaced has a copy, whatever happens next.
-    archive.save(replace(turn, id=0, reverts=turn.id, undone=False, time=time.time()), plan.steps)
+    record = replace(turn, id=0, reverts=turn.id, undone=False, time=time.time())
+    archive.save(replace(record, conflicts=sorted(plan.conflicts)), plan.steps)
     archive.db.commit()
     apply_plan(changes, plan)
     turn.undone = not plan.failed

@@ -177,6 +177,23 @@ async def test_what_the_user_changed_is_kept_unless_forced(turn, runner, workspa
     assert (workspace / "since").read_text() == "user"
 
 
+@pytest.mark.parametrize(
+    ("then", "force", "expected"),
+    [("user", True, (2, ["b"])), ("new", False, (2, ["b"])), ("user", False, (1, ["a"]))],
+)
+async def test_the_undo_after_one_that_kept_a_file(turn, runner, workspace, then, force, expected):
+    lay_out(workspace, {"a": "old", "b": "old"})
+    await turn(write("a", "new"))
+    await turn(write("b", "new"))
+    lay_out(workspace, {"b": "user"})
+    assert list(reasons(await undo(runner, "s"))) == ["b"]
+    lay_out(workspace, {"b": then})
+    result = await undo(runner, "s", force=force)
+    assert (result.turn, result.restored) == expected
+    if result.turn == 2:
+        assert (await undo(runner, "s", force=force)).turn == 1
+
+
 @needs_git
 async def test_a_repository_goes_back_as_one_or_not_at_all(turn, runner, project):
     before = repository(project)

@@ -88,6 +88,8 @@ class Record(Struct):
     """What the turn may have done that no snapshot shows."""
     reverts: int = 0
     """For an undo, the id of the turn's record."""
+    conflicts: list[bytes] = []
+    """For an undo, what it kept because others had changed it."""
     undone: bool = False
     id: int = 0
 
