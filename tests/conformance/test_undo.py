@@ -409,6 +409,11 @@ async def test_what_is_too_large_is_named_and_never_removed(turn, runner, worksp
     assert "Changes in these are not covered: node_modules." in result.notes
 
 
+async def test_a_name_that_is_too_long_is_not_blamed_on_undo(turn):
+    (result,) = (await turn(write("长" * 90))).results
+    assert (result.state, "too long" in result.output) == ("error", True)
+
+
 async def test_a_full_disk(turn, runner, workspace, monkeypatch):
     lay_out(workspace, {"a": "old", "b": "old"})
     with monkeypatch.context() as patch:

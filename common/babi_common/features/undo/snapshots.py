@@ -70,8 +70,9 @@ class Snapshot:
                 status = os.lstat(name, dir_fd=_opened(parent))
             except _GONE:
                 self._seen[path] = None
-            except PermissionError:
-                continue
+            except OSError as error:
+                if error.errno not in (errno.EACCES, errno.EPERM, errno.ENAMETOOLONG):
+                    raise
             else:
                 entry, old = _entry(status), self._archive.entry(path)
                 if entry and old and is_folder(entry) and is_folder(old):
