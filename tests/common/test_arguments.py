@@ -7,6 +7,7 @@ from babi_common.features.delegation.tools import delegate
 from babi_common.features.files import edit_file, read_file, write_file
 from babi_common.features.plans import submit_plan, todo_write
 from babi_common.features.shell import shell_command
+from babi_common.features.skills.tools import use_skill
 from babi_common.features.web.fetch import http_request
 
 TODO = {"content": "a", "status": "in_progress"}
@@ -28,6 +29,7 @@ EDIT = {"file_path": "a", "old_text": "", "new_text": "1", "replace_all": True}
         (todo_write, {"todos": str(TODO)}, {"todos": [TODO]}),
         (todo_write, {"plan": [{"step": "a", "status": "in-progress"}]}, {"todos": [TODO]}),
         (submit_plan, {"steps": "Do it"}, {"steps": ["Do it"]}),
+        (use_skill, {"skill": "a"}, {"skill_name": "a"}),
         (delegate, {"tasks": {"prompt": "a"}}, {"tasks": [{"task": "a"}]}),
         (http_request, {"headers": '{"A": 1}'}, {"headers": {"A": "1"}}),
         (http_request, {"body": ["bug"]}, {"body": '["bug"]'}),

@@ -37,6 +37,7 @@ ALIASES = {
     "query": "q search search_query search_term",
     "body": "data json payload",
     "todos": "todo_list items tasks plan",
+    "skill_name": "skill name",
     "agent": "subagent_type agent_name",
     "task": "prompt",
 }
