@@ -174,7 +174,7 @@ class Printer:
                 self._turn.backend,
                 getattr(outcome, "model", "") or self._turn.model,
                 count(outcome.steps, "step"),
-                activity.tokens(outcome.usage, has_calls=outcome.steps > 0),
+                activity.tokens(outcome.usage),
                 f"{time.monotonic() - self._started:.1f} s",
             ]
             if self._name_session:

@@ -20,9 +20,10 @@ async def test_a_prompt_is_piped_in_and_the_answer_out(provider):
     assert "Withdrawn" not in finished.stderr
 
 
-async def test_tokens_that_the_provider_does_not_report_are_unknown(provider):
-    provider.play(Stream([chunk({"content": "Hi"}, "stop")]))
-    assert "1 step · tokens unknown · " in (await babi("run", "Go.")).stderr
+@pytest.mark.parametrize(("ending", "steps"), [("stop", "1 step"), ("length", "0 steps")])
+async def test_tokens_that_the_provider_does_not_report_are_unknown(provider, ending, steps):
+    provider.play(Stream([chunk({"content": "Hi"}, ending)]))
+    assert f"{steps} · tokens unknown · " in (await babi("run", "Go.")).stderr
 
 
 async def test_a_slow_pipe_is_attached_as_data(provider):
