@@ -16,7 +16,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from babi_common.attachments import Attachment
+from babi_common.attachments import Attachment, is_media
 from babi_common.errors import InputError
 from babi_common.userfiles import MAX_FILE_BYTES
 from babi_gateway.terminal.activity import dim, warning
@@ -94,8 +94,8 @@ class PipedInput:
             while not self._has_ended:
                 await asyncio.sleep(CHECK_SECONDS / 5)
                 is_complete = not self._read(0) or self._has_ended
-                late = Attachment(f"{NAME}, which came late", bytes(self._unsent))
-                if is_complete and late.data.strip() and await steer([late]):
+                late = self._attached(f"{NAME}, which came late") if is_complete else []
+                if late and await steer(late):
                     self._unsent.clear()
         except InputError as error:
             self._unsent.clear()
@@ -114,8 +114,16 @@ class PipedInput:
         return len(self._unsent) > size
 
     def _take(self, name: str) -> list[Attachment]:
-        data, self._unsent = bytes(self._unsent), bytearray()
-        return [Attachment(name, data)] if data.strip() else []
+        attached, self._unsent = self._attached(name), bytearray()
+        return attached
+
+    def _attached(self, name: str) -> list[Attachment]:
+        # A diff or a log can mix encodings, and nobody can save a pipe as UTF-8.
+        if not (is_media(name, data := bytes(self._unsent)) or b"\0" in data):
+            self._unsent = bytearray(data.decode(errors="replace").encode())
+            if self._unsent != data:
+                self._printer.warn("Some standard input is not UTF-8. The model sees \ufffd there.")
+        return [Attachment(name, bytes(self._unsent))] if self._unsent.strip() else []
 
 
 def _producer() -> int | None:

@@ -31,6 +31,14 @@ def writer(monkeypatch):
         yield file
 
 
+def test_a_diff_of_files_in_two_encodings_is_attached(writer, capsys):
+    writer.write("+thé\n".encode() + "+café\n".encode("latin-1"))
+    writer.close()
+    (attachment,) = PipedInput(Printer()).wait()
+    assert attachment.data.decode() == "+thé\n+caf\ufffd\n"
+    assert "not UTF-8" in capsys.readouterr().err
+
+
 async def test_an_idle_pipe_is_left_and_what_comes_later_is_used_or_reported(writer, capsys):
     source, steered = PipedInput(Printer()), []
 
