@@ -37,6 +37,12 @@ _BEFORE_JSON = re.compile(
     rf"(?:{_HARMONY}|<function=|function<｜tool▁sep｜>)?{_NAME}>?\s*"
     r"(?:\[ARGS]|<\|tool_call_argument_begin\|>|<｜tool▁sep｜>|[^{}\n]{0,60}<\|message\|>)?\s*(?=\{)"
 )
+_UNMARKED = re.compile(
+    r'^\{\s*"name":\s*"([\w-]+)",\s*"(?:arguments|parameters)":'  # Llama's, after some words
+    r"|^<([\w-]+)>\s*<\w+>"  # Cline's, which coding models are trained on
+    r"|^Action: *([\w-]+)\s+Action Input:",  # ReAct
+    re.MULTILINE,
+)
 _FENCED = re.compile(r"```\w*\n(.*)\n```", re.DOTALL)
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
 _decode = json.JSONDecoder(strict=False).raw_decode
@@ -52,7 +58,8 @@ def calls_in_text(
     text = text.strip()
     functions = (tool["function"] for tool in request.tools if "function" in tool)
     schemas = {function["name"]: function.get("parameters") or {} for function in functions}
-    if marker := _first_marker(text, schemas):
+    unmarked = None if wants_json else _first_unmarked(text, schemas)
+    if marker := _first_marker(text, schemas) or unmarked:
         sources = [m for m in request.messages if m.role in ("user", "tool")]
         sources = [m for m in sources if marker[0] in m.content]
         if _is_copied(text[marker.start() :], sources):
@@ -104,6 +111,15 @@ def _first_marker(text: str, tools: Container[str]) -> re.Match[str] | None:
         if names_tool or (at == 0 and re.search(r"name\W|<function=|arg_key", following)):
             return marker
     return None
+
+
+def _first_unmarked(text: str, tools: Container[str]) -> re.Match[str] | None:
+    """The first call that only a tool's name gives away, unless the reply is bare JSON."""
+    calls = [found for found in _UNMARKED.finditer(text) if found[found.lastindex or 0] in tools]
+    if not calls or text.startswith(("{", "[")):
+        return None
+    is_quoted = in_quotation(text)
+    return next((call for call in calls if not is_quoted(call.start())), None)
 
 
 def _is_copied(text: str, sources: list[Message]) -> bool:
