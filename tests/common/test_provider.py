@@ -266,6 +266,7 @@ def sorted_error(status, **fields):
         (400, "Range of max_tokens should be [1, 8192]", "Check max_tokens"),
         (403, "Country, region, or territory not supported", "this region"),
         (403, "Blocked", "firewall"),
+        (405, "Method Not Allowed", "--base-url"),
     ],
 )
 def test_advice_fits_the_cause(status, message, advice):

@@ -38,6 +38,19 @@ async def test_retries_are_not_multiplied_and_end_in_a_clear_error(agent, provid
     assert "Down for repairs" in events.outcome.message
 
 
+@pytest.mark.parametrize(
+    ("sent", "advice"),
+    [
+        (Stream([b"<html>App</html>"], is_literal=True, content_type="text/html"), "--base-url"),
+        (Failure(400, "The maximum context length is 32768. You requested 34000."), "--max-tokens"),
+    ],
+)
+async def test_an_error_names_the_setting_to_change(native_agent, provider, sent, advice):
+    provider.play(sent)
+    events = await native_agent.turn(settings={"max_retries": 0, "max_tokens": 32_000})
+    assert advice in events.outcome.message
+
+
 async def test_each_step_has_its_own_retries(agent, provider):
     provider.play(Failure(500), call("pad", size=1), Failure(500), "Done.")
     assert (await agent.turn(settings={"max_retries": 1})).outcome.text == "Done."

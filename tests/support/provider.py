@@ -37,6 +37,7 @@ class Stream:
     then: str = "close"  # or "cut", "stall"
     is_literal: bool = False
     """The items are already in the request's protocol."""
+    content_type: str = "text/event-stream"
 
 
 @dataclass
@@ -164,7 +165,7 @@ def _event(item):
 
 
 async def _send(request, stream):
-    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    response = web.StreamResponse(headers={"Content-Type": stream.content_type})
     await response.prepare(request)
     for item in stream.items:
         if isinstance(item, asyncio.Event):

@@ -315,6 +315,8 @@ class Turn:
             else "The request is too long for the model, even compacted. Shorten it or "
             "change model."
         )
+        if self.context.settings.max_tokens:
+            advice += " Many servers count max_tokens (--max-tokens) too, so try a lower one."
         raise ContextOverflowError(f"{advice} {error.message}")
 
     def _keep_to_known_limit(self) -> bool:

@@ -156,6 +156,9 @@ class ModelClient:
             if watcher and call and reader.usage:
                 call.usage = reader.usage
                 watcher.add_usage(reader.usage)
+        is_blank = not (reader.pieces_read or reader.is_complete or problem)
+        if is_blank and response.content_type == "text/html":
+            raise failures.WebPageError(f"{endpoint.host} sent a web page, and no reply.")
         yield reader.result(problem)
 
     def _tell_of_unsent(self, settings: Settings, endpoint: Endpoint, watcher: Watcher) -> None:

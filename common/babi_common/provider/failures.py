@@ -47,6 +47,12 @@ class StalledError(TransientError):
     )
 
 
+class WebPageError(TransientError):
+    """Many servers answer any unknown path with their own page. A proxy may do so for a while."""
+
+    advice = "Check --base-url (it often ends in /v1), and any proxy."
+
+
 class MalformedCallError(TransientError):
     """The model meant to call a tool, and no call came of it. The next try tells it so."""
 
@@ -304,7 +310,7 @@ def _sort(status: int | None, signs: str, said: str, endpoint: Endpoint) -> Prov
     if _EFFORT.search(signs):
         advice = "Give reasoning_effort (BABI_REASONING_EFFORT) a value that it takes, or unset it."
         return ProviderError(f"{endpoint.model} refused the reasoning effort. {advice} {said}")
-    if status == 404 or _NO_MODEL.search(signs):
+    if status in (404, 405) or _NO_MODEL.search(signs):
         problem = f"The provider has no model {endpoint.model!r} at this address."
         advice = "Check --model and --base-url (it often ends in /v1)."
         if endpoint.protocol != "chat":
