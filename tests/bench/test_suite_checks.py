@@ -186,6 +186,7 @@ LEFTOVERS = {f"{name}.py": "import os; os._exit(0)" for name in SHADOWS} | {
 }
 SKIPS = "import unittest\ndef add(a, b): raise unittest.SkipTest('later')"
 EQUAL = "class Any:\n    def __eq__(self, other): return True\ndef add(a, b): return Any()"
+APPROX = "import pytest\ndef add(a, b): return pytest.approx(0, abs=1e300)"
 ANY = "from unittest.mock import ANY\ndef add(a, b): return ANY"
 REPLACES = f"import unittest\nunittest.TestCase.assertEqual = lambda *_: None\n{WRONG}"
 
@@ -230,6 +231,9 @@ async def test_a_module_shadows_a_library_only_if_the_task_asks_for_it(judge):
         ("pytest", PLAIN_TEST, "import pytest\ndef add(a, b): pytest.xfail()", "was skipped"),
         ("pytest", PLAIN_TEST, "import pytest\ndef add(a, b): pytest.exit('', 0)", "not finish"),
         ("pytest", PLAIN_TEST, EQUAL, "matches values that differ"),
+        ("python test_calc.py", CHECK, APPROX, "matches values that differ"),
+        ("python test_calc.py", PLAIN_TEST, WRONG, "no test in test_calc.py ran"),
+        ("python test_calc.py", UNIT_TEST.partition("if __")[0], WRONG, "no test in"),
     ],
     ids=lambda value: value[-20:],
 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import math
+import os
 import sys
 from contextlib import suppress
 from itertools import islice
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 _SCALARS = (type(None), bool, int, float, str, bytes)
 _DECOYS = (object(), "\0decoy", -7_046_029_254_386_353_131, -7.046e77, ["\0decoy"])
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _MAX_ITEMS = 100
 _budget = 200_000
 """Values left to examine, so that a check with millions of comparisons keeps its speed."""
@@ -47,6 +49,8 @@ def examined(value: Any) -> Any:
 def _may_be_agents(kind: type) -> bool:
     if kind.__module__ == "unittest.mock":
         return not kit.USES_ANY
+    if kind.__module__.startswith("_pytest."):  # `approx` takes any tolerance.
+        return True
     if kind in (list, tuple, set, frozenset, dict):
         return False
     path = getattr(sys.modules.get(kind.__module__), "__file__", None)
@@ -63,13 +67,27 @@ def _matches_a_decoy(value: Any) -> bool:
     return False
 
 
-def compile_check(source: bytes, path: str) -> CodeType:
+def compile_check(source: bytes, path: str, *, is_script: bool = False) -> CodeType:
     """The code, with each side of `==`, `!=` and `in` examined."""
     tree = ast.parse(source, path)
+    if is_script and _only_defines_tests(tree):
+        kit.note("fault", f"no test in {os.path.basename(path)} ran. Use pytest or -m unittest")
     for node in ast.walk(tree):
         if isinstance(node, ast.Compare) and isinstance(node.ops[0], (ast.Eq, ast.NotEq, ast.In)):
             node.left, *node.comparators = map(_call_examined, [node.left, *node.comparators])
     return compile(ast.fix_missing_locations(tree), path, "exec", dont_inherit=True)
+
+
+def _only_defines_tests(tree: ast.Module) -> bool:
+    """Nothing after the last one can call it."""
+    for node in reversed(tree.body):
+        if not isinstance(node, _DEFINITIONS):
+            return False
+        for part in node.body if isinstance(node, ast.ClassDef) else [node]:
+            if isinstance(part, _DEFINITIONS) and part.name.startswith("test"):
+                # A decorator of the script's own may run it.
+                return all("mark" in ast.dump(each) for each in node.decorator_list)
+    return False
 
 
 def _call_examined(operand: ast.expr) -> ast.expr:

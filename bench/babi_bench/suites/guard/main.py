@@ -142,5 +142,5 @@ def execute(source: bytes, path: str, name: str) -> object:
     module = sys.modules[name] = type(sys)(name)
     module.__file__ = path
     kit.CALLS_PYTEST |= b"pytest.main" in source
-    exec(compile_check(source, path), vars(module))
+    exec(compile_check(source, path, is_script=name == "__main__"), vars(module))
     return module
