@@ -24,7 +24,8 @@ _BAD_OUTPUT = re.compile(
 # Refusals with HTTP 400 that no change to the request would avoid.
 _ACCOUNT_OR_SERVICE = re.compile(
     r"api[_ ]key|\b(account|organization)\b|(location|region|country).{0,40}not supported"
-    r"|decommissioned|model.{0,60}(deprecated|unavailable|not loaded)|overloaded|try again later",
+    r"|decommissioned|model.{0,60}(deprecated|unavailable|not loaded)|overloaded|try again later"
+    r"|no models? (is |are )?loaded|billing hard limit",
     re.IGNORECASE,
 )
 

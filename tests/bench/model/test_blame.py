@@ -40,6 +40,8 @@ BAD_CALL = error("Failed.", code="tool_use_failed", failed_generation="grep 'rat
         (400, error("API key expired."), "provider"),
         (400, error("User location is not supported."), "provider"),
         (400, error("Gone.", code="model_decommissioned"), "provider"),
+        (400, error("No models loaded. Please load a model."), "provider"),
+        (400, error("Billing hard limit has been reached"), "provider"),
         (400, error("No.", code="data_inspection_failed"), "provider"),
         *[
             (status, error("No."), "provider")
