@@ -2,10 +2,11 @@ import json
 import random
 
 import pytest
+from msgspec.structs import replace
 
 from babi_bench.report.render import render_gate
 from babi_bench.runs.records import CheckResult, Selection, TrialDetail
-from tests.support.runs import call, simulated_trials, trial
+from tests.support.runs import call, contestant, simulated_trials, trial
 
 
 def steady(tasks=20, failing=(), outcome="failed", overhead=10.0, name="a", **fields):
@@ -257,6 +258,15 @@ def test_changed_requests_come_first_and_lost_content_regresses(run, report, mes
     assert "change in its requests" in top
     assert (result.exit_code, f"lost {lost}" in top) == (bool(lost), bool(lost))
     assert report(*runs, "--allow-lost-content").exit_code == 0
+
+
+def test_another_variable_does_not_excuse_a_lost_prompt(run):
+    def sending(build, *messages):
+        detail = TrialDetail(prompts=["Fix it."], answer="", calls=[call({"messages": messages})])
+        own = replace(contestant("a"), kind="agent", env=[f"BUILD={build}"])
+        return run(steady(2), lambda _: detail, contestants=[own])
+
+    assert regressions(sending(1, SYSTEM, USER), sending(2, USER)) == ["requests"]
 
 
 def test_runs_that_cannot_be_compared_are_refused(run, report):

@@ -79,8 +79,8 @@ class Choices:
         self._fields = re.compile(rf"({'|'.join(fields)})([.\[].*)?") if fields else None
         self._prompts = [c.agent.role.prompt for c in (a, b) if "system_prompt" in names]
         is_own = not (abilities(a).has_babi_tools and abilities(b).has_babi_tools)
-        has_other_code = bool(names & {"backend", "agent", "command"}) and not across_runs
-        self._any_content = "hooks" in names or (is_own and (has_other_code or "env" in names))
+        has_other_code = bool(names & {"backend", "agent", "command", "env"}) and not across_runs
+        self._any_content = "hooks" in names or (is_own and has_other_code)
         self._added_tools = bool(names & {"tools", "mcp_servers", "skills"})
         self._skills = "skills" in names
         self._system = self._any_content or self._skills or "mcp_servers" in names
