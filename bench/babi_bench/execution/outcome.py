@@ -20,6 +20,7 @@ from babi_bench.suites.scores import note_scores
 from babi_bench.suites.task import Evidence, Task
 from babi_bench.suites.tools import tools_offered
 from babi_common.events import Done, Error, Usage
+from babi_common.messages import INVALID_ARGUMENTS
 from babi_common.text import start_and_end
 
 MAX_REASON = 500
@@ -129,6 +130,9 @@ def _why_unanswered(task: Task, turn: TurnResult, meter: Meter, timeout: float) 
         # only because the model never got to act.
         if (outage := _outage(calls)) and (outage.blame == "provider" or _awaits_reply(calls[-1])):
             return outage
+        made = calls[-1].reply.calls if calls and calls[-1].reply else ()
+        if not turn.outcome.text.strip() and any(INVALID_ARGUMENTS in c.arguments for c in made):
+            return Fault("contestant", "It ended with no answer, at a call that cannot be parsed.")
         # A program may exit with 0 after a refusal, and a framework may accept an empty reply.
         return None if task.checks and any(call.is_step for call in calls) else last
     outage = _outage(calls)

@@ -15,7 +15,7 @@ from babi_common.errors import InputError
 from babi_common.settings import Keys, load_settings
 from tests.support.agent import babi
 from tests.support.bench import by_task, run_bench, step, task
-from tests.support.provider import Failure, call
+from tests.support.provider import Failure, Stream, call
 
 ROOT = Path(__file__).parents[3]
 SECRET = "sk-live-4f9Xq27LmZ81pK"
@@ -195,6 +195,16 @@ async def test_an_apology_for_an_outage_is_no_pass(bench, provider):
     trials, _ = await bench("mine.py:agent", tasks, source, settings=settings, models=("m",))
     assert [trials[name].outcome for name in cases] == ["passed", "error", "error"]
     assert "down" in trials["in an earlier turn"].reason
+
+
+async def test_a_call_that_cannot_be_parsed_is_no_pass(bench, provider):
+    cut = call("pay") | {"function": {"name": "pay", "arguments": '{"order": "1'}}
+    choice = {"message": {"role": "assistant", "tool_calls": [cut]}, "finish_reason": "tool_calls"}
+    provider.play(Stream([json.dumps({"choices": [choice]}).encode()], is_literal=True))
+    tasks = [task("t", checks=[{"tool_called": "pay"}])]
+    settings = load_settings(base_url=provider.url)
+    trials, _ = await bench("graphs.py:plain", tasks, settings=settings, models=("m",))
+    assert trials["t"].reason == "It ended with no answer, at a call that cannot be parsed."
 
 
 async def test_reasoning_is_no_part_of_a_structured_answer(bench, provider):
