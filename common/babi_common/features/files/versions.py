@@ -37,6 +37,7 @@ MAX_TOLD = 3000
 
 _LAYOUT = b" \t\r\n\"',;()"
 """What a formatter changes."""
+_PRINTS_FILES = re.compile(r"(?:^|[;&|\n]) *(?:cat|head|tail|nl|sed -n) ((?:'[^']*'|[^;&|<>\n])*)")
 
 
 def version_of(file: BinaryIO, start: bytes, *, is_all: bool = False) -> str:
@@ -141,6 +142,12 @@ def watching_files(command_tool: Tool) -> Tool:
     """
 
     async def run(context: Context, arguments: Arguments) -> str | ToolOutput:
+        try:
+            return await watched(context, arguments)
+        finally:
+            _note_printed(context, str(arguments.get("command")))
+
+    async def watched(context: Context, arguments: Arguments) -> str | ToolOutput:
         if context.read_only or not context.session.state.files:
             return await command_tool.run(context, arguments)
         before, command = (
@@ -159,6 +166,15 @@ def watching_files(command_tool: Tool) -> Tool:
         return replace(output, text=output.text + news if output.text else news.lstrip())
 
     return replace(command_tool, run=run)
+
+
+def _note_printed(context: Context, command: str) -> None:
+    """Many models read with `cat` or `sed -n`. Nothing says which lines they were shown."""
+    for word in " ".join(_PRINTS_FILES.findall(command)).split()[:MAX_WATCHED]:
+        with suppress(OSError, ToolError):
+            if not seen(context, path := resolve(context.settings, word.strip("'\""))):
+                with open_file(path) as file:
+                    note_read(context, path, version_of(file, b""))
 
 
 def _small_contents(path: Path) -> bytes | None:
