@@ -240,7 +240,10 @@ class Settings(AgentSpec, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         if self.workspace is _CURRENT_FOLDER:
-            msgspec.structs.force_setattr(self, "workspace", Path.cwd())
+            try:
+                msgspec.structs.force_setattr(self, "workspace", Path.cwd())
+            except FileNotFoundError:
+                raise InputError("The current folder was deleted. Change to another.") from None
             msgspec.structs.force_setattr(self, "workspace_named", False)
         if self.database_url:
             url, password = _without_password(self.database_url)

@@ -51,6 +51,12 @@ async def test_the_command(native_agent, provider, workspace, monkeypatch):
     assert not list(native_agent.runner.settings.home.glob("undo/*/owner-*"))
 
 
+def test_in_a_folder_that_was_deleted(workspace, monkeypatch):
+    monkeypatch.chdir(workspace)
+    workspace.rmdir()
+    assert "current folder was deleted" in CliRunner().invoke(main, ["undo"]).stderr
+
+
 async def test_over_http(native_agent, provider, workspace):
     provider.play(write("a"), "Done.", write("b"), Stream([chunk({"content": "Hm"})], then="stall"))
     path = "/api/sessions/s"
