@@ -16,7 +16,7 @@ ASKED = "[n]o:"
 
 
 async def turn_ends(terminal):
-    await terminal.expect(" tokens in")
+    await terminal.expect(" tokens ")
     await terminal.expect(READY)
 
 
