@@ -5,6 +5,7 @@ import json
 import shlex
 import sys
 from pathlib import Path
+from uuid import uuid4
 
 import msgspec
 import pytest
@@ -130,6 +131,19 @@ async def test_a_judge_is_blind_metered_apart_and_replayed(tmp_path, provider, l
     assert len(provider.requests) == 4
     await run_regrade(tmp_path, run.path, tasks, settings=live, judge_model="judge", out="third")
     assert len(provider.requests) == 5
+
+
+async def test_a_verdict_is_not_replayed_for_another_result(tmp_path, provider, live):
+    def reading(**texts):
+        script = step("read_file", file_path="log"), {"text": "Done."}
+        return [task(n, *script, files={"log": text}, checks=POLITE) for n, text in texts.items()]
+
+    provider.play(GOOD)
+    tasks = reading(same=f"paid 12:30 {uuid4()}", other="paid")
+    run = await run_bench(tmp_path, tasks, settings=live, judge_model="judge")
+    tasks = reading(same=f"paid 12:31 {uuid4()}", other="refused")
+    again = await run_bench(tmp_path, tasks, replay=run.path, out="replay")
+    assert outcomes(again) == {"same": "passed", "other": "error"}
 
 
 async def test_with_no_judge_nothing_passes_until_one_is_named(tmp_path, provider, live):

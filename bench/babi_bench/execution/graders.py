@@ -4,16 +4,19 @@ They never go through a trial's meter, so nothing of theirs counts as the contes
 """
 
 import asyncio
+import json
+import re
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AbstractContextManager, aclosing, nullcontext
+from contextlib import AbstractContextManager, aclosing, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
 from msgspec.structs import replace
 
 from babi_bench.contestants.messages import TurnResult
+from babi_bench.model.replay import stable
 from babi_bench.model.server import WORKSPACE
 from babi_bench.runs import wire
 from babi_bench.runs.records import Grader, GraderModel, Trial, TrialDetail, WireCall
@@ -37,6 +40,7 @@ from babi_common.settings import AgentSpec, Settings
 MAX_SECONDS = 600
 """For one reply, with its retries."""
 CALLED: dict[Grader, str] = {"judge": "The judge", "user": "The model that plays the user"}
+_RANDOM_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{24,}")
 
 Calls = dict[Grader, list[WireCall]]
 Waiting = Callable[[], AbstractContextManager[None]]
@@ -206,6 +210,12 @@ class Graders:
 
 
 def _essence(messages: list[Message]) -> list[str]:
-    """Without tools' results, which hold ids and times. A replay itself notes those that differ."""
-    lines = (line for message in messages for line in message.content.split("\n"))
-    return [line for line in lines if not line.startswith(RESULT_LINE)]
+    """Without the times and random ids in tools' results."""
+
+    def settled(line: str) -> str:
+        if line.startswith(RESULT_LINE):
+            with suppress(ValueError):
+                return _RANDOM_ID.sub("…", stable(str(json.loads(line)["result"])))
+        return line
+
+    return [settled(line) for message in messages for line in message.content.split("\n")]

@@ -37,7 +37,7 @@ def render_report(
     if format == "junit":
         return exports.trials_junit(run)
     summary = summarise(run)
-    summary.warnings[:0] = warnings
+    summary.warnings[:0] = [w for w in warnings if not any(w in own for own in summary.warnings)]
     summary.advice = advise(summary, run)
     if format == "json":
         return exports.to_json(summary)
