@@ -22,6 +22,7 @@ from babi_bench.runs.writer import open_run
 from babi_bench.suites.loading import load_suites
 from babi_bench.suites.scores import note_scores
 from babi_bench.suites.task import Evidence, Task
+from babi_bench.suites.tools import parameters_offered
 from babi_common.envfiles import ENV_FILE
 from babi_common.errors import BabiError, InputError, first_cause
 from babi_common.events import Usage
@@ -196,7 +197,7 @@ def _evidence(trial: Trial, detail: TrialDetail, contestant: Contestant) -> Evid
         and not call.fault
         and (call.ending == "complete" if call.ending else wire.read_reply(call).finish_reason)
     ]
-    offered = (tool for call in detail.calls for tool in wire.read_request(call).tools)
+    offered = [tool for call in detail.calls for tool in wire.read_request(call).tools]
     return Evidence(
         prompts=detail.prompts,
         answer=detail.answer,
@@ -205,4 +206,5 @@ def _evidence(trial: Trial, detail: TrialDetail, contestant: Contestant) -> Evid
         model_calls=len(steps),
         usage=sum((trial.usage or {}).values(), Usage()),
         known_tools=known_tools(contestant, offered, made_calls=bool(detail.calls)),
+        parameters=parameters_offered(offered),
     )

@@ -18,7 +18,7 @@ from babi_bench.suites.checks import run_checks
 from babi_bench.suites.judge import Ask
 from babi_bench.suites.scores import note_scores
 from babi_bench.suites.task import Evidence, Task
-from babi_bench.suites.tools import tools_offered
+from babi_bench.suites.tools import parameters_offered, tools_offered
 from babi_common.events import Done, Error, Usage
 from babi_common.messages import INVALID_ARGUMENTS
 from babi_common.text import start_and_end
@@ -79,6 +79,7 @@ async def decide(
         model_calls=sum(call.is_step for call in meter.calls),
         usage=sum((trial.usage or {}).values(), Usage()),
         known_tools=known_tools(contestant, offered, made_calls=bool(meter.calls)),
+        parameters=parameters_offered(offered),
     )
     workspace, outage = Path(meter.workspace), meter.unserved or _outage(meter.calls)
     await grade(trial, detail, task, evidence, workspace, judge, confined=confined, outage=outage)

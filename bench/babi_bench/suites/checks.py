@@ -15,7 +15,7 @@ from babi_bench.suites.commands import DETAIL_BYTES, NO_WORKSPACE, run_commands
 from babi_bench.suites.judge import Ask, run_judge
 from babi_bench.suites.spec import kinds_of
 from babi_bench.suites.task import Evidence, NotMeasuredError, Task
-from babi_bench.suites.tools import unknown_tool
+from babi_bench.suites.tools import unknown_argument, unknown_tool
 from babi_bench.suites.workspace import given_files, original
 from babi_common.errors import BabiError
 from babi_common.redaction import MARK
@@ -89,6 +89,8 @@ def _check_at_once(check: dict[str, Any], trial: _Trial, *, is_stored: bool) -> 
     """None for a check that needs a program or a model."""
     (kind,), known_tools = kinds_of(check), trial.evidence.known_tools
     if known_tools is not None and (cause := unknown_tool(check, known_tools)):
+        raise BabiError(cause)
+    if cause := unknown_argument(check, trial.evidence.parameters):
         raise BabiError(cause)
     if is_stored and (cause := _not_stored(kind, trial.evidence)):
         raise NotMeasuredError(cause)

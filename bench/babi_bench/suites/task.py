@@ -67,6 +67,8 @@ class Evidence(Struct, frozen=True, kw_only=True):
     usage: Usage
     known_tools: list[str] | None = None
     """The names of the tools that the agent has, if they are known."""
+    parameters: dict[str, list[str]] = {}
+    """Of the tools that the agent offered to the model."""
     prompts: list[str] = []
     answers: list[str] = []
 

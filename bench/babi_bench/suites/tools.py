@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from babi_bench.suites.calls import tool_name
+from babi_bench.suites.rows.reading import as_value
 from babi_bench.suites.task import Task
 from babi_bench.suites.workspace import given_files
 from babi_common.errors import InputError, did_you_mean
@@ -36,6 +37,29 @@ def unknown_tool(check: dict[str, Any], known: Collection[str]) -> str:
         if name and name not in known:
             hint = did_you_mean(name, known) or f" It has: {', '.join(known) or 'none'}."
             return f"A check names the tool `{name}`, which the agent does not have.{hint}"
+    return ""
+
+
+def parameters_offered(tools: Iterable[Any]) -> dict[str, list[str]]:
+    """Those of each tool that names all of its own."""
+    found: dict[str, list[str]] = {}
+    for tool in tools:
+        match tool:
+            case {"function": {"name": str(name), "parameters": {"properties": dict()} as schema}}:
+                if schema["properties"] and not schema.get("additionalProperties"):
+                    found[name] = sorted({*found.get(name, ()), *schema["properties"]})
+    return found
+
+
+def unknown_argument(check: dict[str, Any], parameters: dict[str, list[str]]) -> str:
+    """What is wrong with the arguments that a check names, or nothing."""
+    wanted = check.get("tool_called") or check.get("tool_not_called")
+    if isinstance(wanted, dict) and (known := parameters.get(wanted["name"])):
+        arguments = as_value(wanted.get("arguments"))
+        for name, value in arguments.items() if isinstance(arguments, dict) else ():
+            if value is not None and name not in known:
+                hint = did_you_mean(name, known) or f" It has: {', '.join(known)}."
+                return f"A check names the argument `{name}`, which `{wanted['name']}` lacks.{hint}"
     return ""
 
 

@@ -93,12 +93,13 @@ async def test_a_graph_that_pauses_is_resumed_and_its_structured_answer_is_json(
     assert (trials["t"].reason, details["t"].answers) == ("", ["Are you sure?", '{"total": 5}'])
 
 
-async def test_a_result_that_never_reaches_the_model_gives_no_verdict(bench):
+async def test_an_unseen_result_or_a_misspelt_argument_gives_no_verdict(bench):
     checks = {"never": [{"tool_not_called": PAID[0]["tool_called"]}], "paid": PAID}
-    checks["called"] = [{"tool_called": "pay"}]
+    checks["typo"] = [{"tool_not_called": {"name": "pay", "arguments": {"oder": "1"}}}]
+    checks["called"] = [{"tool_called": {"name": "pay", "arguments": {"order": "1"}}}]
     tasks = [task(name, step("pay", order="1"), checks=checks[name]) for name in checks]
     trials, _ = await bench("graphs.py:direct", tasks)
-    assert [trials[name].outcome for name in checks] == ["error", "error", "passed"]
+    assert [trials[name].outcome for name in checks] == ["error", "error", "error", "passed"]
 
 
 async def test_a_crash_and_a_hang_show_where_they_happened(bench):
