@@ -157,6 +157,7 @@ def test_if_chooses_rows_and_an_expected_no_is_still_checked(load):
         ({"checks": [{"if": "{{ empty }}", "max_steps": 1}]}, "no check is left"),
         ({"checks": [{"max_steps": "{{ order }}"}]}, "got `str` (row 2 of cases.csv)"),
         ({"if": "{{ empty }}"}, "this holds for no row"),
+        ({"checks": [{"max_steps": 1}, {"if": "{{ order == 7 }}", "max_steps": 2}]}, "for no row"),
         ({"name": "x{{ empty }}"}, "another task is named `x` (row 3 of cases.csv)"),
         ({"files": {"in/{{ path }}": ""}}, "lead out of its place"),
         ({"checks": [{"file_exists": "out/{{ path }}"}]}, "lead out of its place"),

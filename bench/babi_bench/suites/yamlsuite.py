@@ -82,6 +82,7 @@ class _TaskReader:
             self.data_file = self.beside_suite(written["each"])
             rows = read_rows(self.data_file, form.names)
         stem, is_used = written.get("name", self.data_file.name.partition(".")[0]), False
+        kept: set[int] = set()
         for self.row, name in zip(rows, numbered(str(stem), len(rows)), strict=True):
             try:
                 filled = form.fill(self.row)
@@ -97,9 +98,16 @@ class _TaskReader:
             except InputError as error:
                 raise InputError(self.in_row(error.message)) from None
             is_used = True
+            kept.update(at for at, check in enumerate(spec.checks) if check.condition is not False)
             yield spec
         if not is_used:
             raise self.file.error("this holds for no row", "tasks", self.index, "if")
+        checks = written.get("checks")
+        for at, check in enumerate(checks if isinstance(checks, list) else ()):
+            # A column may well be empty, but a comparison that never holds is a mistake.
+            if at not in kept and isinstance(check, dict) and "==" in str(check.get("if")):
+                cause = "this holds for no row. A cell of a CSV file is text, such as '5'"
+                raise self.file.error(cause, "tasks", self.index, "checks", at, "if")
 
     def _beside_suite(self, name: str) -> Path:
         """A suite may be a stranger's, and what it names is sent to the provider or run."""
