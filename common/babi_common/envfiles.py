@@ -9,7 +9,8 @@ Secret = tuple[str, str]
 """A name and its value. A password in a URL has no name."""
 
 ENV_FILE = re.compile(
-    r"\.env(rc)?([._~-].*)?|.+\.env|\.flaskenv|\.dev\.vars.*|\.npmrc|\.pypirc", re.IGNORECASE
+    r"\.env(rc)?([._~-].*)?|.+\.env|\.flaskenv|\.dev\.vars.*|\.npmrc|\.pypirc|\.?mcp\.json",
+    re.IGNORECASE,
 )
 _NOT_FOR_SECRETS = re.compile(
     r"(example|sample|template|\.dist|\.tpl)[^/]*$|\.git/(modules/.*/)?config$", re.I
@@ -52,9 +53,16 @@ _URL_PASSWORD = re.compile(r"://[^\s/:@]*:([^\s/]+|[^\s@:\d][^\s@]{,200})@(?=[\w
 _PARAMETER = re.compile(r"""\b([\w-]{1,100})["']?\s*[=:]\s*["']?(?!//)([^\s"'&;,]+)""")
 _ASSIGNMENT = re.compile(r"""\b(\w+(?=\s*=)|[A-Z\d_]+)\s*[=:][ \t]*["']?([^\s"']+)""")
 _QUOTED = re.compile(r"""[^=]*=\s*(["'])((?:\\.|(?!\1)[^\\])*)\1""", re.DOTALL)
+# With the key or option before it. A JSON parser would refuse the comments that editors allow.
+_JSON_STRING = re.compile(r'(?:"([\w-]+)"\s*:\s*|"(--[\w-]+)"\s*,\s*(?!"-))?"((?:\\.|[^"\\\n])*)"?')
 
 
 def secrets_in_file(path: str, text: str) -> Iterator[Secret]:
+    if path.lower().endswith("mcp.json"):
+        for key, option, value in _JSON_STRING.findall(text):
+            yield from secrets_in(key or option, value, random=not _is_public(key or option))
+        return
+
     from dotenv.parser import parse_stream
 
     by_name = not _NOT_FOR_SECRETS.search(path)

@@ -92,6 +92,20 @@ def test_the_kin_of_env_count(workspace, name):
     assert Redactor(workspace).redact(f"<{TOKEN}>") == "<[key]>"
 
 
+@pytest.mark.parametrize("name", [".mcp.json", ".vscode/mcp.json"])
+def test_the_credentials_of_another_agents_mcp_servers(workspace, name):
+    def config(password, option, variable, header):
+        arguments = ["-e", "GITHUB_TOKEN", "ghcr.io/github/server", "--no-auth", "--verbose"]
+        arguments += [f"postgresql://app:{password}@db/app", "--api-key", option]
+        local = {"args": arguments, "env": {"OTHER_KEY": "${OTHER_KEY}", "DB_PASS": variable}}
+        remote = {"url": "https://mcp.example/v1", "headers": {"Authorization": header}}
+        return json.dumps({"mcpServers": {"local": local, "remote": remote}}, indent=2)
+
+    text = config("hunter2", "abc-123-def", "sunshine", f"Bearer {TOKEN}")
+    lay_out(workspace, {name: text})
+    assert Redactor(workspace).redact(text) == config(*["[key]"] * 4)
+
+
 def test_a_common_word_is_blanked_only_where_it_is_the_secret(workspace):
     lay_out(workspace, {".env": "DB_PASSWORD=postgres"})
     text = "image: postgres, {'DB_PASSWORD': '%s'}"

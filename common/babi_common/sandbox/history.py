@@ -15,7 +15,7 @@ SECONDS = 10
 
 READS = re.compile(r"\bgit\b.*\b(show|log|diff|cat-file|grep|blame|archive)", re.DOTALL)
 
-_NAMES = ("*.env*", ".flaskenv", ".dev.vars*", ".npmrc", ".pypirc")
+_NAMES = ("*.env*", ".flaskenv", ".dev.vars*", ".npmrc", ".pypirc", "*mcp.json")
 _CHANGES = (
     f"git rev-list --all --max-count={MAX_COMMITS} | git diff-tree --stdin -r --root -p --text "
     "--no-commit-id --unified=1000 -- "
