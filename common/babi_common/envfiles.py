@@ -96,8 +96,14 @@ def secrets_in(name: str, value: str, *, random: bool = True) -> Iterator[Secret
         yield from _random_tokens(value)
 
 
+def is_token(name: str, value: str) -> bool:
+    """Whether the value is one random token, and so is not a path or a list of options."""
+    is_one = re.fullmatch(r"\w[\w.+/-]*={0,2}", value)
+    return bool(is_one) and not _is_public(name) and looks_random(value, 16)
+
+
 def is_dummy(value: str) -> bool:
-    """Whether it is a placeholder for a secret, as `placeholder` and `your-key-here` do."""
+    """Whether it is a placeholder for a secret, such as `placeholder` or `your-key-here`."""
     words = re.findall(r"[^\W_]+", value)
     if not words or re.fullmatch(r"<.*>|\{\{.*\}\}", value) or _DUMMY.fullmatch(" ".join(words)):
         return True

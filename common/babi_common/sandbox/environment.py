@@ -46,7 +46,9 @@ def environment(*, confined: bool, network: bool, chosen: Collection[str] = ()) 
             or (network and _FOR_THE_NETWORK.fullmatch(name))
             or (_BUILD_OPTIONS.fullmatch(name) and not _holds_a_secret(value))
         )
-        if (confined and not needed) or name in withheld_variables:
+        if not needed and (confined or envfiles.is_token(name, value)):
+            return False
+        if name in withheld_variables:
             return False
         return not (_SECRET_NAME.search(name) or _URL_WITH_PASSWORD.search(value))
 

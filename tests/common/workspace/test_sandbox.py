@@ -41,11 +41,13 @@ async def test_no_secret_is_in_the_environment(run, confined, monkeypatch):
     for name in ("OPENAI_API_KEY", "GITHUB_TOKEN", "BABI_TOKEN", "DB_PASSWORD", "my_secret"):
         monkeypatch.setenv(name, "hunter2")
     monkeypatch.setenv("HTTPS_PROXY", "http://me:hunter2@127.0.0.1:1")
-    monkeypatch.setenv("ORDINARY", "setting")
+    monkeypatch.setenv("SENDGRID", "SG.hunter2aB3dE5fG7hJ9kL1m.N3pQ5rS7")
+    monkeypatch.setenv("ORDINARY", "/nix/store/3f9a1c0b7d2e4f6a8b5c9d0e1f2a3b4c-tools")
+    monkeypatch.setenv("GITHUB_SHA", "3f9a1c0b7d2e4f6a8b5c9d0e1f2a3b4c")
     command = "env; cat /proc/*/environ" if confined else "env"
     output = (await run(command, confined=confined, network=True)).output
     assert "hunter2" not in output
-    assert ("ORDINARY" in output) is not confined
+    assert ("ORDINARY" in output, "GITHUB_SHA" in output) == (not confined, not confined)
 
 
 @both_ways
