@@ -3,6 +3,7 @@
 import asyncio
 import json
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -129,6 +130,25 @@ async def test_a_turn_stops_before_others_may_take_it_from_a_silent_database(
         await asyncio.wait_for(stopped.wait(), 30)
         link.restore()
         assert "does not answer" in (await running.outcome()).message
+
+
+async def test_a_store_closes_in_an_outage_while_it_retries_a_release(settings, link, monkeypatch):
+    async def fail_once_cancelled(*_statements):
+        writing.set()
+        with suppress(asyncio.CancelledError):
+            await asyncio.Event().wait()
+        monkeypatch.setattr(store.database, "write", write)
+        raise UnreachableError("It does not answer.")
+
+    monkeypatch.setattr("babi_common.session.postgres.PATIENCE_SECONDS", -1)
+    store = await open_store(settings.replace(database_url=link.url)).__aenter__()
+    writing, write = asyncio.Event(), store.database.write
+    async with store.lease("s"):
+        link.cut()
+    monkeypatch.setattr(store.database, "write", fail_once_cancelled)
+    await writing.wait()
+    closing = asyncio.create_task(store.__aexit__())
+    assert closing in (await asyncio.wait([closing], timeout=30))[0]
 
 
 async def test_a_call_to_a_silent_database_ends(settings, link, monkeypatch):

@@ -103,11 +103,15 @@ class Leases:
         self.held: dict[str, Lease] = {}
         self._unreleased: dict[str, Lease] = {}
         self._releasing: asyncio.Task[None] | None = None
+        self._is_closed = False
+        """Cancelling the tasks is not enough: a write that then fails raises its own error."""
 
     def open(self) -> None:
+        self._is_closed = False
         self._renewing = asyncio.create_task(self._keep_renewing())
 
     async def close(self) -> None:
+        self._is_closed = True
         tasks = [task for task in (self._renewing, self._releasing) if task]
         for task in tasks:
             task.cancel()
@@ -197,7 +201,7 @@ class Leases:
         return None
 
     async def _keep_releasing(self) -> None:
-        while self._unreleased:
+        while self._unreleased and not self._is_closed:
             await asyncio.sleep(RETRY_SECONDS)
             await self._release_leftovers()
 
@@ -217,7 +221,7 @@ class Leases:
                 del self._unreleased[lease_id]
 
     async def _keep_renewing(self) -> None:
-        while True:
+        while not self._is_closed:
             await asyncio.sleep(LEASE_SECONDS / 4)
             if held := list(self.held.values()):
                 # Others may take over once the rest of the leases' time has passed.

@@ -240,4 +240,6 @@ def _log_without_secrets(settings: Settings, options: Options) -> None:
 
     handler = logging.StreamHandler()
     handler.setFormatter(Redacting())
+    # uvicorn logs a traceback for each request that it cuts short at shutdown.
+    handler.addFilter(lambda record: asyncio.CancelledError not in (record.exc_info or ()))
     logging.basicConfig(handlers=[handler])
