@@ -8,7 +8,13 @@ import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager, suppress
 
-from babi_common.errors import InputError, SessionBusyError, StorageError, UnreachableError
+from babi_common.errors import (
+    BabiError,
+    InputError,
+    SessionBusyError,
+    StorageError,
+    UnreachableError,
+)
 from babi_common.processes import has_ended
 from babi_common.session.database import Database, Statement, marks
 from babi_common.tasks import uninterrupted
@@ -39,8 +45,8 @@ class Lease:
         self.id = lease_id
         self.token = token
         """New each time that the lease is taken."""
-        self.lost: StorageError | None = None
-        """Why its work must stop: it was taken over, or cannot be renewed."""
+        self.lost: BabiError | None = None
+        """Why its work must stop: it was taken over, cannot be renewed, or its process ends."""
         self.on_lost: Callable[[], object] = lambda: None
         self.with_release: list[Statement] = []
         """To write in the transaction that releases it."""
@@ -75,7 +81,7 @@ class Lease:
     def taken_over(self) -> LeaseLostError:
         return LeaseLostError(f"Another process has taken over {self.id}, so this one stopped.")
 
-    def lose(self, cause: StorageError) -> None:
+    def lose(self, cause: BabiError) -> None:
         if not self.lost:
             self.lost = cause
             self.on_lost()

@@ -151,6 +151,9 @@ class Jobs:
     async def close(self) -> None:
         """Refuse new jobs and interrupt the rest, so that each stream gets its last event."""
         self._closing = True
+        for job in self.by_feed.values():
+            if not job.is_interrupted:
+                job.lease.lose(BabiError("The server was shut down.", code="interrupted"))
         for job in self.running.values():
             job.interrupt()
         while self._tasks:

@@ -119,6 +119,8 @@ async def test_plan_mode_and_an_edited_plan_outlast_a_restart(settings, provider
     async with started(settings) as gateway:
         view = await gateway.get(turn.path)
         assert (view["planning"], view["drafts"]) == (True, {request["id"]: "1. Pour"})
+        error = view["last_error"]
+        assert (error["code"], error["message"]) == ("interrupted", "The server was shut down.")
         assert request in (await gateway.get(f"{turn.path}/turns"))["turns"][1]["events"]
         assert (await gateway.call("POST", path, {"decision": "once"}))[0] == 404
         again = (await (await gateway.stream(f"{turn.path}/retry")).until("approval_request"))[-1]

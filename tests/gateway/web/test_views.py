@@ -111,6 +111,7 @@ async def test_a_comparison_can_always_be_found_and_stopped(
         await expect(page.locator("#away")).to_be_hidden()
         await page.reload()
         await expect(page.locator(".prose")).to_have_text("Half")
+        await expect(page.locator(".lane .note")).to_have_text("Stopped. The server was shut down.")
         results = ["stopped", "1 of 1 failed", "done", "done", "stopped"]
         await expect(page.locator("#comparisons li")).to_contain_text(results)
         await expect(page.locator("#comparisons li")).to_have_count(len(results))

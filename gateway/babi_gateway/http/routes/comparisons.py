@@ -97,8 +97,10 @@ class CompareJob(Job):
         events = compare(runner, record.prompt, backends=record.backends, settings=runner.settings)
         async with aclosing(events):
             async for backend, event in events:
-                if self.lease.lost:
+                if isinstance(lost := self.lease.lost, StorageError):
                     return  # `run` ends each backend with that cause, which is no stop.
+                if lost and isinstance(event, Error) and event.code == lost.code:
+                    event = replace(event, message=lost.message)
                 self.feed.publish(tagged_json(backend, event))
                 if isinstance(event, Outcome):
                     self._unfinished.remove(backend)

@@ -3,6 +3,7 @@
 import { api, follow, interrupt, request, sourceOf } from "./api.js";
 import { announce, count, el, number } from "./dom.js";
 import { attempt, field, problemLine, redraw, select } from "./listing.js";
+import { wasShutDown } from "./transcript.js";
 
 const ID = "babi:bench";
 const SUITES = [
@@ -118,7 +119,7 @@ export class Bench {
 
 function said({ type, code, message }) {
   if (type === "done") return "The last bench finished.";
-  if (code === "lost") return "The last bench stopped, because its server did.";
+  if (code === "lost" || wasShutDown({ code, message })) return "The last bench stopped, because its server did.";
   return code === "interrupted" ? "The last bench was stopped." : `The last bench failed. ${message}`;
 }
 

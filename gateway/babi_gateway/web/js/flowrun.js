@@ -6,6 +6,7 @@ import { announce, count, el, number } from "./dom.js";
 import { StepPanel, Work } from "./flowstep.js";
 import { Graph } from "./graph.js";
 import { Poller, attempt, date, fileName, problemLine, redraw, select } from "./listing.js";
+import { wasShutDown } from "./transcript.js";
 
 /** The store has a step's state this long after its event. */
 const STORED_MILLISECONDS = 150;
@@ -179,5 +180,6 @@ function heading(run) {
     el("p.muted", {}, date(created), spent),
     input && el("pre.input", { tabindex: 0, "aria-label": "Input" }, input),
     tone === "bad" && el("p.problem.failure", { tabindex: 0 }, ending.message),
+    ending && wasShutDown(ending) && el("p.muted", {}, ending.message),
   );
 }

@@ -128,11 +128,14 @@ export class Transcript {
     for (const tool of this.#tools.values()) tool.finish({ state: "interrupted", display: {} });
     for (const id of this.#workers.keys()) this.#showWorker({ session_id: id, event: { type: "error", code: "interrupted" } });
     for (const open of [this.#approvals, this.#tools]) open.clear();
-    if (outcome.code === "interrupted") this.#add(el("p.note", {}, "Stopped."));
+    if (outcome.code === "interrupted") this.#add(el("p.note", {}, "Stopped.", wasShutDown(outcome) && ` ${outcome.message}`));
     else if (outcome.type === "error") this.#add(el("p.problem.failure", {}, outcome.message));
     if (outcome.steps && !this.options.bare) this.#add(usageLine(this.#turn, outcome));
   }
 }
+
+/** A shutdown ends work with the same code as the Stop button. */
+export const wasShutDown = ({ code, message }) => code === "interrupted" && message === "The server was shut down.";
 
 function reasoning(title, text) {
   return el("details.reasoning", {}, el("summary", {}, title), el("div", {}, text));
