@@ -84,15 +84,15 @@ class Channel:
         delete = f"DELETE FROM signals WHERE (feed_id, kind) IN (VALUES {marks(signals, '(?,?)')})"
         await self._database.write((delete, [value for row in signals for value in row]))
 
-    async def ask(self, lease: Lease, request: ApprovalRequest) -> None:
+    async def ask(self, lease: Lease, request: ApprovalRequest, draft: str | None = None) -> None:
         """It takes over the draft of the same question, if that was left without an answer."""
         digest = hashlib.sha256(encode([request.kind, request.name, request.detail])).hexdigest()
-        insert = f"""INSERT INTO approvals VALUES (?,?,?,{self._database.now},?,?,
+        insert = f"""INSERT INTO approvals VALUES (?,?,?,{self._database.now},?,?,coalesce(
             (SELECT draft FROM approvals WHERE owner_id=? AND digest=? AND draft IS NOT NULL
-                ORDER BY created DESC LIMIT 1),
+                ORDER BY created DESC LIMIT 1), ?),
             NULL) ON CONFLICT DO NOTHING"""
         values = request.id, lease.id, lease.token, digest, encode(request), lease.id, digest
-        await lease.transact((insert, values))
+        await lease.transact((insert, (*values, None if draft is None else draft.encode())))
 
     async def settle(self, lease: Lease, approval_id: str) -> None:
         """The job has its answer."""

@@ -48,6 +48,8 @@ class Job:
         self.finished = asyncio.Event()
         self.task: asyncio.Task[Outcome] | None = None
         self.is_interrupted = False
+        self.edits: dict[tuple[str, str], str | None] = {}
+        """What an earlier try was approved with, by the request's name and detail."""
         self._unasked: dict[str, Event] = {}
         self._answers: dict[str, asyncio.Future[Answer]] = {}
 
@@ -69,7 +71,8 @@ class Job:
         waiting: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
         self._answers[request.id] = waiting
         try:
-            await self.channel.ask(self.lease, request)
+            edit = self.edits.pop((request.name, request.detail), None)
+            await self.channel.ask(self.lease, request, edit)
             self.show(self._unasked.pop(request.id, request))
             answer = await waiting
         except asyncio.CancelledError:

@@ -70,6 +70,7 @@ async def test_a_workflow_is_run_approved_stopped_and_resumed(page, provider, wo
     await other.close()
 
     await button(page, "Resume").click()
+    await expect(page.get_by_label("The prompt")).to_have_value("Write less")
     await page.locator(".approvals .primary").click()
     await expect(title).to_have_text("main.yaml failed")
     await expect(step.locator(".failure")).to_contain_text("missing.txt: No such file")

@@ -114,6 +114,9 @@ async def stream_a_workflow(
             if flow.reads_input:
                 raise InputError("This workflow reads {{ input }}. Give it as `input`.")
             text = ""
+        for status in (await service.runner.store.flow_statuses(job.session_id)).values():
+            if status.approval and status.answer:
+                job.edits[status.approval.name, status.approval.detail] = status.answer.edited
         own: dict[str, Any] = {"run_id": job.session_id, "approver": job.ask, "lease": job.lease}
         return await run_flow(service.runner, flow, text, settings=settings, **own)
 
