@@ -6,6 +6,9 @@ import base64
 import pytest
 from playwright.async_api import expect
 
+from babi_common.errors import UnreachableError
+from babi_common.messages import Call, Message
+from babi_common.session.records import TurnRecord
 from babi_common.settings import Rule
 from tests.support.browser import button, needs_chromium, say
 from tests.support.definitions import write
@@ -18,6 +21,11 @@ PASTE = """(box, data) => {
   const clipboardData = new DataTransfer();
   clipboardData.items.add(new File([Uint8Array.from(data)], "shot.png"));
   box.dispatchEvent(new ClipboardEvent("paste", { clipboardData, bubbles: true }));
+}"""
+DROP = """(target) => {
+  const dataTransfer = new DataTransfer();
+  dataTransfer.items.add(new File(["x"], "a.txt"));
+  target.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
 }"""
 SET_HIDDEN = """(value) => {
   Object.defineProperty(document, "hidden", { value, configurable: true });
@@ -95,6 +103,29 @@ async def test_two_tabs_show_and_control_one_session(page, provider, gateway, se
     assert (await gateway.get("/api/sessions"))["sessions"] == []
 
 
+async def test_an_outage_is_told_and_a_lost_call_shows_once(
+    page, provider, native_agent, workspace, monkeypatch
+):
+    async def fail(*_query):
+        raise UnreachableError("No database.")
+
+    store = native_agent.runner.store
+    async with store.hold("s", workspace) as session:
+        session.turns.append(TurnRecord(0, 1.0, "native", "m"))
+        pay = Call("c", "shell_command", '{"command": "pay"}')
+        session.messages += [Message("user", "Pay."), Message("assistant", calls=(pay,))]
+    with monkeypatch.context() as patch:
+        patch.setattr(store.database, "read", fail)
+        await page.evaluate("location.hash = '#chat/s'")
+        await expect(page.locator("#away")).to_have_text("No database. Trying again…")
+    provider.play("Unknown.")
+    await button(page, "Try again").click()
+    await expect(page.locator(".prose")).to_have_text("Unknown.")
+    await expect(page.locator(".aside").last).to_contain_text("its outcome is unknown")
+    await expect(page.locator(".card")).to_have_count(1)
+    await expect(page.locator("#away")).to_be_hidden()
+
+
 async def test_plan_mode_and_a_plans_edits_are_kept(page, provider, gateway):
     provider.play("Hello.", lambda _: call("submit_plan", steps=["Boil"]))
     mode, plan = page.get_by_label("Plan first"), page.get_by_label("The plan")
@@ -142,9 +173,11 @@ async def test_an_image_live_output_long_code_and_undo(page, provider, workspace
     provider.play(
         call("shell_command", command=f"{command}; rm go"), Stream([*parts, chunk({}, "stop")])
     )
+    await page.locator("#sidebar").evaluate(DROP)
+    await button(page, "Remove a.txt").click()
     await page.get_by_label("Message").evaluate(PASTE, list(picture((30, 20))))
     await expect(page.locator(".attachments canvas")).to_be_visible()
-    await page.keyboard.press("Enter")
+    await page.get_by_label("Message").press("Enter")
     await expect(page.locator(".card[data-state=running] pre").last).to_have_text("42")
     sent = provider.requests[0]["messages"][-1]["content"][-1]["image_url"]["url"]
     assert base64.b64decode(sent.partition(",")[2]) == picture((30, 20))

@@ -25,11 +25,12 @@ export async function request(path, { body, query, headers, ...options } = {}) {
   }).catch((error) => {
     if (error.name === "AbortError") throw error;
     dispatchEvent(new Event("unreachable"));
-    throw new Error("Cannot reach Babi. Is `babi serve` still running?");
+    throw new Error("Cannot reach Babi. Is “babi serve” still running?");
   });
   if (response.ok) return response;
   if (response.status === 401) dispatchEvent(new Event("signedout"));
-  const { message } = await response.json().catch(() => ({ message: response.statusText }));
+  if (response.status > 500) dispatchEvent(new Event("unreachable")); // Its database, or from a proxy.
+  const { message = `${response.status} ${response.statusText}` } = await response.json().catch(() => ({}));
   throw new Refusal(response.status, message);
 }
 
@@ -93,7 +94,7 @@ export async function* followSession(id, last, signal) {
 
 async function beforeReconnecting(error, failures, signal) {
   if (signal.aborted || error.status < 500) throw error;
-  if (failures === 3 && error.status) toast(`${error.message} Trying again…`);
+  if (failures === 3 && error.status === 500) toast(`${error.message} Trying again…`);
   await sleep(Math.min(200 * failures, 2000));
 }
 

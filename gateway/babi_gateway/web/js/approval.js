@@ -128,6 +128,7 @@ export class Approval {
     const { signal } = this.#waiting;
     const load = () => this.#draft.load().then(() => this.#showDraft(), () => {});
     addEventListener("focus", load, { signal }); // It may have been edited in another tab.
+    addEventListener("reconnected", load, { signal });
     addEventListener("pagehide", () => this.#draft.flush(), { signal });
     this.#controls.disabled = true;
     await sleep(0); // A stored turn has the answer next.

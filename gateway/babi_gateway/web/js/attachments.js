@@ -27,11 +27,12 @@ export class Attachments {
       this.#add(files);
     });
     // Without these, the browser would leave the page to show the file.
-    const view = form.closest(".view");
-    view.addEventListener("dragover", (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
-    view.addEventListener("drop", (event) => {
-      if (event.dataTransfer.files.length) event.preventDefault();
-      this.#add(event.dataTransfer.files);
+    addEventListener("dragover", (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
+    addEventListener("drop", (event) => {
+      if (!event.dataTransfer.files.length) return;
+      event.preventDefault();
+      if (form.checkVisibility()) this.#add(event.dataTransfer.files);
+      else toast("Files can be attached only in a chat.");
     });
   }
 

@@ -34,7 +34,9 @@ export class Conversation {
     if (id) this.#awaited = 1;
     showTodos([]);
     this.#showControls();
-    if (id) this.#follow();
+    if (!id) return;
+    this.#follow();
+    addEventListener("reconnected", () => this.#refreshChangesSoon(), { signal: this.#leaving.signal });
   }
 
   leave() {

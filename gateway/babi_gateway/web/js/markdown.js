@@ -54,7 +54,10 @@ export class Markdown {
   async finish() {
     this.#finished = true;
     const whole = await render(this.#text).catch(() => null);
-    if (!whole) return this.element.replaceChildren(el("pre", {}, this.#text));
+    if (!whole) {
+      addEventListener("reconnected", () => this.finish(), { once: true });
+      return this.element.replaceChildren(el("pre", {}, this.#text));
+    }
     this.element.replaceChildren(markup(whole.settled + whole.open));
     for (const block of this.element.querySelectorAll("pre")) addCopyButton(block);
   }

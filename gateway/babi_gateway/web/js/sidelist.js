@@ -47,7 +47,7 @@ export class SideList {
       this.onRead?.(items);
     } catch (error) {
       if (signal.aborted) return;
-      this.#say(error.status ? error.message : ""); // The banner tells of a server that is away.
+      this.#say(error.status <= 500 ? error.message : ""); // The banner tells of an outage.
     }
     // A search of a large store is slow, and must not keep the server busy.
     const pause = Math.max(POLL_MS, 10 * (performance.now() - began));

@@ -13,6 +13,7 @@ export class Transcript {
   #workers = new Map();
   #turn = {};
   #retryWait = null;
+  #isStarting = false; // A call before a turn's first step is one that a lost turn left open.
 
   /**
    * `answer(id, answer)` sends an approval to `owner`, a session or a workflow run. `prompt(text)`
@@ -27,11 +28,12 @@ export class Transcript {
     switch (event.type) {
       case "turn_start":
         this.#turn = event;
+        this.#isStarting = true;
         this.element.classList.add("working");
         if (!this.options.bare) this.#add(this.options.prompt(event.prompt));
         break;
       case "user_message":
-        if (event.from_babi) this.#add(el("p.aside", {}, el("b", {}, "Babi told the model: "), event.text));
+        if (event.from_babi) this.#add(toldTheModel(event.text));
         else this.#add(userMessage(event.text, event.attachments));
         break;
       case "reasoning":
@@ -43,6 +45,7 @@ export class Transcript {
         this.#reply.text.append(event.text);
         break;
       case "step":
+        this.#isStarting = false;
         this.#closeReply();
         break;
       case "retry":
@@ -56,6 +59,7 @@ export class Transcript {
         this.#add(el("p.note", {}, event.message));
         break;
       case "tool_call":
+        if (this.#isStarting) break; // A second card would read as a second run.
         this.#tools.set(event.id, new ToolCard(event, this.options.inWorkspace));
         this.#add(this.#tools.get(event.id).element);
         break;
@@ -63,6 +67,7 @@ export class Transcript {
         this.#tools.get(event.id)?.showOutput(event);
         break;
       case "tool_result":
+        if (this.#isStarting) this.#add(toldTheModel(`${event.name}: ${event.output}`));
         this.#tools.get(event.id)?.finish(event);
         this.#tools.delete(event.id);
         break;
@@ -136,6 +141,8 @@ export class Transcript {
 
 /** A shutdown ends work with the same code as the Stop button. */
 export const wasShutDown = ({ code, message }) => code === "interrupted" && message === "The server was shut down.";
+
+const toldTheModel = (text) => el("p.aside", {}, el("b", {}, "Babi told the model: "), text);
 
 function reasoning(title, text) {
   return el("details.reasoning", {}, el("summary", {}, title), el("div", {}, text));
