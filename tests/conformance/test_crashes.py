@@ -16,9 +16,9 @@ def another(backend):
     return "langgraph" if backend == "native" else "native"
 
 
-async def in_second_command(job):
+async def in_second_command(job, **options):
     job.release(0)
-    await job.start()
+    await job.start(**options)
     await job.command_started(1)
     assert any("go1" in " ".join(command) for command in job.children())
 
@@ -45,7 +45,8 @@ async def test_kill_9_leaves_nothing_running_in_the_sandbox(provider, settings):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 async def test_a_stop_signal_closes_the_turn(provider, settings, number):
     job = Job(provider, settings.replace(sandbox="off"))
-    await in_second_command(job)
+    # Under `nohup`, the child would inherit an ignored SIGHUP, which Babi respects.
+    await in_second_command(job, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL))
     assert await job.stop(number) == 130
     assert [event["type"] for event in job.events].count("error") == 1
     assert job.events[-1]["code"] == "interrupted"
