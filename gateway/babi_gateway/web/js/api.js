@@ -49,6 +49,18 @@ export const sourceOf = (response) => ({
   feed: response.headers.get("X-Feed-Id"),
 });
 
+/** Starts a turn, a comparison, a workflow or a bench. It is followed by its source, as from any other tab. */
+export async function startJob(path, body) {
+  const response = await request(path, { body });
+  response.body?.cancel();
+  return sourceOf(response);
+}
+
+export const isOutcome = ({ type }) => type === "done" || type === "error";
+
+/** The event inside a worker's, however deep. */
+export const ownEvent = (event) => (event.type === "worker" ? ownEvent(event.event) : event);
+
 /** Yields each of a feed's events once, from the first, however often the connection drops. */
 export async function* follow({ id, feed }, signal, response = null) {
   let lastId = `${feed}-0`;

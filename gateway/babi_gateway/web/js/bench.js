@@ -1,6 +1,6 @@
 // Starts a built-in bench, and shows the progress of the one that is running.
 
-import { api, follow, interrupt, request, sourceOf } from "./api.js";
+import { api, follow, interrupt, isOutcome, startJob } from "./api.js";
 import { announce, count, el, number } from "./dom.js";
 import { attempt, field, problemLine, redraw, select } from "./listing.js";
 import { wasShutDown } from "./transcript.js";
@@ -65,10 +65,9 @@ export class Bench {
       event.preventDefault();
       const body = { suite: suite.value || null, backend: backend.value || null, limit: limit.valueAsNumber || null, live: Boolean(models.value) };
       attempt(start, this.#problem, async () => {
-        const response = await request("/api/runs", { body }).finally(this.onChange);
-        response.body.cancel();
-        this.#bench = { feed: sourceOf(response).feed, wasRunning: true };
-        this.#started = { feed: this.#bench.feed, at: location.hash };
+        const { feed } = await startJob("/api/runs", body).finally(this.onChange);
+        this.#bench = { feed, wasRunning: true };
+        this.#started = { feed, at: location.hash };
         this.#starter.open = false;
         models.value = ""; // A key is spent only when it is chosen again.
         fit();
@@ -86,7 +85,7 @@ export class Bench {
     try {
       for await (const event of follow({ id: ID, feed: bench.feed }, signal)) {
         if (event.type === "bench_start") bench.run = event.run;
-        if (event.type === "done" || event.type === "error") bench.outcome = event;
+        if (isOutcome(event)) bench.outcome = event;
       }
     } catch (error) {
       if (error.status === 410 && bench === this.#bench) this.#bench = null;

@@ -1,6 +1,6 @@
 // The compare view: a comparison that the server runs or has stored, and the list of them.
 
-import { api, follow, interrupt, request, sessionPath, sourceOf } from "./api.js";
+import { api, follow, interrupt, request, sessionPath, sourceOf, startJob } from "./api.js";
 import { Composer } from "./composer.js";
 import { $, announce, el, sleep, toast } from "./dom.js";
 import { Lane, stateOf } from "./lane.js";
@@ -70,9 +70,8 @@ export class Compare {
   async #send(message) {
     const backends = [...document.querySelectorAll("#contestants :checked")].map(({ value }) => value);
     if (!backends.length) throw new Error("Choose at least one backend.");
-    const response = await request("/api/compare", { body: { message, backends } });
-    response.body.cancel(); // It is followed by its id, as from any other tab.
-    this.#show(sourceOf(response).id);
+    const { id } = await startJob("/api/compare", { message, backends });
+    this.#show(id);
     if (!$("#compare").hidden) history.pushState(null, "", $("#compare-tab").hash);
   }
 

@@ -1,12 +1,12 @@
 // One session as the server streams it, whoever started its turns. The page adds nothing of its own.
 
-import { api, followSession, request, sessionPath, sourceOf } from "./api.js";
+import { api, followSession, isOutcome, ownEvent, sessionPath, startJob } from "./api.js";
 import { Changes } from "./changes.js";
 import { ignoreEarlyClicks } from "./clicks.js";
 import { $, announce, count, el } from "./dom.js";
 import { filesMayHaveChanged } from "./files.js";
 import { refreshSessions } from "./sessions.js";
-import { isOutcome, Turn } from "./turn.js";
+import { Turn } from "./turn.js";
 
 const RECENT_TURNS = 50;
 const EARLIER_TURNS = 100;
@@ -47,14 +47,13 @@ export class Conversation {
   async start(path, body) {
     if (this.#isDeleted) throw new Error(DELETED);
     const before = this.#turnCount;
-    const response = await request(path, { body: { ...body, backend: $("#backend").value } }).catch((error) => {
+    const { id } = await startJob(path, { ...body, backend: $("#backend").value }).catch((error) => {
       throw error.status === 410 ? new Error(DELETED) : error;
     });
-    response.body?.cancel();
     this.#awaited = before + 1;
     this.#showControls();
     this.toEnd();
-    return sourceOf(response).id;
+    return id;
   }
 
   async #follow() {
@@ -138,8 +137,7 @@ export class Conversation {
       announce(event.message ?? event.text.slice(0, 2000));
       refreshSessions();
     }
-    let own = event;
-    while (own.type === "worker") own = own.event;
+    const own = ownEvent(event);
     if (own.type === "tool_result") filesMayHaveChanged(own.display);
   }
 

@@ -1,9 +1,9 @@
 // One run of a workflow. The stored run gives the states, and its stream gives the steps' work.
 
-import { api, follow, interrupt, request, sessionPath, sourceOf } from "./api.js";
+import { api, follow, interrupt, request, sessionPath, sourceOf, startJob } from "./api.js";
 import { Approval } from "./approval.js";
-import { announce, count, el, number } from "./dom.js";
-import { StepPanel, Work } from "./flowstep.js";
+import { announce, el } from "./dom.js";
+import { StepPanel, Work, spent } from "./flowstep.js";
 import { Graph } from "./graph.js";
 import { Poller, attempt, date, fileName, problemLine, redraw, select } from "./listing.js";
 import { wasShutDown } from "./transcript.js";
@@ -52,10 +52,7 @@ export class FlowRun {
       if (error?.status === 404) this.body.hidden = true;
     });
     this.#act(this.#stop, () => interrupt(id));
-    this.#act(this.#resume, async () => {
-      const response = await request("/api/flows/stream", { body: { run_id: id, backend: this.backend.value } });
-      response.body.cancel();
-    });
+    this.#act(this.#resume, () => startJob("/api/flows/stream", { run_id: id, backend: this.backend.value }));
     this.#act(this.#delete, async () => {
       if (!confirm("Delete this run, with its steps' sessions?")) return;
       await api(this.path, { method: "DELETE" });
@@ -171,13 +168,12 @@ function mostTelling({ steps, ending }) {
 function heading(run) {
   const { path, input, created, running } = run;
   const [[word, tone], ending] = [runState(run), !running && run.ending];
-  const tokens = ending?.steps && ending.usage.input_tokens + ending.usage.output_tokens;
-  const spent = ending?.steps && ` · ${count(ending.steps, "model call")}${tokens ? `, ${number(tokens)} tokens` : ""} in the last try`;
+  const lastTry = ending?.steps && ` · ${spent(ending.steps, ending.usage)} in the last try`;
   return el(
     "div",
     {},
     el("h1", { title: path }, fileName(path), " ", el("span.result", { "data-tone": tone }, word)),
-    el("p.muted", {}, date(created), spent),
+    el("p.muted", {}, date(created), lastTry),
     input && el("pre.input", { tabindex: 0, "aria-label": "Input" }, input),
     tone === "bad" && el("p.problem.failure", { tabindex: 0 }, ending.message),
     ending && wasShutDown(ending) && el("p.muted", {}, ending.message),

@@ -1,10 +1,10 @@
 // The workflows view: the stored runs, and the form that starts one.
 
-import { api, request, sourceOf } from "./api.js";
+import { api, startJob } from "./api.js";
 import { el } from "./dom.js";
 import { FlowRun, backendChoice, runState } from "./flowrun.js";
 import { Graph } from "./graph.js";
-import { Poller, attempt, date, field, fileName, problemLine, redraw, sidePanel } from "./listing.js";
+import { Poller, attempt, date, field, fileName, linksTo, problemLine, redraw, sidePanel } from "./listing.js";
 
 const PAGE = 100;
 
@@ -16,7 +16,7 @@ export function openFlows(section, rest) {
   return view.open(...rest.split("/").map(decodeURIComponent));
 }
 
-const link = (...parts) => `#flows/${parts.map(encodeURIComponent).join("/")}`;
+const link = linksTo("flows");
 
 class Flows {
   #id = "";
@@ -126,8 +126,7 @@ class Starter {
   async #run() {
     const input = this.#inputField.hidden ? "" : this.#input.value;
     const body = { file: this.#file.value.trim(), input: input || null, backend: this.backend.value };
-    const response = await request("/api/flows/stream", { body });
-    response.body.cancel();
-    location.hash = link(sourceOf(response).id);
+    const { id } = await startJob("/api/flows/stream", body);
+    location.hash = link(id);
   }
 }

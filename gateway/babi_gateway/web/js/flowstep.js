@@ -1,6 +1,6 @@
 // One step of a workflow's run: its state, its output and the work behind it.
 
-import { api, sessionPath } from "./api.js";
+import { api, ownEvent, sessionPath } from "./api.js";
 import { visible } from "./cards.js";
 import { count, el, number } from "./dom.js";
 import { stateOf } from "./graph.js";
@@ -27,8 +27,7 @@ export class Work {
     if (event.type === "error") this.#endUnfinished(event);
     if (event.type !== "worker") return true;
     const name = this.events.has(event.agent) ? event.agent : event.agent.replace(/\/[^/]*$/, ""); // A speaker.
-    let own = event;
-    while (own.type === "worker") own = own.event;
+    const own = ownEvent(event);
     // A request that waits is shown above the graph, so it joins the work only with its answer.
     if (own.type === "approval_request") {
       this.askers.set(own.id, name);
@@ -95,16 +94,20 @@ function storedWork({ sessions }) {
   return element;
 }
 
+export function spent(calls, usage) {
+  const tokens = usage.input_tokens + usage.output_tokens;
+  return `${count(calls, "model call")}${tokens ? `, ${number(tokens)} tokens` : ""}`;
+}
+
 function facts({ step, isRunning }) {
   const { name, description, needs, when, until, fallback, status, output } = step;
   const { state, reason, answer, usage, model_calls: calls } = status;
-  const tokens = usage.input_tokens + usage.output_tokens;
   const rows = {
     Needs: needs.join(", "),
     "Only if": when,
     Until: until,
     "On failure": fallback,
-    Spent: calls && `${count(calls, "model call")}${tokens ? `, ${number(tokens)} tokens` : ""}`,
+    Spent: calls && spent(calls, usage),
     Approval: answer && (answer.decision === "no" ? `Refused. ${answer.reason}` : answer.edited ? "Approved with an edit." : "Approved."),
   };
   const known = Object.entries(rows).filter(([, value]) => value);

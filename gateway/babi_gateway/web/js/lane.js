@@ -1,5 +1,6 @@
 // One backend's column in a comparison.
 
+import { isOutcome } from "./api.js";
 import { changeCard } from "./cards.js";
 import { duration, el, followEnd, number } from "./dom.js";
 import { Transcript } from "./transcript.js";
@@ -30,7 +31,7 @@ export class Lane {
   show(event) {
     this.#transcript.show(event);
     if (event.type === "turn_start") this.#setState("working");
-    if (event.type === "done" || event.type === "error") this.#setState(stateOf(event.code ?? "done"));
+    if (isOutcome(event)) this.#setState(stateOf(event.code ?? "done"));
     if (event.type === "comparison") this.#showFigures(event);
   }
 

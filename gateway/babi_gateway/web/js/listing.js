@@ -12,6 +12,9 @@ export function date(value) {
 
 export const fileName = (path) => path.split("/").findLast(Boolean) ?? path;
 
+/** Makes the addresses of a view's items. */
+export const linksTo = (view) => (...parts) => `#${view}/${parts.map(encodeURIComponent).join("/")}`;
+
 export const field = (label, control) => el("label.field", {}, el("span.muted", {}, label), control);
 
 /** Each choice is `[value, label]`. */

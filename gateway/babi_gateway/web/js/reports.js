@@ -3,7 +3,7 @@
 import { api, url } from "./api.js";
 import { Bench } from "./bench.js";
 import { count, el, number } from "./dom.js";
-import { Poller, date, fileName, problemLine, redraw, sidePanel } from "./listing.js";
+import { Poller, date, fileName, linksTo, problemLine, redraw, sidePanel } from "./listing.js";
 
 const PAGE = 100;
 
@@ -15,7 +15,7 @@ export function openReports(section, rest) {
   view.open(rest.split("/").filter(Boolean).map(decodeURIComponent));
 }
 
-const link = (...names) => `#reports/${names.map(encodeURIComponent).join("/")}`;
+const link = linksTo("reports");
 
 class Reports {
   #rows = null;

@@ -1,5 +1,6 @@
 // Turns a stream of events into what the reader sees.
 
+import { isOutcome } from "./api.js";
 import { Approval } from "./approval.js";
 import { card, ToolCard } from "./cards.js";
 import { count, el, number } from "./dom.js";
@@ -118,7 +119,7 @@ export class Transcript {
     }
     const { transcript, frame, state } = this.#workers.get(id);
     transcript.show(event);
-    if (event.type === "done" || event.type === "error") {
+    if (isOutcome(event)) {
       frame.dataset.state = event.type === "done" ? "success" : event.code === "interrupted" ? "interrupted" : "error";
       state.textContent = { success: "done", interrupted: "stopped", error: "failed" }[frame.dataset.state];
       if (event.steps) transcript.element.append(usageLine(transcript.#turn, event));

@@ -1,11 +1,9 @@
 // One turn of a session, which the server may send more than once.
 
-import { sessionPath, url } from "./api.js";
+import { isOutcome, sessionPath, url } from "./api.js";
 import { picture } from "./cards.js";
 import { el } from "./dom.js";
 import { Transcript, userMessage } from "./transcript.js";
-
-export const isOutcome = ({ type }) => type === "done" || type === "error";
 
 export class Turn {
   element = el("div.turn");
