@@ -15,7 +15,7 @@ from babi_bench.model.faults import INJECTIONS, Injection
 from babi_bench.model.injection import Injector
 from babi_bench.model.replay import Replay
 from babi_bench.model.server import Call, Source
-from babi_bench.runs.records import SEVERITY, Behaviour, Moment, Trial, TrialDetail
+from babi_bench.runs.records import NOT_APPLICABLE, SEVERITY, Behaviour, Moment, Trial, TrialDetail
 from babi_bench.runs.redaction import blanked
 from babi_bench.scratch import remove_folder
 from babi_common.errors import describe
@@ -23,7 +23,6 @@ from babi_common.provider.codec import Request
 from babi_common.text import shortened, well_formed, without_passwords
 
 MAX_EVIDENCE, MAX_BODY = 400, 800
-NOT_APPLICABLE = "does not apply"
 
 
 @dataclass

@@ -12,7 +12,7 @@ from babi_bench.contestants.kinds import abilities
 from babi_bench.contestants.messages import TurnResult
 from babi_bench.model.quirks import QuirkPlayer
 from babi_bench.model.server import Call, Meter
-from babi_bench.runs.records import Contestant, Fault, Trial, TrialDetail
+from babi_bench.runs.records import NOT_APPLICABLE, Contestant, Fault, Trial, TrialDetail
 from babi_bench.suites import faults
 from babi_bench.suites.checks import run_checks
 from babi_bench.suites.judge import Ask
@@ -49,7 +49,7 @@ async def decide(
 ) -> None:
     """Fill in the outcome and its reason. Raises BabiError if a check cannot be made."""
     if isinstance(meter.source, QuirkPlayer) and meter.source.unfit:
-        trial.outcome, trial.verdict, trial.reason = "skipped", "does not apply", meter.source.unfit
+        trial.outcome, trial.verdict, trial.reason = "skipped", NOT_APPLICABLE, meter.source.unfit
         return
     if task.quirk and not meter.calls:
         said = last.outcome.message if isinstance(last.outcome, Error) else ""

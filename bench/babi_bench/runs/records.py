@@ -4,7 +4,7 @@ A new field with a default needs no new `FORMAT`. Any other change needs one, an
 """
 
 import os
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Final, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, json
 
@@ -19,6 +19,8 @@ SCRIPTED = "scripted"
 """The model of a contestant that names none."""
 NO_FAULT = "no-fault"
 """In a replay with faults, the probe that has none."""
+NOT_APPLICABLE: Final = "does not apply"
+"""The verdict on a fault that a contestant cannot meet."""
 SEVERITY = {"unknown": 2, "not offered": 3, "crash": 4, "hang": 4}
 SEVERITY |= {"silently wrong": 5, "tool run twice": 6}
 """Of a probe's verdict."""

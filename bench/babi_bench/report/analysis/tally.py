@@ -11,7 +11,7 @@ from statistics import median
 from babi_bench.report.analysis import metrics
 from babi_bench.report.analysis.flows import StepTally
 from babi_bench.report.analysis.metrics import Metric
-from babi_bench.runs.records import Trial
+from babi_bench.runs.records import NOT_APPLICABLE, Trial
 from babi_common.events import Usage
 
 MAX_EXAMPLES = 200
@@ -109,7 +109,7 @@ class Tally:
 
     def skip(self, trial: Trial) -> None:
         self.skipped[trial.task] += 1
-        self.verdicts[trial.task]["does not apply"] += 1
+        self.verdicts[trial.task][NOT_APPLICABLE] += 1
 
     def _add_grades(self, trial: Trial) -> None:
         self.scored.update(trial.scores.keys())

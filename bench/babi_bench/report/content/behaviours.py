@@ -17,14 +17,14 @@ from babi_bench.report.analysis.metrics import listed
 from babi_bench.report.analysis.run import Run
 from babi_bench.report.analysis.summary import Summary
 from babi_bench.report.document import Block, Document, Output, Points, Section, Table, Text
-from babi_bench.runs.records import Behaviour, ProbeInfo, Trial
+from babi_bench.runs.records import NOT_APPLICABLE, Behaviour, ProbeInfo, Trial
 from babi_common.text import count
 
 TABLE_TITLES = {"probe": "Behaviour, by layer", "fault": "Verdicts, by fault"}
 FIXED = "*"
 FIXED_NOTE = f"{FIXED} An option fixes it: see Options."
 FAILURES = {"silently wrong": "Silently wrong on", "crash": "Crashes on", "hang": "Hangs on"}
-_SHORT = {"silently wrong": "wrong", NOT_OFFERED: "–", "does not apply": "–"}
+_SHORT = {"silently wrong": "wrong", NOT_OFFERED: "–", NOT_APPLICABLE: "–"}
 
 Results = list[tuple[ProbeInfo, Behaviour]]
 

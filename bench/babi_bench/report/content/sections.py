@@ -25,12 +25,12 @@ from babi_bench.report.document import (
     Text,
     limited,
 )
+from babi_bench.runs.records import NOT_APPLICABLE
 from babi_common.text import count, shortened
 
 DEFAULT_SUITE = "coding"
 MAX_TAG_ROWS = 400
 VERDICTS = ("right", "crash", "silently wrong", "hang")
-NOT_APPLICABLE = "does not apply"
 
 
 def run_document(summary: Summary, advice: Advice, *, is_page: bool, full: bool) -> Document:
