@@ -14,7 +14,7 @@ from babi_common.messages import Call, Message
 from babi_common.session.database import Sqlite
 from babi_common.session.store import Store
 from babi_gateway.terminal.markdown import MarkdownStream
-from benchmarks.test_peers import show, show_ratio
+from benchmarks.figures import show, show_ratio
 from tests.support.provider import Provider, call, reply
 
 MAX_NATIVE_MB = 90

@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import subprocess
 import sys
 
@@ -10,13 +9,9 @@ import pytest
 
 from babi_bench.compare.changes import file_changes, snapshot
 from babi_bench.suites.workspace import copy_workspace
+from benchmarks.figures import children_cpu
 from benchmarks.test_own_agent import AGENTS
 from tests.support.bench import workload, write_suite
-
-
-def children_cpu():
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,7 @@ figures leave their server out, and they do not stream.
 import json
 import os
 import re
-import resource
 import shutil
-import statistics
 import subprocess
 import sys
 import time
@@ -20,6 +18,7 @@ from pathlib import Path
 import pytest
 
 from babi_common.backends import BUILT_IN
+from benchmarks.figures import children_cpu, show, show_ratio
 from benchmarks.peers import serving, workload
 
 pytest.importorskip("inspect_ai", reason="needs the peers group")
@@ -71,11 +70,6 @@ def commands(tmp_path):
         yield Commands(tmp_path, server)
 
 
-def children_cpu():
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
 def race(benchmark, clock, rounds, runs):
     """The seconds of each run in each round."""
     seconds = {name: [] for name in runs}
@@ -88,16 +82,6 @@ def race(benchmark, clock, rounds, runs):
 
     benchmark.pedantic(one_round, rounds=rounds)
     return seconds
-
-
-def show(benchmark, name, values):
-    median = statistics.median(values)
-    benchmark.extra_info[name] = f"{median:.2f} ({min(values):.2f} to {max(values):.2f})"
-
-
-def show_ratio(benchmark, name, theirs, ours):
-    """Each ratio is of two runs in one round."""
-    show(benchmark, name, [peer / babi for peer, babi in zip(theirs, ours, strict=True)])
 
 
 def test_workload_w(benchmark, commands):

@@ -22,8 +22,8 @@ from babi_common.provider.protocols import CODECS
 from babi_common.runner import Runner
 from babi_common.session.memory import write_memory_file
 from babi_common.settings import Keys, Rule, load_settings
+from benchmarks.figures import show, show_ratio
 from benchmarks.peers import bare_agents, serving, step_server
-from benchmarks.test_peers import show, show_ratio
 
 ROUNDS = 7
 RESULT = "the quick brown fox jumps over a lazy dog, again!\n" * 40
